@@ -1,0 +1,46 @@
+"""Confluir compiles PyTorch models through MLIR to native code and runs them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from confluir.errors import ArtifactError, CompileError, Error, InputError, UnsupportedError
+
+if TYPE_CHECKING:
+    from confluir.api.compiler import capture, compile
+    from confluir.api.program import Program
+    from confluir.lowering.registry import rule
+    from confluir.runtime.executable import Executable
+
+__all__ = [
+    "ArtifactError",
+    "CompileError",
+    "Error",
+    "Executable",
+    "InputError",
+    "Program",
+    "UnsupportedError",
+    "capture",
+    "compile",
+    "rule",
+]
+
+# Resolved on first use, so that importing the package loads neither MLIR nor torch.
+_HOMES = {
+    "capture": "confluir.api.compiler",
+    "compile": "confluir.api.compiler",
+    "Program": "confluir.api.program",
+    "rule": "confluir.lowering.registry",
+    "Executable": "confluir.runtime.executable",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("confluir")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'confluir' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

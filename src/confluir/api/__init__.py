@@ -1,0 +1,1 @@
+"""`capture`, `compile` and `Program`: the stages, joined up."""

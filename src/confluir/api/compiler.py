@@ -1,0 +1,110 @@
+"""The two entry points: from any source to a `Program`, or on to an `Executable`."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from confluir.api.program import Program
+from confluir.codegen.pipeline import generate
+from confluir.codegen.target import Target, target_named
+from confluir.errors import InputError, UnsupportedError
+from confluir.frontends import mlir
+from confluir.frontends.captured import Captured
+from confluir.ir.context import new_context, verify, working_in
+from confluir.ir.dumps import dump
+from confluir.ir.passes import start_workers
+from confluir.lowering.pipelines import lower, pipeline_to_codegen
+from confluir.runtime.executable import Executable
+from confluir.runtime.host import thread_count
+
+
+def capture(
+    source: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    frontend: str | None = None,
+) -> Program:
+    """Take a module, function, exported program or file to MLIR, by tracing it on the example arguments."""
+    return Program(_capture(source, args, kwargs, dynamic_shapes, frontend).snapshot())
+
+
+def compile(
+    source: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    frontend: str | None = None,
+    offload: Any = None,
+    target: str | None = None,
+    threads: int | None = None,
+) -> Executable:
+    """Capture `source` and compile all of it to native code, or raise an error that says what stands in the way."""
+    if offload is not None:
+        raise UnsupportedError(f"offload={offload!r}: no offload provider is available")
+    machine, count = target_named(target), thread_count(threads)
+    start_workers()
+    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, count)
+
+
+def build(captured: Captured, target: Target, threads: int, *, plain_loops: bool = False) -> Executable:
+    with working_in(captured.unit.module.context):
+        unit = lower(captured.unit, pipeline_to_codegen(captured.dialect))
+        binary, signature = generate(unit, target, plain_loops=plain_loops)
+    return Executable(binary, signature, captured.weights, captured.state, captured.example_sizes, threads)
+
+
+def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend: str | None) -> Captured:
+    if frontend not in (None, "export"):
+        error = UnsupportedError if frontend in ("torchscript", "lazy", "pi") else InputError
+        raise error(f"frontend: expected 'export' or None, got {frontend!r}")
+    if not isinstance(args, tuple | list):
+        raise InputError(f"args: expected a tuple of example arguments, such as (x,), got {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise InputError(f"kwargs: expected a mapping of example arguments, got {type(kwargs).__name__}")
+    is_traced = callable(source) and not _is_instance(source, "torch.export", "ExportedProgram")
+    if dynamic_shapes is not None and not is_traced:
+        raise InputError("dynamic_shapes: the sizes of a program that is already captured cannot be changed")
+    if isinstance(source, Program):
+        return source._captured
+    with working_in(new_context()):
+        if isinstance(source, str | os.PathLike):
+            captured = _read(Path(source))
+        elif _is_instance(source, "torch.jit", "ScriptModule") or _is_instance(source, "torch.jit", "ScriptFunction"):
+            raise UnsupportedError("TorchScript is not supported; pass the module or function that it was made from")
+        elif is_traced:
+            captured = _torch_frontend().capture_callable(source, args, kwargs or {}, dynamic_shapes)
+        elif _is_instance(source, "torch.export", "ExportedProgram"):
+            captured = _torch_frontend().capture_exported(source)
+        else:
+            kinds = "a module, function, ExportedProgram, Program or path"
+            raise InputError(f"source: expected {kinds}, got {type(source).__name__}")
+        verify(captured.unit.module, "import")
+        dump("import", captured.unit.module)
+    return captured
+
+
+def _read(path: Path) -> Captured:
+    if not path.is_file():
+        raise InputError(f"source: there is no file {path}")
+    if path.suffix in (".mlir", ".mlirbc"):
+        return mlir.read(path)
+    if path.suffix == ".pt2":
+        return _torch_frontend().capture_exported(_torch_frontend().load_exported(path))
+    raise UnsupportedError(f"source: expected a .pt2, .mlir or .mlirbc file, got {path}")
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _torch_frontend() -> Any:
+    if find_spec("torch") is None:
+        raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
+    return import_module("confluir.frontends.torch")

@@ -1,0 +1,1 @@
+"""From linalg on tensors to object code: read, fuse, lay out, plan memory, emit."""

@@ -1,0 +1,82 @@
+"""Raises a contraction, a softmax and another contraction to one kernel that never stores the scores."""
+
+from dataclasses import dataclass
+
+from confluir.codegen.contractions import Contraction
+from confluir.codegen.expr import Expr, Given, loads, walk
+from confluir.codegen.graph import Node
+from confluir.codegen.rewriting import rewrite
+from confluir.formula import Symbol, substitute
+
+
+@dataclass(frozen=True)
+class Attention:
+    """`mix`, whose left operand is `exp(score - shift) * scale`, with `score` a function of `query . key`.
+
+    `shift` is a function of the row's largest score and `scale` of the sum of its exponentials.
+    """
+
+    mix: Contraction
+    width: tuple[Symbol, ...]
+    query: Expr
+    key: Expr
+    score: Expr
+    shift: Expr
+    scale: Expr
+
+    @property
+    def output(self) -> Node:
+        return self.mix.output
+
+    @property
+    def location(self) -> str:
+        return self.mix.location
+
+
+def raise_attention(scores: Contraction, softmax: Node, mix: Contraction) -> Attention | None:
+    if mix.left.op != "load" or mix.left.detail.buffer is not softmax or len(mix.depth) != 1 or softmax.expr is None:
+        return None
+    (position,) = mix.depth
+    parts = _softmax_parts(rewrite(softmax.expr, values=softmax.values_at(mix.left.detail.indices)), position)
+    if parts is None or parts[0].detail.buffer is not scores.output or scores.output.frozen != mix.output.frozen:
+        return None
+    score, shift, scale = parts
+    if any(load.detail.buffer is softmax for load in loads(mix.right, mix.epilogue)):
+        return None
+    at = scores.output.values_at(score.detail.indices)
+    values = {variable: substitute(size, at) for variable, size in scores.inverse.items()}
+    query, key, epilogue = (rewrite(expr, values=values) for expr in (scores.left, scores.right, scores.epilogue))
+    if position in query.free:
+        query, key = key, query
+    if position in query.free or position not in key.free or not key.free.isdisjoint(mix.rows):
+        return None
+    return Attention(mix, scores.depth, query, key, epilogue, shift, scale)
+
+
+def _softmax_parts(weight: Expr, position: Symbol) -> tuple[Expr, Expr, Expr] | None:
+    """The load of the score, the shift and the scale, if `weight` is a softmax along `position`."""
+    if weight.op not in ("arith.mulf", "arith.divf"):
+        return None
+    numerator, scale = weight.args
+    if weight.op == "arith.divf":
+        scale = Expr(weight.op, scale.dtype, (Expr("constant", scale.dtype, detail=1.0), scale))
+    if numerator.op != "math.exp" or numerator.args[0].op != "arith.subf":
+        return None
+    score, shift = numerator.args[0].args
+    shift_of_peak = _of_statistic(shift, "peak", ("arith.maximumf", "arith.maxnumf"), score, position)
+    scale_of_total = _of_statistic(scale, "total", ("arith.addf",), numerator, position)
+    if score.op != "load" or shift_of_peak is None or scale_of_total is None:
+        return None
+    return score, shift_of_peak, scale_of_total
+
+
+def _of_statistic(value: Expr, name: str, combines: tuple[str, ...], term: Expr, position: Symbol) -> Expr | None:
+    """`value` with a placeholder for the reduction of `term` along `position`, if it is a function of that alone."""
+    statistic = next((part for part in walk(value) if part.op == "reduce"), None)
+    if statistic is None or statistic.detail.combine not in combines or len(statistic.detail.variables) != 1:
+        return None
+    (own,) = statistic.detail.variables
+    if own.high != position.high or rewrite(statistic.args[0], values={own: position.formula}) is not term:
+        return None
+    result = rewrite(value, expansions={statistic: Expr("given", value.dtype, detail=Given(name, ()))})
+    return None if result.free or loads(result) else result

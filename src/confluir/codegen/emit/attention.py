@@ -1,0 +1,92 @@
+"""The emitter for attention. A tile of rows goes through both products and the softmax while it is in the cache."""
+
+import math
+
+from confluir.codegen.emit import arithmetic, microkernel
+from confluir.codegen.emit.code import Pointer, Value
+from confluir.codegen.emit.contraction import emit_epilogue
+from confluir.codegen.emit.loops import coordinates, share
+from confluir.codegen.emit.scope import Scope
+from confluir.codegen.expr import Expr
+from confluir.codegen.kernels import AttentionKernel
+from confluir.codegen.tiling import AttentionTiling, depth_of, panel_width
+from confluir.formula import ceildiv, extent
+
+
+def emit_attention(
+    scope: Scope, kernel: AttentionKernel, tiling: AttentionTiling, task: Value, scratch: Pointer
+) -> None:
+    code, mix, height = scope.code, kernel.mix, tiling.tile_rows
+    batch, block = coordinates(scope, task, tiling.grid)
+    scope = scope.inner({mix.batch: batch})
+    start, end = share(scope, block, tiling.block_rows, extent(mix.row))
+    row_length, sums_width = scope.size(tiling.row_length), panel_width(mix.product, code.target)
+    weights = scratch.of(mix.product.panels.dtype)
+    sums = weights + row_length * height
+    scales = sums + sums_width * height
+
+    def run_tile(first: Value) -> None:
+        at, count = scope.inner(), (end - first).minimum(height)
+
+        def score(rows: list[Value]) -> None:
+            item, inner = kernel.scores, at.inner()
+            width, starts = panel_width(item, code.target), microkernel.row_starts(inner, item, mix.row, rows)
+            panels, depth = inner.address(item.panels), inner.size(depth_of(item))
+
+            def one_panel(column: Value) -> None:
+                totals = microkernel.multiply(
+                    inner, item, starts, microkernel.row_strides(item), panels + column * depth
+                )
+                microkernel.spill(totals, weights + column, row_length)
+
+            code.loop(0, row_length, width, one_panel)
+
+        def normalize(row: Value) -> None:
+            (scales + row).store(_softmax(at.inner({mix.row: first + row}), kernel, weights + row * row_length))
+
+        def mix_panel(number: Value) -> None:
+            inner = at.inner()
+            panel = inner.address(mix.product.panels) + number * inner.size(depth_of(mix.product) * sums_width)
+
+            def multiply(rows: list[Value]) -> None:
+                starts = [weights + (row - first) * row_length for row in rows]
+                microkernel.spill(microkernel.multiply(inner, mix.product, starts, [1], panel), sums, sums_width)
+
+            microkernel.for_each_height(inner, extent(mix.row), height, first, count, multiply)
+            emit_epilogue(inner, mix, sums, first, count, number, lambda total, row: total * (scales + row).load())
+
+        microkernel.for_each_height(at, extent(mix.row), height, first, count, score)
+        code.loop(0, count, 1, normalize)
+        code.loop(0, at.size(ceildiv(extent(mix.product.column), sums_width)), 1, mix_panel)
+
+    code.loop(start, end, height, run_tile)
+
+
+def _softmax(scope: Scope, kernel: AttentionKernel, row: Pointer) -> Value:
+    """Replace a row of products by the exponentials of their scores, and return the factor that normalizes them."""
+    code, position, lanes = scope.code, kernel.scores.column, scope.code.target.lanes(row.dtype)
+    scope.hoist(kernel.score)
+    scope.given["product"] = lambda at: (row + at.bound[position]).load(lanes)
+
+    def score(at: Scope, peak: Value) -> list[Value]:
+        value = at.value(kernel.score).spread(lanes)
+        if at.lanes is not None and at.lanes.mask is not None:
+            value = at.lanes.mask.select(value, -math.inf)
+        (row + at.bound[position]).store(value)
+        return [peak.maximum(value)]  # a NaN is passed over here, but reaches the total
+
+    def exponentiate(at: Scope, total: Value) -> list[Value]:
+        place = row + at.bound[position]
+        weight = arithmetic.operate("math.exp", row.dtype, place.load(lanes) - shift)
+        place.store(weight)
+        return [total + weight]
+
+    (peak,) = scope.each(position, score, [code.constant(-math.inf, row.dtype, lanes)], width=lanes)
+    shift = _function_of(scope, kernel.shift, "peak", peak.fold(Value.maximum))
+    (total,) = scope.each(position, exponentiate, [code.constant(0, row.dtype, lanes)], width=lanes)
+    return _function_of(scope, kernel.scale, "total", total.fold(Value.__add__))
+
+
+def _function_of(scope: Scope, expr: Expr, name: str, statistic: Value) -> Value:
+    scope.given[name] = lambda _: statistic
+    return scope.value(expr)

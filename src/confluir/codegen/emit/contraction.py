@@ -1,0 +1,111 @@
+"""The emitter for matrix products and convolutions."""
+
+from collections.abc import Callable
+
+from confluir import dtypes
+from confluir.codegen.emit import microkernel
+from confluir.codegen.emit.code import Pointer, Value
+from confluir.codegen.emit.loops import coordinates, share
+from confluir.codegen.emit.scope import Scope
+from confluir.codegen.kernels import ContractionKernel
+from confluir.codegen.tiling import ContractionTiling, depth_of, panel_width, vector_width
+from confluir.formula import ceildiv, estimate, extent, maximum, product
+from confluir.runtime.abi import CACHE_LINE
+
+
+def emit_contraction(
+    scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
+) -> None:
+    code, item, height = scope.code, kernel.product, tiling.tile_rows
+    width, outer = panel_width(item, code.target), extent(item.depth[0])
+    batch, block, panel_number = coordinates(scope, task, tiling.grid)
+    scope = scope.inner({kernel.batch: batch})
+    start, end = share(scope, block, tiling.block_rows, extent(kernel.row))
+    panel = scope.address(item.panels) + panel_number * scope.size(depth_of(item) * width)
+    sums = scratch.of(panel.dtype)
+
+    def run_tiles(span: tuple[Value, Value] | None) -> None:
+        def run_tile(first: Value) -> None:
+            count = (end - first).minimum(height)
+            tile = sums if span is None else sums + (first - start) * width
+            prefetch = (
+                _prefetch(scope, kernel, tiling, panel, span, (first - start) / height) if tiling.streams else None
+            )
+
+            def multiply(rows: list[Value]) -> None:
+                starts = microkernel.row_starts(scope, item, kernel.row, rows)
+                totals = microkernel.multiply(scope, item, starts, microkernel.row_strides(item), panel, span, prefetch)
+                if span is None:
+                    microkernel.spill(totals, tile, width)
+                else:
+                    code.branch(
+                        span[0] == 0,
+                        lambda: microkernel.spill(totals, tile, width),
+                        lambda: microkernel.spill(totals, tile, width, add=True),
+                    )
+
+            def finish() -> None:
+                emit_epilogue(scope, kernel, tile, first, count, panel_number)
+
+            microkernel.for_each_height(scope, extent(kernel.row), height, first, count, multiply)
+            finish() if span is None else code.branch(span[1] == scope.size(outer), finish)
+
+        code.loop(start, end, height, run_tile)
+
+    if tiling.chunk is None:
+        run_tiles(None)
+    else:
+        chunk = tiling.chunk
+        code.loop(
+            0,
+            scope.size(maximum(ceildiv(outer, chunk), 1)),
+            1,
+            lambda n: run_tiles(share(scope.inner(), n, chunk, outer)),
+        )
+
+
+def _prefetch(
+    scope: Scope,
+    kernel: ContractionKernel,
+    tiling: ContractionTiling,
+    panel: Pointer,
+    span: tuple[Value, Value] | None,
+    tile: Value,
+) -> microkernel.Prefetch:
+    """What will be multiplied next lies right behind what is being multiplied; each tile fetches its share of it."""
+    item, scope = kernel.product, scope.inner()
+    row_bytes = panel_width(item, scope.code.target) * panel.dtype.bits // 8
+    inner = scope.size(product(map(extent, item.depth[1:])))
+    first, last = (bound * inner for bound in span or (scope.code.word(0), scope.size(extent(item.depth[0]))))
+    tiles = ceildiv(min(estimate(extent(kernel.row)), estimate(tiling.block_rows)), tiling.tile_rows)
+    step = ceildiv(row_bytes, max(tiles, 1))
+    start = panel.of(dtypes.int8) + (last * row_bytes + (tile * (last - first) - first) * step)
+    return microkernel.Prefetch(start, scope.code.word(step), int(ceildiv(step, CACHE_LINE)))
+
+
+def emit_epilogue(
+    scope: Scope,
+    kernel: ContractionKernel,
+    tile: Pointer,
+    first: Value,
+    count: Value,
+    panel_number: Value,
+    finish: Callable[[Value, Value], Value] = lambda total, row: total,
+) -> None:
+    """Turn a tile of sums into results. A loop over its rows keeps the code small, whatever has been fused."""
+    scope, item = scope.inner(), kernel.product
+    width, lanes = panel_width(item, scope.code.target), scope.code.target.lanes(tile.dtype)
+    columns = share(scope, panel_number, width, extent(item.column))
+    at_once = max(vector_width(width, kernel.epilogue, scope.code.target), lanes)
+    at_once = at_once if width % at_once == 0 and extent(item.column) % at_once == 0 else lanes
+
+    def finish_row(row: Value) -> None:
+        at_row = scope.inner({kernel.row: first + row})
+        sums = tile + (row * width - columns[0])
+        at_row.hoist(kernel.epilogue)
+        at_row.given["product"] = lambda at: finish((sums + at.bound[item.column]).load(at_once), row)
+        at_row.each(
+            item.column, lambda at: at.store(kernel.destination, at.value(kernel.epilogue)), width=at_once, span=columns
+        )
+
+    scope.code.loop(0, count, 1, finish_row)

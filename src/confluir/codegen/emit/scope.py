@@ -1,0 +1,250 @@
+"""Evaluates expressions at one point in a loop nest, as scalars or across the lanes of one loop variable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from confluir import dtypes
+from confluir.codegen.emit import arithmetic, storage
+from confluir.codegen.emit.code import WORD, Pointer, Value
+from confluir.codegen.emit.frame import Frame
+from confluir.codegen.emit.reduction import reduce
+from confluir.codegen.expr import Expr, Indirect, loads, walk
+from confluir.formula import (
+    Atom,
+    Interpreter,
+    Size,
+    Symbol,
+    coefficient,
+    extent,
+    interval,
+    is_nonnegative,
+    symbols,
+)
+
+_MAX_SHUFFLED_STRIDE = 4
+_INDEX_OPS = {"+": "arith.addi", "*": "arith.muli", "min": "arith.minsi", "max": "arith.maxsi"}
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """`variable` has the value that it is bound to in lane 0, one more in lane 1, and so on."""
+
+    variable: Symbol
+    width: int
+    mask: Value | None = None
+
+
+class _Indices(Interpreter[Value]):
+    """Formulas in every lane, or in the first alone."""
+
+    def __init__(self, scope: Scope, all_lanes: bool) -> None:
+        self._scope, self._all_lanes = scope, all_lanes
+
+    def remember(self, size: Size, compute: Callable[[], Value]) -> Value:
+        key, known = (size, self._all_lanes and self._scope.varies(symbols(size))), self._scope.known
+        if key not in known:
+            known[key] = compute()
+        return known[key]
+
+    def constant(self, value: int) -> Value:
+        return self._scope.code.word(value)
+
+    def leaf(self, atom: Atom) -> Value:
+        scope = self._scope
+        if isinstance(atom, Indirect):
+            return scope.value(atom.value).minimum(self(atom.limit - 1)).maximum(0)
+        assert isinstance(atom, Symbol)
+        if self._all_lanes and scope.lanes and atom == scope.lanes.variable:
+            return scope.bound[atom] + scope.code.constant(tuple(range(scope.lanes.width)), WORD, scope.lanes.width)
+        return scope.bound[atom]
+
+    def apply(self, name: str, left: Size, right: Size) -> Value:
+        a, b = self(left), self(right)
+        if name in ("//", "%"):
+            b = b if is_nonnegative(right - 1) else b.maximum(1)
+            if is_nonnegative(left):
+                return a / b if name == "//" else a % b
+            quotient = a.apply("arith.floordivsi", b)
+            return quotient if name == "//" else a - quotient * b
+        return a.apply(_INDEX_OPS[name], b)
+
+
+class Scope:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.code = frame, frame.code
+        self.bound: dict[Symbol, Value] = dict(frame.sizes)
+        self.known: dict[Any, Value] = {}
+        self.given: dict[str, Callable[[Scope], Value]] = {}
+        self.lanes: Lanes | None = None
+
+    def inner(self, bound: Mapping[Symbol, Value] | None = None, lanes: Lanes | None = None) -> Scope:
+        """A scope for a nested region, whose values the code after that region cannot use."""
+        scope = Scope(self.frame)
+        scope.bound, scope.known, scope.given = {**self.bound, **(bound or {})}, dict(self.known), dict(self.given)
+        scope.lanes = lanes or self.lanes
+        return scope
+
+    def varies(self, free: frozenset[Symbol]) -> bool:
+        return self.lanes is not None and self.lanes.variable in free
+
+    def size(self, size: Size) -> Value:
+        """A formula's value in the first lane."""
+        return _Indices(self, all_lanes=False)(size)
+
+    def value(self, expr: Expr) -> Value:
+        if expr not in self.known:
+            self.known[expr] = self._evaluate(expr)
+        return self.known[expr]
+
+    def hoist(self, *roots: Expr) -> None:
+        """Evaluate here whatever needs no further loop variable."""
+        seen, stack = set(), list(roots)
+        while stack:
+            if (expr := stack.pop()) in seen or expr in self.known:
+                continue
+            seen.add(expr)
+            if expr.free <= self.bound.keys() and self._has_givens(expr):
+                self.value(expr)
+            else:
+                stack += expr.args[:1] if expr.op == "when" else expr.children
+
+    def address(self, load: Expr) -> Pointer:
+        """Of the first lane's element."""
+        return self.frame.buffer(load.detail.buffer.position, load.dtype) + self.size(load.detail.indices[0])
+
+    def store(self, destination: Expr, value: Value) -> None:
+        raw = storage.encode(value, destination.dtype)
+        if self.lanes is None:
+            self.address(destination).store(raw)
+        else:
+            pointer = self.address(destination) if self._stride(destination) == 1 else self._addresses(destination)
+            pointer.store(raw.spread(self.lanes.width), self.lanes.mask)
+
+    def each(
+        self,
+        variable: Symbol,
+        body: Callable[..., Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+        *,
+        width: int = 0,
+        span: tuple[Value, Value] | None = None,
+    ) -> list[Value]:
+        """Run `body(scope, *carried)` over `variable`, `width` lanes at a time if that is not 0.
+
+        A `span` must start at a multiple of `width`, and end at one or at the variable's extent.
+        """
+        code, length = self.code, extent(variable)
+
+        def step(position: Value, *values: Value, mask: Value | None = None) -> Sequence[Value]:
+            return (
+                body(self.inner({variable: position}, Lanes(variable, width, mask) if width else None), *values) or []
+            )
+
+        start, end = span or (code.word(0), self.size(length))
+        if not width or length % width == 0:
+            return code.loop(start, end, width or 1, step, carried)
+        whole = end & -width
+        if span or interval(length)[1] >= width:
+            carried = code.loop(start, whole, width, step, carried)
+
+        def rest() -> Sequence[Value]:
+            if isinstance(length, int):
+                mask = code.constant(tuple(lane < length % width for lane in range(width)), dtypes.bool_, width)
+            else:
+                mask = code.constant(tuple(range(width)), dtypes.int32, width) < (end - whole).convert(
+                    "trunci", dtypes.int32
+                )
+            return step(whole, *carried, mask=mask)
+
+        if isinstance(length, int) and not span:
+            return list(rest())
+        return code.branch(whole < end, rest, lambda: carried, [(value.dtype, value.width) for value in carried])
+
+    def _has_givens(self, root: Expr) -> bool:
+        return all(part.op != "given" or part.detail.name in self.given for part in walk(root))
+
+    def _evaluate(self, expr: Expr) -> Value:
+        if expr.op == "constant":
+            return self.code.constant(expr.detail, expr.dtype.wide)
+        if expr.op in ("index", "holds"):
+            value = _Indices(self, all_lanes=True)(expr.detail)
+            return value if expr.op == "index" else value >= 0
+        if expr.op == "given":
+            return self.given[expr.detail.name](self)
+        if expr.op == "reduce":
+            return reduce(self, expr)
+        if expr.op in ("load", "when", "check"):
+            return getattr(self, f"_{expr.op}")(expr)
+        if expr.op == "rounded":
+            return self.value(expr.args[0])
+        if expr.op == "arith.addf" and expr.dtype.wide is expr.dtype:
+            for term, addend in (expr.args, expr.args[::-1]):
+                if term.op == "arith.mulf":
+                    return self.value(term.args[0]).multiply_add(self.value(term.args[1]), self.value(addend))
+        return arithmetic.compute(expr, [self.value(arg) for arg in expr.args])
+
+    def _stride(self, load: Expr) -> Size | None:
+        assert self.lanes is not None
+        return coefficient(load.detail.indices[0], self.lanes.variable)
+
+    def _addresses(self, load: Expr) -> Pointer:
+        assert self.lanes is not None
+        stride, width = self._stride(load), self.lanes.width
+        if isinstance(stride, int) and abs(stride) * width * 8 < 1 << 31:
+            return self.address(load) + self.code.constant(
+                tuple(lane * stride for lane in range(width)), dtypes.int32, width
+            )
+        offsets = _Indices(self, all_lanes=True)(load.detail.indices[0])
+        return self.frame.buffer(load.detail.buffer.position, load.dtype) + offsets.spread(width)
+
+    def _load(self, load: Expr) -> Value:
+        if self.lanes is None or not self.varies(load.free):
+            return storage.decode(self.address(load).load(), load.dtype)
+        stride, width, mask = self._stride(load), self.lanes.width, self.lanes.mask
+        if stride == 1:
+            raw = self.address(load).load(width, mask)
+        elif isinstance(stride, int) and 1 < stride <= _MAX_SHUFFLED_STRIDE and mask is None and width > 1:
+            # Two overlapping loads that end on the last element, so that nothing past it is read.
+            half, first = stride * width // 2, self.address(load)
+            second = (width - 1) * stride + 1 - half
+            lanes = [at if at < half else at - second + half for at in range(0, width * stride, stride)]
+            raw = first.load(half).shuffle((first + second).load(half), lanes)
+        else:
+            raw = self._addresses(load).load(width, mask)
+        return storage.decode(raw, load.dtype)
+
+    def _when(self, expr: Expr) -> Value:
+        condition, sides = self.value(expr.args[0]), expr.args[1:]
+        if not any(loads(side) or any(part.op == "check" for part in walk(side)) for side in sides):
+            return condition.select(*map(self.value, sides))
+        result = [(expr.dtype.wide, self.lanes.width if self.lanes and self.varies(expr.free) else 0)]
+
+        def evaluated(side: Expr, lanes: Lanes | None = None) -> Callable[[], list[Value]]:
+            return lambda: [self.inner(lanes=lanes).value(side).spread(result[0][1])]
+
+        if self.lanes is None or not condition.width:
+            return self.code.branch(condition, evaluated(sides[0]), evaluated(sides[1]), result)[0]
+        values = []
+        for side, chosen in zip(sides, (condition, ~condition), strict=True):
+            if side.op == "constant" or side in self.known:
+                values.append(self.value(side))
+                continue
+            mask = chosen if self.lanes.mask is None else chosen & self.lanes.mask
+            unused = evaluated(Expr("constant", expr.dtype, detail=0))
+            values += self.code.branch(mask.any(), evaluated(side, replace(self.lanes, mask=mask)), unused, result)
+        return condition.select(*values)
+
+    def _check(self, expr: Expr) -> Value:
+        value, passed, *reported = map(self.value, expr.args)
+        failed = ~passed & self.lanes.mask if passed.width and self.lanes and self.lanes.mask else ~passed
+
+        def fail() -> None:
+            lowest = -(1 << 63)
+            picked = [failed.select(x, lowest).fold(Value.maximum) if x.width else x for x in reported]
+            self.frame.fail(expr.detail, picked)
+
+        self.code.branch(failed.any(), fail)
+        return value

@@ -1,0 +1,96 @@
+"""Chooses the order of a tensor's dimensions in memory, and the loops that fill it."""
+
+from collections.abc import Sequence
+
+from confluir.codegen import iteration
+from confluir.codegen.contractions import offset_of, strides_in_order
+from confluir.codegen.expr import Access, Expr, Reduction, loads, walk
+from confluir.codegen.graph import Node
+from confluir.codegen.kernels import LoopKernel
+from confluir.codegen.rewriting import rewrite
+from confluir.formula import Size, Symbol, coefficient, estimate, extent, loop_symbols, product
+
+_SHORT_LOOP = 8
+
+
+def flatten(root: Expr) -> Expr:
+    """Give every load one offset, according to its buffer's layout."""
+
+    def flat(expr: Expr) -> Expr:
+        if expr.op != "load":
+            return expr
+        node, index = expr.detail
+        return Expr("load", expr.dtype, detail=Access(node, (offset_of(index, node.strides),)))
+
+    return rewrite(root, flat)
+
+
+def offset(load: Expr) -> Size:
+    return load.detail.indices[0]
+
+
+def loop_kernel(node: Node) -> LoopKernel:
+    """Also lays `node` out, like the largest tensor that it reads, so that a layout carries on through a network."""
+    assert node.expr is not None
+    value = flatten(node.expr)
+    if node.strides is None:
+        node.strides = strides_in_order(node.shape, _dimension_order(node, _largest_load(value)))
+    destination = flatten(node.load(node.index))
+
+    rows = [variable for variable in node.variables if variable in node.rows]
+    groups = []
+    for group in filter(None, (rows, [variable for variable in node.variables if variable not in rows])):
+        loops, values = iteration.split(group, iteration.formulas_in(value))
+        destination, value = rewrite(destination, values=values), rewrite(value, values=values)
+        loops.sort(key=lambda variable: -iteration.stride(offset(destination), variable))
+        loops, (destination, value) = iteration.merge(loops, [destination, value])
+        groups.append(loops)
+    value = rewrite(value, _tidy_reduction)
+    loops = [variable for group in groups for variable in group]
+    return LoopKernel(tuple(loops), len(groups[0]) if groups else 0, _vector_loop(loops, value), destination, value)
+
+
+def _largest_load(value: Expr) -> Expr | None:
+    def weight(load: Expr) -> tuple[bool, int]:
+        return not load.detail.buffer.frozen, estimate(product(map(extent, load.loops)))
+
+    return max(loads(value), key=weight, default=None)
+
+
+def _dimension_order(node: Node, model: Expr | None) -> list[int]:
+    """Dimensions that `model` reads take each other's places, in its order; the others stay put."""
+    dims = range(len(node.shape))
+    if model is None or model.children:
+        return list(dims)
+    strides = {dim: iteration.stride(offset(model), v) for dim in dims for v in loop_symbols(node.index[dim])}
+    read = iter(sorted((dim for dim in strides if strides[dim]), key=lambda dim: -strides[dim]))
+    return [next(read) if strides.get(dim) else dim for dim in dims]
+
+
+def _tidy_reduction(expr: Expr) -> Expr:
+    if expr.op != "reduce":
+        return expr
+    loops, values = iteration.split(expr.detail.variables, iteration.formulas_in(expr.args[0]))
+    body = rewrite(expr.args[0], values=values)
+    if model := _largest_load(body):
+        loops.sort(key=lambda variable: -iteration.stride(offset(model), variable))
+    loops, (body,) = iteration.merge(loops, [body])
+    return Expr("reduce", expr.dtype, (body,), Reduction(expr.detail.combine, tuple(loops)))
+
+
+def _vector_loop(loops: Sequence[Symbol], value: Expr) -> Symbol | None:
+    """The loop whose iterations become lanes; none, if a reduction inside them all is better off with the lanes."""
+    if not loops:
+        return None
+    reductions = [part for part in walk(value) if part.op == "reduce"]
+    for reduction in reductions:
+        model, inner = _largest_load(reduction), reduction.detail.variables[-1]
+        if model is None:
+            continue
+        if coefficient(offset(model), inner) == 1 and estimate(extent(inner)) >= _SHORT_LOOP:
+            if loops[-1] in reduction.free:
+                return None
+        elif contiguous := [v for v in loops if coefficient(offset(model), v) == 1]:
+            return contiguous[0]
+    longest = max(loops[-2:], key=lambda variable: estimate(extent(variable)))
+    return longest if estimate(extent(loops[-1])) <= 3 and not reductions else loops[-1]

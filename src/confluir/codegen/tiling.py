@@ -1,0 +1,155 @@
+"""Register tiles, cache blocks and tasks, from the target description."""
+
+from dataclasses import dataclass
+
+from confluir.codegen.expr import Expr, walk
+from confluir.codegen.graph import is_expensive
+from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, Product
+from confluir.codegen.target import Target
+from confluir.dtypes import DType
+from confluir.formula import Size, ceildiv, estimate, extent, maximum, product
+
+_MAX_TILE_ROWS = 8  # each may need a register for its address
+_LOOP_TASK_OPS = 1 << 16  # a microsecond or two, which is what handing out a task is worth
+_TASK_MULTIPLIES = 1 << 18
+_MAX_BLOCK_ROWS = 256
+_EXPENSIVE_OP = 8
+_MIN_TASKS = 16
+
+
+def tile_rows(vectors: int, target: Target) -> int:
+    """As many rows of accumulators as fit beside one row of the panel and a broadcast element."""
+    spare = 1 if "fma" in target.features else 2
+    return min((target.registers - vectors - spare) // vectors, _MAX_TILE_ROWS)
+
+
+def panel_vectors(columns: Size, dtype: DType, target: Target) -> int:
+    """The panel width that wastes least on padding; narrow panels load more for each multiply."""
+    needed = ceildiv(estimate(columns), target.lanes(dtype))
+    widths = range(target.registers // 8, 0, -1)
+    return min(widths, key=lambda width: ceildiv(needed, width) * (width + 0.1 + 0.3 * (width == 1)))
+
+
+def panel_width(item: Product, target: Target) -> int:
+    return item.vectors * target.lanes(item.panels.dtype)
+
+
+def depth_of(item: Product) -> Size:
+    return product(map(extent, item.depth))
+
+
+@dataclass(frozen=True)
+class LoopTiling:
+    """Each task takes one iteration of the first `level` loops and `chunk` iterations of the next."""
+
+    level: int
+    chunk: Size
+    width: int
+    tasks: Size
+    scratch_bytes: Size = 0
+
+
+ONE_TASK = LoopTiling(level=0, chunk=1, width=1, tasks=1)
+
+
+def vector_width(length: Size, value: Expr, target: Target) -> int:
+    """Several registers' worth at a time, where the loop is long and the body small enough."""
+    lanes, size = target.lanes(value.dtype), sum(_EXPENSIVE_OP if is_expensive(part) else 1 for part in walk(value))
+    for factor in (4, 2):
+        fits = length % (lanes * factor) == 0 or (isinstance(length, int) and length >= 8 * lanes * factor)
+        if fits and size * factor <= 4 * target.registers:
+            return lanes * factor
+    while isinstance(length, int) and lanes >= 2 * max(length, 2):
+        lanes //= 2
+    return lanes
+
+
+def tile_loops(kernel: LoopKernel, target: Target) -> LoopTiling:
+    width = vector_width(extent(kernel.vector), kernel.value, target) if kernel.vector else 1
+    if not kernel.shared:
+        return ONE_TASK
+    extents = [extent(variable) for variable in kernel.loops]
+    works = [_work(kernel, level) for level in range(kernel.shared)]
+    deepest = min(kernel.shared - 1, kernel.loops.index(kernel.vector) if kernel.vector else kernel.shared)
+    level = next((level for level in range(deepest) if estimate(works[level]) <= _LOOP_TASK_OPS), deepest)
+    unit = width if kernel.loops[level] == kernel.vector else 1
+    chunk = maximum(_LOOP_TASK_OPS // maximum(works[level] * unit, 1), 1) * unit
+    # Nothing may run for an empty output: what is hoisted out of its loops could read an empty input.
+    is_filled = product(1 - maximum(1 - size, 0) for size in extents[level + 1 :])
+    return LoopTiling(level, chunk, width, product(extents[:level]) * ceildiv(extents[level], chunk) * is_filled)
+
+
+def _work(kernel: LoopKernel, level: int) -> Size:
+    """The operations in one iteration of the loop at `level`."""
+    inner = kernel.loops[level + 1 :]
+    total: Size = 4 * product(map(extent, inner))
+    for part in walk(kernel.value):
+        repeats = product(extent(v) for v in part.loops if v in inner or v not in kernel.loops)
+        total += repeats * (_EXPENSIVE_OP if is_expensive(part) else 1)
+    return total
+
+
+@dataclass(frozen=True)
+class ContractionTiling:
+    """A task computes `block_rows` rows of one panel, `chunk` iterations of the outermost depth loop at a time."""
+
+    tile_rows: int
+    block_rows: Size
+    chunk: Size | None
+    streams: bool  # whether the panels come from beyond the cache, and are worth prefetching
+    grid: tuple[Size, Size, Size]  # batches, row blocks and panels
+    scratch_bytes: Size
+
+    @property
+    def tasks(self) -> Size:
+        return product(self.grid)
+
+
+def tile_contraction(kernel: ContractionKernel, target: Target) -> ContractionTiling:
+    item, rows = kernel.product, extent(kernel.row)
+    width, height = panel_width(item, target), tile_rows(item.vectors, target)
+    row_bytes, depth = width * item.panels.dtype.bits // 8, depth_of(item)
+    panels = ceildiv(extent(item.column), width)
+
+    # A panel is used once for each tile of rows, so it has to stay in L2 beside the one being prefetched.
+    chunk: Size | None = None
+    if (pieces := ceildiv(estimate(depth) * row_bytes, target.l2_bytes // 4)) > 1:
+        chunk = ceildiv(estimate(extent(item.depth[0])), pieces)
+
+    streams = estimate(panels * depth) * row_bytes > target.l2_bytes // 2
+    if streams:
+        blocks = maximum(ceildiv(rows, _MAX_BLOCK_ROWS), 1)
+        if estimate(panels * extent(kernel.batch) * blocks) < _MIN_TASKS // 4:
+            blocks *= 2
+        block_rows = maximum(ceildiv(rows, blocks * height), 1) * height
+    else:
+        tiles = ceildiv(_TASK_MULTIPLIES, max(estimate(depth), 1) * width * height)
+        block_rows = min(tiles, _MAX_BLOCK_ROWS // height) * height
+    scratch = (height if chunk is None else block_rows) * row_bytes
+    grid = extent(kernel.batch), ceildiv(rows, block_rows), panels
+    return ContractionTiling(height, block_rows, chunk, streams, grid, scratch)
+
+
+@dataclass(frozen=True)
+class AttentionTiling:
+    tile_rows: int
+    block_rows: int
+    row_length: Size  # of the weights in scratch memory
+    grid: tuple[Size, Size]
+    scratch_bytes: Size
+
+    @property
+    def tasks(self) -> Size:
+        return product(self.grid)
+
+
+def tile_attention(kernel: AttentionKernel, target: Target) -> AttentionTiling:
+    scores, mix = kernel.scores, kernel.mix.product
+    height = min(tile_rows(scores.vectors, target), tile_rows(mix.vectors, target))
+    keys = extent(scores.column)
+    row_length = ceildiv(keys, panel_width(scores, target)) * panel_width(scores, target)
+    per_row = estimate(keys * (depth_of(scores) + extent(mix.column)))
+    block_rows = ceildiv(_TASK_MULTIPLIES, max(per_row, 1) * height) * height
+    scratch = height * (row_length + panel_width(mix, target) + 1) * scores.panels.dtype.bits // 8
+    grid = extent(kernel.mix.batch), ceildiv(extent(kernel.mix.row), block_rows)
+    return AttentionTiling(height, int(block_rows), row_length, grid, scratch)

@@ -1,0 +1,21 @@
+"""The exceptions that Confluir raises."""
+
+
+class Error(Exception):
+    """The base of every Confluir exception."""
+
+
+class UnsupportedError(Error):
+    """The program is valid, but uses something that Confluir cannot compile."""
+
+
+class CompileError(Error):
+    """Capturing or compiling failed."""
+
+
+class InputError(Error):
+    """An argument is not what the callee accepts."""
+
+
+class ArtifactError(Error):
+    """Compiled code cannot be loaded."""

@@ -1,0 +1,410 @@
+"""Polynomials over symbols and floor divisions, simplified with the help of each symbol's range.
+
+Simplifying and proving call each other, so they share this file. Divisors are taken to be positive, as sizes are
+wherever there is an element to index; a constant negative divisor is normalized away.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, TypeAlias, overload
+
+from confluir.errors import UnsupportedError
+
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+_PROOF_DEPTH = 6
+
+
+class Atom:
+    """A factor that polynomial arithmetic cannot look into. Two atoms are equal when their keys are."""
+
+    key: str
+    free: frozenset[Symbol]
+    varies: bool  # whether it depends on a loop variable or on data, and not on sizes alone
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Atom) and self.key == other.key)
+
+    def __lt__(self, other: Atom) -> bool:
+        return self.key < other.key
+
+    @property
+    def formula(self) -> Formula:
+        return Formula((((self,), 1),))
+
+    def interval(self) -> tuple[float, float]:
+        raise NotImplementedError
+
+    def extreme(self, upper: bool) -> Size | None:
+        """A bound in terms of sizes alone."""
+        raise NotImplementedError
+
+
+class Symbol(Atom):
+    """A size, or a loop variable, between `low` and `high` inclusive."""
+
+    def __init__(self, name: str, low: int = 0, high: Size | None = None, *, varies: bool = False) -> None:
+        self.name, self.low, self.high, self.varies = name, low, high, varies
+        self.key = f"{'~' * varies}{name}[{low},{_key(high)}]"
+        self.free = frozenset([self])
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def interval(self) -> tuple[float, float]:
+        return self.low, math.inf if self.high is None else interval(self.high)[1]
+
+    def extreme(self, upper: bool) -> Size | None:
+        return self.high if upper else self.low
+
+
+class Operation(Atom):
+    """`left // right`, `left % right`, `min(left, right)` or `max(left, right)`."""
+
+    def __init__(self, name: str, left: Size, right: Size) -> None:
+        self.name, self.left, self.right = name, left, right
+        self.key = f"{name}({_key(left)},{_key(right)})"
+        self.free = symbols(left) | symbols(right)
+        self.varies = _varies(left) or _varies(right)
+
+    def __repr__(self) -> str:
+        if self.name in ("min", "max"):
+            return f"{self.name}({self.left}, {self.right})"
+        return f"({_grouped(self.left)} {self.name} {_grouped(self.right)})"
+
+    def interval(self) -> tuple[float, float]:
+        (low, high), (other_low, other_high) = interval(self.left), interval(self.right)
+        if self.name in ("min", "max"):
+            pick = min if self.name == "min" else max
+            return pick(low, other_low), pick(high, other_high)
+        if self.name == "%":
+            return 0, max(min(other_high - 1, high if low >= 0 else math.inf), 0)
+        least, most = max(other_low, 1), max(other_high, 1)
+        return _floor(low, most if low >= 0 else least), _floor(high, least if high >= 0 else most)
+
+    def extreme(self, upper: bool) -> Size | None:
+        left, right = _extreme(self.left, upper), _extreme(self.right, upper)
+        if self.name == "%":
+            return 0 if not upper else None if right is None else right - 1
+        if self.name == "//" and _varies(self.right):
+            return None
+        return None if left is None or right is None else _OPERATIONS[self.name](left, right)
+
+
+class Formula:
+    """A sum of products of atoms that is not a constant: arithmetic returns those as plain `int`."""
+
+    __slots__ = ("_hash", "free", "terms")
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms
+        self.free: frozenset[Symbol] = frozenset().union(*(atom.free for factors, _ in terms for atom in factors))
+        self._hash = hash(terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        """Equality of form: two formulas that differ may still agree for some sizes."""
+        return isinstance(other, Formula) and self._hash == other._hash and self.terms == other.terms
+
+    def __repr__(self) -> str:
+        text = ""
+        for factors, scale in sorted(self.terms, key=lambda term: not term[0]):
+            parts = [str(abs(scale))] * (abs(scale) != 1 or not factors) + [repr(atom) for atom in factors]
+            text += (" - " if scale < 0 else " + ") + "*".join(parts)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+    def __bool__(self) -> bool:
+        raise UnsupportedError(f"{self} must be known at compile time here, but it is dynamic")
+
+    def __index__(self) -> int:
+        return int(bool(self))
+
+    def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Formula):
+            return NotImplemented
+        total = dict(self.terms)
+        for factors, scale in terms(other):
+            total[factors] = total.get(factors, 0) + scale
+        return _collect(total)
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Formula):
+            return NotImplemented
+        total: dict[Monomial, int] = {}
+        for factors, scale in self.terms:
+            for other_factors, other_scale in terms(other):
+                merged = tuple(sorted(factors + other_factors))
+                total[merged] = total.get(merged, 0) + scale * other_scale
+        return _collect(total)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide(self, other)[0]
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _divide(other, self)[0]
+
+    def __mod__(self, other: Size) -> Size:
+        return _divide(self, other)[1]
+
+    def __rmod__(self, other: int) -> Size:
+        return _divide(other, self)[1]
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this formula consists of, if it is nothing more."""
+        (factors, scale), *rest = self.terms
+        return factors[0] if not rest and scale == 1 and len(factors) == 1 else None
+
+
+Size: TypeAlias = int | Formula
+
+
+def symbol(name: str, low: int = 0, high: int | None = None) -> Formula:
+    return Symbol(name, low, high).formula
+
+
+def terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(size, Formula):
+        return size.terms
+    return (((), size),) if size else ()
+
+
+def symbols(size: Size) -> frozenset[Symbol]:
+    return size.free if isinstance(size, Formula) else frozenset()
+
+
+def atoms(size: Size) -> Iterator[Atom]:
+    """Every atom in `size`, outer ones first."""
+    for factors, _ in terms(size):
+        for atom in factors:
+            yield atom
+            if isinstance(atom, Operation):
+                yield from atoms(atom.left)
+                yield from atoms(atom.right)
+
+
+def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
+    """Replace atoms, usually symbols, and simplify."""
+    if isinstance(size, int) or not any(atom in values for atom in atoms(size)):
+        return size
+    total: Size = 0
+    for factors, scale in size.terms:
+        term: Size = scale
+        for atom in factors:
+            if (
+                atom not in values
+                and isinstance(atom, Operation)
+                and any(inner in values for inner in atoms(atom.formula))
+            ):
+                term *= _OPERATIONS[atom.name](substitute(atom.left, values), substitute(atom.right, values))
+            else:
+                term *= values.get(atom, atom.formula)
+        total += term
+    return total
+
+
+def coefficient(size: Size, variable: Symbol) -> Size | None:
+    """How much `size` grows with each step of `variable`, or None if that is not uniform."""
+    slope, rest = _factor_out(size, variable)
+    return None if variable in symbols(slope) | symbols(rest) else slope
+
+
+@overload
+def ceildiv(a: int, b: int) -> int: ...
+@overload
+def ceildiv(a: Size, b: Size) -> Size: ...
+def ceildiv(a: Size, b: Size) -> Size:
+    return (a + b - 1) // b
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return a if is_nonnegative(b - a) else b if is_nonnegative(a - b) else _commutative("min", a, b)
+
+
+def maximum(a: Size, *others: Size) -> Size:
+    for b in others:
+        a = b if is_nonnegative(b - a) else a if is_nonnegative(a - b) else _commutative("max", a, b)
+    return a
+
+
+def interval(size: Size) -> tuple[float, float]:
+    """Numeric bounds, which may be infinite."""
+    total_low: float = 0
+    total_high: float = 0
+    for factors, scale in terms(size):
+        ends: list[float] = [scale]
+        for atom in factors:
+            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.interval()]
+        total_low, total_high = total_low + min(ends), total_high + max(ends)
+    return total_low, total_high
+
+
+def is_nonnegative(size: Size) -> bool:
+    """True only if `size >= 0` can be proved."""
+    return size >= 0 if isinstance(size, int) else _prove(size, _PROOF_DEPTH)
+
+
+@lru_cache(maxsize=1 << 14)
+def _prove(size: Size, depth: int) -> bool:
+    """Replace one atom after another by its least favourable bound."""
+    low, high = interval(size)
+    if low >= 0 or high < 0 or not depth or isinstance(size, int):
+        return low >= 0
+    if _varies(size):
+        least = _extreme(size, upper=False)
+        return least is not None and _prove(least, depth)
+    atom = max((atom for factors, _ in size.terms for atom in factors), key=lambda atom: len(atom.key))
+    slope, rest = _factor_out(size, atom)
+    rising = _prove(slope, depth - 1)
+    if not rising and not _prove(-slope, depth - 1):
+        return False
+    if isinstance(atom, Operation) and atom.name in ("min", "max"):
+        quantifier = all if rising == (atom.name == "min") else any
+        return quantifier(_prove(slope * side + rest, depth - 1) for side in (atom.left, atom.right))
+    if isinstance(atom, Operation) and atom.name == "//":
+        scaled = atom.left - (atom.right - 1 if rising else 0)
+        # The value is an integer, so it is enough that it exceeds -1.
+        return _prove(slope * scaled + (rest + 1) * atom.right - 1, depth - 1) and _prove(atom.right - 1, depth - 1)
+    bound = atom.extreme(upper=not rising)
+    return bound is not None and _prove(slope * bound + rest, depth - 1)
+
+
+def _extreme(size: Size, upper: bool) -> Size | None:
+    """A bound on `size` over all values of its loop variables."""
+    total: Size = 0
+    for factors, scale in terms(size):
+        varying = [atom for atom in factors if atom.varies]
+        fixed = _collect({tuple(atom for atom in factors if not atom.varies): 1})
+        if varying:
+            bound = varying[0].extreme(upper == (scale > 0))
+            if bound is None or len(varying) > 1 or not is_nonnegative(fixed):
+                return None
+            fixed *= bound
+        total += fixed * scale
+    return total
+
+
+@lru_cache(maxsize=1 << 14)
+def _divide(a: Size, b: Size) -> tuple[Size, Size]:
+    """The simplified quotient and remainder."""
+    if isinstance(b, int):
+        if isinstance(a, int) or b in (0, 1):
+            return divmod(a, b or 1) if isinstance(a, int) else (a, 0)
+        if b < 0:
+            quotient, remainder = _divide(-a, -b)
+            return quotient, -remainder
+    quotient, rest = _long_division(a, b)
+    if rest == 0 or (is_nonnegative(rest) and is_nonnegative(b - 1 - rest)):
+        return quotient, rest
+    if rest == -1 or (is_nonnegative(-1 - rest) and is_nonnegative(b + rest)):
+        return quotient - 1, rest + b
+    for factor in _common_factors(rest, b):
+        high, low = _long_division(rest, factor)
+        if low == 0 or (is_nonnegative(low) and is_nonnegative(factor - 1 - low)):
+            inner_quotient, inner_remainder = _divide(high, _long_division(b, factor)[0])
+            return quotient + inner_quotient, inner_remainder * factor + low
+    whole, remainder = Operation("//", rest, b).formula, Operation("%", rest, b).formula
+    inner = rest.atom if isinstance(rest, Formula) else None
+    if isinstance(inner, Operation) and inner.name == "//":
+        return quotient + inner.left // (inner.right * b), remainder
+    if isinstance(inner, Operation) and inner.name == "%":
+        times, left_over = _long_division(inner.right, b)
+        if left_over == 0:
+            return quotient + inner.left // b % times, inner.left % b
+    return quotient + whole, remainder
+
+
+def _long_division(a: Size, b: Size) -> tuple[Size, Size]:
+    """`q` and `r` with `a == q*b + r`, moving into `q` every term that the leading term of `b` divides."""
+    lead, lead_scale = max(terms(b), key=lambda term: (len(term[0]), term[0]))
+    quotient: Size = 0
+    while True:
+        part: dict[Monomial, int] = {}
+        for factors, scale in terms(a):
+            others = _without(factors, lead)
+            if others is not None and (scale % lead_scale == 0 or (not factors and isinstance(b, int))):
+                part[others] = scale // lead_scale
+        step = _collect(part)
+        if step == 0:
+            return quotient, a
+        quotient, a = quotient + step, a - step * b
+
+
+def _common_factors(a: Size, b: Size) -> list[Size]:
+    """Proper divisors of `b` that divide some term of `a`, largest first."""
+    scale = math.gcd(*(scale for _, scale in terms(b)))
+    shared = [atom for atom in terms(b)[0][0] if all(atom in factors for factors, _ in terms(b))]
+    found = {(tuple(sorted(set(shared) & set(factors))), math.gcd(scale, own)) for factors, own in terms(a)}
+    ordered = sorted(found, key=lambda item: (len(item[0]), item[1], item[0]), reverse=True)
+    return [factor for factor in (_collect(dict([item])) for item in ordered) if factor not in (1, b)]
+
+
+def _without(factors: Monomial, removed: Monomial) -> Monomial | None:
+    rest = list(factors)
+    for atom in removed:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+def _factor_out(size: Size, atom: Atom) -> tuple[Size, Size]:
+    return _long_division(size, atom.formula)
+
+
+def _collect(total: Mapping[Monomial, int]) -> Size:
+    kept = sorted(item for item in total.items() if item[1])
+    if not kept or not kept[-1][0]:
+        return kept[0][1] if kept else 0
+    return Formula(tuple(kept))
+
+
+def _commutative(name: str, a: Size, b: Size) -> Size:
+    left, right = sorted((a, b), key=_key)
+    return Operation(name, left, right).formula
+
+
+def _varies(size: Size) -> bool:
+    return any(atom.varies for factors, _ in terms(size) for atom in factors)
+
+
+def _key(size: Size | None) -> str:
+    if not isinstance(size, Formula):
+        return str(size)
+    return "+".join("*".join([str(scale), *(atom.key for atom in factors)]) for factors, scale in size.terms)
+
+
+def _grouped(size: Size) -> str:
+    return f"({size})" if isinstance(size, Formula) and size.atom is None else str(size)
+
+
+def _floor(a: float, b: float) -> float:
+    return a if math.isinf(a) else -(a < 0) if math.isinf(b) else a // b
+
+
+_OPERATIONS: dict[str, Callable[[Size, Size], Size]] = {
+    "//": lambda a, b: _divide(a, b)[0],
+    "%": lambda a, b: _divide(a, b)[1],
+    "min": minimum,
+    "max": maximum,
+}

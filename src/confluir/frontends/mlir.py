@@ -1,0 +1,147 @@
+"""Self-contained MLIR files: written with the weights as literals, and read with the literals as weights."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+from torch_mlir import ir
+
+from confluir.errors import CompileError, InputError, UnsupportedError
+from confluir.formula import estimate, symbol
+from confluir.frontends.captured import Captured
+from confluir.ir import literals
+from confluir.ir.context import create, main_function, nested_ops, to_bytecode, verify
+from confluir.ir.passes import run_passes
+from confluir.ir.types import is_tensor, read_tensor_type, scalar_dtype
+from confluir.lowering.unit import Unit
+from confluir.runtime.signature import Signature, Spec
+from confluir.runtime.tree import LEAF, Tree
+
+_SIGNATURE, _STATE, _NAME = "confluir.signature", "confluir.state", "confluir.name"
+_FORMAT_VERSION = 1
+_LARGEST_LITERAL = 64
+_CONSTANT_OPS = {"torch.vtensor.literal": "value", "arith.constant": "value", "stablehlo.constant": "value"}
+_CONSTANT_OPS["tosa.const"] = "values"
+_CONSTANT_FOR = {"linalg-on-tensors": "arith.constant", "tosa": "tosa.const", "stablehlo": "stablehlo.constant"}
+
+
+def self_contained(unit: Unit, captured: Captured, output_type: str) -> ir.Module:
+    """A copy of the module that holds its weights, and its signature for when it is read back."""
+    module = ir.Module.parse(to_bytecode(unit.module))
+    function = main_function(module)
+    block, kept = function.regions[0].blocks[0], len(unit.arguments) - len(unit.weights)
+    name = _CONSTANT_FOR.get(output_type, "torch.vtensor.literal")
+    with ir.InsertionPoint.at_block_begin(block):
+        for argument, spec, data in zip(list(block.arguments)[kept:], unit.weights, captured.weights, strict=True):
+            is_builtin = isinstance(argument.type, ir.RankedTensorType)
+            signless = is_builtin and str(argument.type.element_type).startswith("i")
+            attribute = literals.to_attribute(data, signless=signless)
+            with ir.Location.name(spec.name):
+                argument.replace_all_uses_with(create(name, argument.type, **{_CONSTANT_OPS[name]: attribute}))
+    for position in reversed(range(kept, len(block.arguments))):
+        block.erase_argument(position)
+    _retype(function, list(function.attributes["arg_attrs"])[:kept] if kept else [])
+    record = {"version": _FORMAT_VERSION, **unit.signature.to_json()}
+    module.operation.attributes[_SIGNATURE] = ir.StringAttr.get(json.dumps(record))
+    if captured.state:
+        initial = [literals.to_attribute(data, signless=False) for data in captured.state]
+        module.operation.attributes[_STATE] = ir.ArrayAttr.get(initial)
+    return module
+
+
+def read(path: Path) -> Captured:
+    try:
+        module = ir.Module.parse(path.read_bytes())
+    except ir.MLIRError as error:
+        raise CompileError(f"{path} is not valid MLIR: {str(error)[:1000]}") from None
+    function, attributes = main_function(module), module.operation.attributes
+    if not len(function.regions[0].blocks) == 1:
+        raise UnsupportedError(f"{path}: the function must have a body of one block")
+    signature = _recorded_signature(path, attributes[_SIGNATURE], function) if _SIGNATURE in attributes else None
+    signature = signature or _plain_signature(function)
+    state = tuple(map(literals.to_array, attributes[_STATE])) if _STATE in attributes else ()
+    for name in (_SIGNATURE, _STATE):
+        if name in attributes:
+            del attributes[name]
+    try:
+        specs, weights = _lift_literals(function)
+    except ValueError as error:
+        raise CompileError(f"{path}: {error}") from None
+    verify(module, "lift-literals")
+    dialects = {op.name.partition(".")[0] for op in nested_ops(module.operation)}
+    dialect = next((name for name in ("torch", "tosa", "stablehlo") if name in dialects), None)
+    if dialect is None:
+        dialect = "torch" if "!torch" in str(function.type) else "linalg-on-tensors"
+    if any(op.name == "func.call" for op in nested_ops(function)):
+        module = run_passes(module, ["inline"])
+    examples = {name: estimate(name.formula) for name in signature.symbols}
+    return Captured(Unit(module, signature, specs), weights, state, examples, dialect)
+
+
+def _recorded_signature(path: Path, attribute: ir.Attribute, function: ir.OpView) -> Signature:
+    try:
+        record = json.loads(attribute.value)
+        if record["version"] > _FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer Confluir (format version {record['version']})")
+        signature = Signature.from_json(record)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise CompileError(f"{path}: the {_SIGNATURE} attribute is damaged: {error!r}") from None
+    recorded, actual = signature.inputs + signature.state, _plain_signature(function).inputs
+    results = len(signature.updates) + len(list(signature.results.leaf_names("")))
+    if list(map(_outline, recorded)) != list(map(_outline, actual)) or results != len(function.type.results):
+        raise CompileError(f"{path}: the {_SIGNATURE} attribute does not match the function; remove it after edits")
+    return signature
+
+
+def _outline(spec: Spec) -> tuple[str, list[int | None]]:
+    return spec.dtype.signless, [size if isinstance(size, int) else None for size in spec.shape]
+
+
+def _plain_signature(function: ir.OpView) -> Signature:
+    """For a file from elsewhere: positional arguments, and a symbol of its own for every `?`."""
+    specs = []
+    for position, type_ in enumerate(function.type.inputs):
+        name = f"arg{position}"
+        if is_tensor(type_):
+            sizes, dtype = read_tensor_type(type_)
+            shape = tuple(symbol(f"{name}_{dim}") if size is None else size for dim, size in enumerate(sizes))
+            specs.append(Spec(name, dtype, shape))
+        elif str(type_) in ("!torch.int", "i64"):
+            specs.append(Spec(name, scalar_dtype(ir.IndexType.get()), (), symbol(name)))
+        else:
+            raise UnsupportedError(f"argument {position} has type {type_}; only tensors and integers are supported")
+    if not all(map(is_tensor, function.type.results)):
+        raise UnsupportedError(f"only tensors can be returned, but the function has type {function.type}")
+    count = len(function.type.results)
+    results = LEAF if count == 1 else Tree("tuple", tuple(range(count)), (LEAF,) * count)
+    names = tuple(spec.name for spec in specs)
+    unsigned = tuple(n for n, type_ in enumerate(function.type.results) if read_tensor_type(type_)[1].kind == "uint")
+    return Signature(names, dict.fromkeys(names, LEAF), tuple(specs), results, unsigned_results=unsigned)
+
+
+def _lift_literals(function: ir.OpView) -> tuple[tuple[Spec, ...], tuple[np.ndarray, ...]]:
+    block = function.regions[0].blocks[0]
+    known = list(function.attributes["arg_attrs"]) if "arg_attrs" in function.attributes else None
+    attributes = known or [ir.DictAttr.get({})] * len(block.arguments)
+    specs: list[Spec] = []
+    weights = []
+    for op in [op.operation for op in block if op.operation.name in _CONSTANT_OPS and is_tensor(op.result.type)]:
+        attribute = op.attributes[_CONSTANT_OPS[op.name]]
+        sizes, dtype = read_tensor_type(op.result.type)
+        is_named, is_dense = isinstance(op.location, ir.NameLoc), isinstance(attribute, ir.DenseElementsAttr)
+        if is_dense and (attribute.is_splat or math.prod(size or 0 for size in sizes) <= _LARGEST_LITERAL):
+            continue
+        weights.append(literals.to_array(attribute))
+        specs.append(Spec(op.location.name_str if is_named else f"constant{len(specs)}", dtype, weights[-1].shape))
+        attributes.append(ir.DictAttr.get({_NAME: ir.StringAttr.get(specs[-1].name)}))
+        op.result.replace_all_uses_with(block.add_argument(op.result.type, op.location))
+        op.erase()
+    _retype(function, attributes)
+    return tuple(specs), tuple(weights)
+
+
+def _retype(function: ir.OpView, argument_attributes: list[ir.Attribute]) -> None:
+    types = [argument.type for argument in function.regions[0].blocks[0].arguments]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, function.type.results))
+    function.attributes["arg_attrs"] = ir.ArrayAttr.get(argument_attributes)

@@ -1,0 +1,5 @@
+"""The torch.export frontend."""
+
+from confluir.frontends.torch.export import capture_callable, capture_exported, load_exported
+
+__all__ = ["capture_callable", "capture_exported", "load_exported"]

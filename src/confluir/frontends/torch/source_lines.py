@@ -1,0 +1,63 @@
+"""Ties each traced op to the user's source lines. Export itself records only frames that are named `forward`."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.fx.traceback import annotate
+from torch.overrides import TorchFunctionMode
+
+import confluir
+
+_KEY = "confluir.frames"
+_TORCH, _OURS = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(confluir.__file__) + os.sep
+_MAX_FRAMES = 6
+
+Frames = list[tuple[str, int]]
+
+
+class RecordSourceLines(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with annotate({_KEY: _own_frames(traceback.walk_stack(sys._getframe(1)))}):
+            return function(*args, **(kwargs or {}))
+
+    @staticmethod
+    def line_of(error: BaseException) -> str:
+        frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
+        return f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}" if frames else "an unknown line"
+
+
+def frames_of(node: Any) -> Frames:
+    """Innermost first."""
+    if recorded := node.meta.get("custom", {}).get(_KEY):
+        return recorded
+    frames = []
+    for line in reversed((node.meta.get("stack_trace") or "").splitlines()):
+        name, found, rest = line.strip().removeprefix('File "').partition('", line ')
+        if found and (number := rest.partition(",")[0]).isdigit():
+            frames.append((name, int(number)))
+    return [frame for frame in frames if not frame[0].startswith((_TORCH, _OURS))] or frames
+
+
+def _own_frames(stack: Iterable[tuple[FrameType, int]]) -> Frames:
+    """The user's frames inside the traced call; failing that, those of torch's layers, or the line that called us."""
+    inside: Frames = []
+    layers: Frames = []
+    entered = True
+    for frame, line in stack:
+        entered &= not frame.f_code.co_filename.startswith(_OURS)
+        if _is_users(frame) and (entered or not (inside or layers)):
+            inside.append((frame.f_code.co_filename, line))
+        elif entered and frame.f_code.co_name == "forward":
+            layers.append((frame.f_code.co_filename, line))
+        if len(inside) == _MAX_FRAMES or (not entered and (inside or layers)):
+            break
+    return inside or layers[:1]
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith((_TORCH, _OURS))

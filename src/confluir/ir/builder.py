@@ -1,0 +1,212 @@
+"""Builds one function out of typed ops, inferring each result's shape and dtype as it goes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from torch_mlir import ir
+from torch_mlir.dialects import func
+
+from confluir import dtypes
+from confluir.dtypes import DType
+from confluir.errors import UnsupportedError
+from confluir.formula import Formula, Size, Symbol, coefficient, is_nonnegative, substitute, symbol, symbols
+from confluir.ir import literals, schemas
+from confluir.ir.context import create
+from confluir.ir.inference import INFERENCE
+from confluir.ir.sizes import Indices, TorchIntegers
+from confluir.ir.tensor import Number, Tensor, TensorType, active_builder, number_dtype
+from confluir.ir.types import builtin_tensor_type, read_tensor_type, torch_tensor_type, torch_type
+from confluir.runtime.signature import Guard, Spec
+
+# Sees each op before it is emitted, and returns its replacement or NotImplemented.
+Interceptor = Callable[[str, list[Any]], Any]
+
+_TORCH_TYPES = {"Tensor": "vtensor", "Optional[Tensor]": "optional<vtensor>", "number": "float"}
+
+
+class Builder:
+    """Use as a context manager: inside, `Tensor` operations append to `main` in a new module."""
+
+    def __init__(self, specs: Sequence[Spec], *, builtin: bool = False, intercept: Interceptor | None = None) -> None:
+        self.builtin = builtin  # whether the function takes and returns builtin types, not torch ones
+        self.intercept = intercept
+        self.guards: dict[Size, Guard] = {}
+        # For each symbol: a value and its dimension, a name for that measure, and the symbol in terms of it.
+        self.size_sources: dict[Symbol, tuple[Tensor | ir.Value, int, Size, Size]] = {}
+        self.integer, self.index = TorchIntegers(self), Indices(self)
+        self._constants: dict[str, ir.Value] = {}
+        self._casts: dict[ir.Value, ir.Value] = {}
+        self._anchor: ir.Operation | None = None
+
+        self.module = ir.Module.create()
+        types = [self._argument_type(spec) for spec in specs]
+        self._function = func.FuncOp("main", (types, []), ip=ir.InsertionPoint(self.module.body))
+        self._block = self._function.add_entry_block([ir.Location.name(spec.name) for spec in specs])
+        self._function.arg_attrs = [ir.DictAttr.get(_argument_attributes(spec)) for spec in specs]
+        self.arguments = [self._argument(*pair) for pair in zip(self._block.arguments, specs, strict=True)]
+        self._input_symbols = frozenset(self.size_sources)
+        self._insertion = ir.InsertionPoint(self._block)
+
+    def __enter__(self) -> "Builder":
+        self._token = active_builder.set(self)
+        self._insertion.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._insertion.__exit__(None, None, None)
+        active_builder.reset(self._token)
+
+    def finish(self, results: Sequence[Tensor]) -> ir.Module:
+        values = [self.as_builtin(tensor) if self.builtin else self.as_torch(tensor) for tensor in results]
+        func.ReturnOp(values)
+        type_ = ir.FunctionType.get(self._function.type.inputs, [value.type for value in values])
+        self._function.attributes["function_type"] = ir.TypeAttr.get(type_)
+        return self.module
+
+    def op(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        operands = schemas.bind(name, args, kwargs)
+        if self.intercept and (replacement := self.intercept(name, operands)) is not NotImplemented:
+            return replacement
+        if name not in INFERENCE:
+            raise UnsupportedError(f"the op builder cannot infer the result of {name}")
+        inferred = INFERENCE[name](*operands)
+        types = [inferred] if isinstance(inferred, TensorType) else inferred
+        op = self.emit(name, operands, schemas.operand_types(name), [torch_tensor_type(*type_) for type_ in types])
+        results = [Tensor(value, *type_) for value, type_ in zip(op.results, types, strict=True)]
+        return results[0] if isinstance(inferred, TensorType) else results
+
+    def emit(self, name: str, operands: Sequence[Any], kinds: Sequence[str], types: Sequence[ir.Type]) -> ir.Operation:
+        """An op with given result types; a `torch.operator` if the dialect does not know it."""
+        values = [self.operand(*pair) for pair in zip(operands, kinds, strict=True)]
+        if schemas.in_dialect(name):
+            return ir.Operation.create(f"torch.{name}", types, values)
+        return ir.Operation.create("torch.operator", types, values, {"name": ir.StringAttr.get(f"torch.{name}")})
+
+    def literal(self, data: np.ndarray) -> Tensor:
+        dtype = dtypes.lookup(data.dtype.name)
+        attribute = literals.to_attribute(data, signless=self.builtin)
+        if self.builtin:
+            return Tensor(create("arith.constant", attribute.type, value=attribute), data.shape, dtype)
+        value = create("torch.vtensor.literal", torch_tensor_type(data.shape, dtype), value=attribute)
+        return Tensor(value, data.shape, dtype)
+
+    def adopt(self, value: ir.Value) -> Tensor:
+        """A result that we have no formulas for: each dynamic size becomes a new symbol."""
+        sizes, dtype = read_tensor_type(value.type)
+        serial = len(self.size_sources)
+        tensor = Tensor(value, [symbol(f"_{serial}_{dim}") if n is None else n for dim, n in enumerate(sizes)], dtype)
+        self._note_sizes(tensor, tensor.shape)
+        return tensor
+
+    def require(self, condition: Size, message: str) -> None:
+        if is_nonnegative(condition):
+            return
+        if isinstance(condition, int):
+            raise ValueError(f"expected {message}")
+        if symbols(condition) <= self._input_symbols:
+            self.guards.setdefault(condition, Guard(condition, message))
+        else:
+            holds = create("torch.aten.ge.int", torch_type("bool"), [self.integer(condition), self.integer(0)])
+            create("torch.runtime.assert", None, [holds], message=ir.StringAttr.get("tensor sizes to agree"))
+
+    def operand(self, value: Any, kind: str) -> ir.Value:
+        """`value` in the torch dialect, where the schema asks for `kind`."""
+        kind = kind.removeprefix("Optional[")[:-1] if kind.startswith("Optional[") else kind
+        if isinstance(value, Tensor):
+            return self.as_torch(value)
+        if isinstance(value, Number):
+            type_ = torch_type(["bool", "int", "float"][number_dtype(value).category])
+            return create("torch.aten.item", type_, [self.as_torch(value.tensor)])
+        if isinstance(value, list | tuple):
+            element = kind.removeprefix("List[")[:-1]
+            items = [self.operand(item, element) for item in value]
+            type_ = torch_type(f"list<{_TORCH_TYPES.get(element, element)}>")
+            return create("torch.prim.ListConstruct", type_, items)
+        if value is not None and kind.startswith("List["):
+            return self.operand([value], kind)
+        if isinstance(value, DType):
+            return self.integer(value.code)
+        if isinstance(value, int | float) and kind in ("float", "bool"):
+            value = float(value) if kind == "float" else bool(value)
+        if isinstance(value, Formula) or type(value) is int:
+            return self.integer(value)
+        return self._constant(value, kind)
+
+    def as_torch(self, tensor: Tensor) -> ir.Value:
+        if not isinstance(tensor.value.type, ir.RankedTensorType):
+            return tensor.value
+        return self._cast(tensor.value, "from", torch_tensor_type(tensor.shape, tensor.dtype))
+
+    def as_builtin(self, tensor: Tensor) -> ir.Value:
+        if isinstance(tensor.value.type, ir.RankedTensorType):
+            return tensor.value
+        return self._cast(tensor.value, "to", builtin_tensor_type(tensor.shape, tensor.dtype))
+
+    def at_function_level(self) -> ir.InsertionPoint:
+        return ir.InsertionPoint(self._block if self._anchor is None else self._anchor)
+
+    @contextmanager
+    def inside(self, op: ir.Operation, block: ir.Block) -> Iterator[None]:
+        """Fill a block of `op`, while what is shared still goes in front of it."""
+        outer = self._anchor
+        self._anchor = op if outer is None else outer
+        try:
+            with ir.InsertionPoint(block):
+                yield
+        finally:
+            self._anchor = outer
+
+    def _cast(self, value: ir.Value, direction: str, type_: ir.Type) -> ir.Value:
+        if value not in self._casts:
+            with self.at_function_level():
+                self._casts[value] = create(f"torch_c.{direction}_builtin_tensor", type_, [value])
+        return self._casts[value]
+
+    def _constant(self, value: Any, kind: str) -> ir.Value:
+        key = repr((value, kind == "Device"))
+        if key not in self._constants:
+            if value is None:
+                name, type_, attributes = "none", "none", {}
+            elif isinstance(value, bool):
+                name, type_, attributes = "bool", "bool", {"value": ir.BoolAttr.get(value)}
+            elif isinstance(value, float):
+                name, type_, attributes = "float", "float", {"value": ir.FloatAttr.get_f64(value)}
+            elif isinstance(value, str):
+                name, type_ = ("device", "Device") if kind == "Device" else ("str", "str")
+                attributes = {"value": ir.StringAttr.get(value)}
+            else:
+                raise UnsupportedError(f"an operand of type {type(value).__name__} is not supported")
+            with self.at_function_level():
+                self._constants[key] = create(f"torch.constant.{name}", torch_type(type_), **attributes)
+        return self._constants[key]
+
+    def _argument_type(self, spec: Spec) -> ir.Type:
+        if spec.number is not None:
+            return ir.IntegerType.get_signless(64) if self.builtin else torch_type("int")
+        return (builtin_tensor_type if self.builtin else torch_tensor_type)(spec.shape, spec.dtype)
+
+    def _argument(self, value: ir.Value, spec: Spec) -> Tensor | Size:
+        if spec.number is not None:
+            self._note_sizes(value, spec.sizes)
+            return spec.number
+        tensor = Tensor(value, spec.shape, spec.dtype)
+        self._note_sizes(tensor, spec.sizes)
+        return tensor
+
+    def _note_sizes(self, source: Tensor | ir.Value, sizes: Sequence[Size]) -> None:
+        for dim, size in enumerate(sizes):
+            unknown = symbols(size) - self.size_sources.keys()
+            if len(unknown) == 1 and (slope := coefficient(size, *unknown)) is not None:
+                (name,) = unknown
+                measured = size if size == name.formula else symbol(f"_size_of_{name}")
+                solution = (measured - substitute(size, {name: 0})) // slope
+                self.size_sources[name] = (source, dim, measured, solution)
+
+
+def _argument_attributes(spec: Spec) -> dict[str, ir.Attribute]:
+    attributes = {"confluir.name": ir.StringAttr.get(spec.name)}
+    if any(symbols(size) for size in spec.sizes):
+        attributes["confluir.sizes"] = ir.StringAttr.get(str(list(spec.sizes)))
+    return attributes

@@ -1,0 +1,126 @@
+"""Runs upstream's passes and LLVM in reused worker processes: bytecode in, bytes out."""
+
+import atexit
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch_mlir import ir
+
+from confluir.errors import CompileError
+from confluir.ir.context import to_bytecode
+
+_MAX_WORKERS = 8
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in stop)
+        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-P", "-m", "confluir.ir.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+        )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def send(self, job: str, *arguments: Any) -> None:
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
+            pickle.dump((job, arguments), self._process.stdin)
+            self._process.stdin.flush()
+
+    def receive(self) -> bytes | str:
+        """The result, or the text of an error."""
+        try:
+            return pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            status = self._process.wait()
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            self._log.seek(0)
+            return f"the compiler process died ({cause}) {self._log.read()[-1000:].decode(errors='replace')}".strip()
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for stream in (self._process.stdin, self._process.stdout, self._log):
+            with contextlib.suppress(BrokenPipeError):
+                stream.close()
+
+
+_idle: list[_Worker] = []
+
+
+def worker_count() -> int:
+    return min(len(os.sched_getaffinity(0)), _MAX_WORKERS)
+
+
+def start_workers() -> None:
+    """Let the workers boot while the caller does something else."""
+    _idle.extend(_Worker() for _ in range(worker_count() - len(_idle)))
+
+
+def run_passes(module: ir.Module | bytes, passes: Sequence[str]) -> ir.Module:
+    """A transformed copy of `module`, in the current context."""
+    source = module if isinstance(module, bytes) else to_bytecode(module)
+    return ir.Module.parse(_run("run_passes", [(source, passes)])[0])
+
+
+def compile_objects(modules: Sequence[tuple[ir.Module, Sequence[str], Sequence[str]]]) -> list[bytes]:
+    """An ELF object for each module, given the passes that take it to LLVM and its functions; all at once."""
+    return _run("compile_object", [(to_bytecode(module), passes, names) for module, passes, names in modules])
+
+
+def _run(job: str, batches: Sequence[tuple[Any, ...]]) -> list[bytes]:
+    results = []
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(_borrowed()) for _ in batches]
+        for worker, arguments in zip(workers, batches, strict=True):
+            worker.send(job, *arguments)
+        replies = [worker.receive() for worker in workers]
+    for reply in replies:
+        if isinstance(reply, str):
+            raise CompileError(reply)
+        results.append(reply)
+    return results
+
+
+@contextlib.contextmanager
+def _borrowed() -> Iterator[_Worker]:
+    worker = _take()
+    try:
+        yield worker
+    except BaseException:
+        worker.stop()  # it may be in the middle of a job
+        raise
+    _idle.append(worker)
+
+
+def _take() -> _Worker:
+    while True:
+        try:
+            worker = _idle.pop()
+        except IndexError:
+            return _Worker()
+        if worker.alive:
+            return worker
+        worker.stop()
+
+
+@atexit.register
+def _stop_workers() -> None:
+    while _idle:
+        _idle.pop().stop()
+
+
+os.register_at_fork(after_in_child=_idle.clear)  # they are the parent's

@@ -1,0 +1,187 @@
+"""The values of the typed op builder: SSA values that know their shape and dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from torch_mlir import ir
+
+from confluir import dtypes
+from confluir.dtypes import DType
+from confluir.formula import Formula, Size, product
+
+if TYPE_CHECKING:
+    from confluir.ir.builder import Builder
+
+active_builder: ContextVar[Builder] = ContextVar("active_builder")
+
+
+class TensorType(NamedTuple):
+    shape: tuple[Size, ...]
+    dtype: DType
+
+
+def emit(name: str, *args: Any, **kwargs: Any) -> Any:
+    """Add the op `aten.<name>` to the function being built."""
+    return active_builder.get().op(f"aten.{name}", *args, **kwargs)
+
+
+def binary(name: str, left: Operand, right: Operand) -> Tensor:
+    """Picks the overload that fits: the dialect has none with a number on the left."""
+    if not isinstance(left, Tensor):
+        left = as_tensor(left, result_type(left, right))
+    return emit(f"{name}.{'Tensor' if isinstance(right, Tensor) else 'Scalar'}", left, right)
+
+
+def as_tensor(value: Operand, dtype: DType) -> Tensor:
+    if isinstance(value, Number):
+        value = value.tensor
+    return value.to(dtype) if isinstance(value, Tensor) else emit("full", [], value, dtype=dtype)
+
+
+def result_type(*operands: Operand) -> DType:
+    """PyTorch's promotion: rank-0 tensors, then Python numbers, count only if they are of a higher category."""
+    tiers: list[DType | None] = [None, None, None]
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            tier, dtype = int(operand.rank == 0), operand.dtype
+        else:
+            tier, dtype = 2, (dtypes.float32 if number_dtype(operand).is_float else number_dtype(operand))
+        tiers[tier] = dtypes.promote(tiers[tier] or dtype, dtype)
+    return max(filter(None, tiers), key=lambda dtype: dtype.category)
+
+
+def number_dtype(value: Number | Formula | float) -> DType:
+    if isinstance(value, Number):
+        return value.tensor.dtype
+    if not isinstance(value, int | float | Formula):
+        raise TypeError(f"expected a tensor or a real number, got {type(value).__name__}")
+    return dtypes.bool_ if isinstance(value, bool) else dtypes.float64 if isinstance(value, float) else dtypes.int64
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: binary(name, other, self) if reflected else binary(name, self, other)
+
+
+def _bitwise(name: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: emit(f"bitwise_{name}.Tensor", self, _tensor_like(other, self))
+
+
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda self: emit(name, self)
+
+
+def _tensor_like(value: Operand, other: Tensor) -> Tensor:
+    return value if isinstance(value, Tensor) else as_tensor(value, result_type(value, other))
+
+
+class Tensor:
+    """Operators and methods mean what they mean in PyTorch, and add ops to the function being built."""
+
+    def __init__(self, value: ir.Value, shape: Sequence[Size], dtype: DType) -> None:
+        self.value = value  # of a torch tensor type, or of a builtin one once it has been lowered
+        self.shape = tuple(shape)
+        self.dtype = dtype
+
+    def __repr__(self) -> str:
+        return f"Tensor({list(self.shape)}, {self.dtype})"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a tensor has no value at compile time; use `where` to choose by it")
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> Size:
+        return product(self.shape)
+
+    def axis(self, dim: int, extra: int = 0) -> int:
+        """`dim` counted from the front, in a tensor with `extra` more dimensions."""
+        rank = max(self.rank + extra, 1)
+        if not -rank <= dim < rank:
+            raise IndexError(f"dimension {dim} is out of range for {self}")
+        return dim % rank
+
+    def axes(self, dims: int | Sequence[int] | None) -> list[int]:
+        """The dimensions that a reduction over `dims` covers; naming none means all."""
+        chosen = {self.axis(dim) for dim in ([dims] if isinstance(dims, int) else dims or range(self.rank))}
+        return sorted(chosen) if self.rank else []
+
+    def to(self, dtype: DType | str | int) -> Tensor:
+        dtype = dtypes.lookup(dtype)
+        return self if dtype is self.dtype else emit("to.dtype", self, dtype)
+
+    def reshape(self, shape: Sequence[Size]) -> Tensor:
+        return self if tuple(shape) == self.shape else emit("view", self, list(shape))
+
+    def expand(self, shape: Sequence[Size]) -> Tensor:
+        return self if tuple(shape) == self.shape else emit("broadcast_to", self, list(shape))
+
+    def permute(self, dims: Sequence[int]) -> Tensor:
+        order = [self.axis(dim) for dim in dims]
+        return self if order == list(range(self.rank)) else emit("permute", self, order)
+
+    def transpose(self, first: int, second: int) -> Tensor:
+        swap = {self.axis(first): self.axis(second), self.axis(second): self.axis(first)}
+        return self.permute([swap.get(dim, dim) for dim in range(self.rank)])
+
+    def unsqueeze(self, dim: int) -> Tensor:
+        dim = self.axis(dim, extra=1)
+        return self.reshape([*self.shape[:dim], 1, *self.shape[dim:]])
+
+    def narrow(self, dim: int, start: Size, length: Size) -> Tensor:
+        return emit("slice.Tensor", self, dim, start, start + length, 1)
+
+    def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+        return emit("sum.dim_IntList", self, self.axes(dim), keepdim)
+
+    def amax(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+        return emit("amax", self, self.axes(dim), keepdim)
+
+    def amin(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+        return emit("amin", self, self.axes(dim), keepdim)
+
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        dtype = result_type(self, other)
+        return emit("where.self", condition, self.to(dtype), as_tensor(other, dtype))
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return emit("matmul", self, other)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return emit(f"pow.Tensor_{'Tensor' if isinstance(other, Tensor) else 'Scalar'}", self, other)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return emit(f"div.{'Tensor' if isinstance(other, Tensor) else 'Scalar'}_mode", self, other, "floor")
+
+    __add__, __radd__ = _operator("add"), _operator("add")
+    __mul__, __rmul__ = _operator("mul"), _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __mod__ = _operator("remainder")
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __eq__: Any = _operator("eq")
+    __ne__: Any = _operator("ne")
+    __hash__ = object.__hash__
+    __and__, __or__, __xor__ = _bitwise("and"), _bitwise("or"), _bitwise("xor")
+    __lshift__, __rshift__ = _bitwise("left_shift"), _bitwise("right_shift")
+    __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("bitwise_not")
+    abs, floor, sqrt, rsqrt = _unary("abs"), _unary("floor"), _unary("sqrt"), _unary("rsqrt")
+    exp, expm1, log, log1p = _unary("exp"), _unary("expm1"), _unary("log"), _unary("log1p")
+    sin, cos, tanh = _unary("sin"), _unary("cos"), _unary("tanh")
+    erf, sigmoid, relu = _unary("erf"), _unary("sigmoid"), _unary("relu")
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A Python number that is known only at run time and is no formula of sizes, held in a rank-0 tensor."""
+
+    tensor: Tensor
+
+
+Operand: TypeAlias = Tensor | Number | Formula | float

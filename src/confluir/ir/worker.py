@@ -1,0 +1,66 @@
+"""The process in which upstream's passes and LLVM run, so that a native crash costs no more than this process."""
+
+import os
+import pickle
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch_mlir import ir
+from torch_mlir.execution_engine import ExecutionEngine
+from torch_mlir.passmanager import PassManager
+
+from confluir.ir import locations
+from confluir.ir.context import new_context, to_bytecode, working_in
+
+
+def run_passes(source: bytes, passes: Sequence[str]) -> bytes:
+    return to_bytecode(_transform(source, passes))
+
+
+def compile_object(source: bytes, passes: Sequence[str], functions: Sequence[str]) -> bytes:
+    engine = ExecutionEngine(_transform(source, passes), opt_level=2)
+    # Code is generated on the first lookup, and a symbol that is missing only shows as a null address.
+    if not all(engine.raw_lookup(name) for name in functions):
+        raise RuntimeError("LLVM could not link the generated code")
+    with tempfile.TemporaryDirectory() as folder:
+        engine.dump_to_object_file(f"{folder}/code.o")
+        return Path(folder, "code.o").read_bytes()
+
+
+def _transform(source: bytes, passes: Sequence[str]) -> ir.Module:
+    module = ir.Module.parse(source)
+    PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
+    return module
+
+
+def _explain(error: Exception) -> str:
+    diagnostics = getattr(error, "error_diagnostics", None)
+    if not diagnostics:
+        return str(error)[:2000]
+    return "; ".join(f"{item.message[:500]} (at {locations.describe(item.location)})" for item in diagnostics[:3])
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # some passes print
+    jobs = {"run_passes": run_passes, "compile_object": compile_object}
+    while True:
+        try:
+            name, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        with working_in(new_context()):
+            try:
+                reply: bytes | str = jobs[name](*arguments)  # type: ignore[operator]
+            except Exception as error:
+                reply = _explain(error)
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,1 @@
+"""From the torch dialect to linalg, TOSA or StableHLO: our rules first, then upstream's pipelines."""

@@ -1,0 +1,9 @@
+"""The primitive aten ops in linalg.
+
+Upstream lowers these too, but it reads unsigned values as signed, mishandles NaN, checks few indices and loses
+track of which dynamic sizes are equal. Importing a module registers its rules.
+"""
+
+from confluir.lowering.linalg import contractions, elementwise, indexing, movement, pooling, reductions, sequential
+
+__all__ = ["contractions", "elementwise", "indexing", "movement", "pooling", "reductions", "sequential"]

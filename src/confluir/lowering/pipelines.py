@@ -1,0 +1,183 @@
+"""The steps from a frontend's module to each output type."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch_mlir import ir
+
+from confluir.errors import CompileError, InputError
+from confluir.ir import locations
+from confluir.ir.context import main_function, nested_ops, verify
+from confluir.ir.dumps import dump
+from confluir.ir.inference import INFERENCE
+from confluir.ir.passes import run_passes
+from confluir.lowering.registry import ops_with_rules
+from confluir.lowering.rewrite import REFUSAL, apply_rules
+from confluir.lowering.unit import Unit
+from confluir.lowering.unsupported import Refusal, failing_alone, op_name, refuse, torch_ops
+
+_PLUMBING = ("torch.constant.", "torch.prim.List", "torch.vtensor.literal", "torch.tensor_static_info_cast")
+_TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
+
+
+class _Refusals(list[Refusal]):
+    """Collected across steps, and reported by the one that would have to get rid of the ops."""
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    run: Callable[[Unit, _Refusals], Unit]
+    needed: Callable[[Unit], bool] = lambda unit: True
+
+
+def _op_names(unit: Unit) -> set[str]:
+    return {op.name for op in nested_ops(main_function(unit.module))}
+
+
+def _has_torch_ops(unit: Unit) -> bool:
+    return any(name.startswith(("torch.", "torch_c.")) for name in _op_names(unit))
+
+
+def _has_ops_without_rule(unit: Unit) -> bool:
+    ops = (op.operation for op in main_function(unit.module).regions[0].blocks[0])
+    names = {op_name(op) for op in ops if op.name.startswith("torch.") and not op.name.startswith(_PLUMBING)}
+    return not names <= ops_with_rules()
+
+
+def _rules(to_linalg: bool) -> Callable[[Unit, _Refusals], Unit]:
+    def run(unit: Unit, refusals: _Refusals) -> Unit:
+        unit, refused = apply_rules(unit, to_linalg=to_linalg)
+        refusals += refused
+        return unit
+
+    return run
+
+
+def _passes(*passes: str) -> Callable[[Unit, _Refusals], Unit]:
+    return lambda unit, _: unit.with_module(run_passes(unit.module, passes))
+
+
+def _upstream(goal: str, passes: Sequence[str]) -> Callable[[Unit, _Refusals], Unit]:
+    """Passes that can fail on an op, in which case the error lists all such ops."""
+
+    def run(unit: Unit, refusals: _Refusals) -> Unit:
+        try:
+            if not refusals:
+                return unit.with_module(run_passes(unit.module, passes))
+        except CompileError as error:
+            refusals += failing_alone(list(torch_ops(unit.module)), passes)
+            if not refusals:
+                raise CompileError(f"lowering to {goal} failed: {error}") from None
+        else:
+            refusals += failing_alone([op for op in torch_ops(unit.module) if REFUSAL not in op.attributes], passes)
+        raise refuse(refusals, goal)
+
+    return run
+
+
+def _decompose(unit: Unit, refusals: _Refusals) -> Unit:
+    if refusals:
+        return unit
+    # The primitives have to survive: our lowering of them is the one that gets every dtype right.
+    decompose = f"torch-decompose-complex-ops{{legal-ops={','.join(INFERENCE)}}}"
+    passes = [f"func.func(torch-reduce-op-variants,canonicalize,{decompose},canonicalize)"]
+    try:
+        return unit.with_module(run_passes(unit.module, passes))
+    except CompileError:
+        return unit  # the step that has to remove the ops will name them
+
+
+def _refuse_unsigned(unit: Unit, refusals: _Refusals) -> Unit:
+    """Upstream's lowering to linalg treats many unsigned values as signed, and says nothing."""
+    for op in torch_ops(unit.module):
+        if not op.name.startswith(_PLUMBING) and any(",ui" in str(value.type) for value in [*op.operands, *op.results]):
+            op.attributes[REFUSAL] = ir.UnitAttr.get()
+            refusals.append(Refusal(op_name(op), locations.describe(op.location), "not with unsigned integers"))
+    return unit
+
+
+def _report_refusals(unit: Unit, refusals: _Refusals) -> Unit:
+    if refusals:
+        raise refuse(refusals, "the torch backend contract")
+    return unit
+
+
+_NORMALIZE = [
+    Step("aten-rules", _rules(to_linalg=False), _has_ops_without_rule),
+    Step("upstream-decompositions", _decompose, _has_ops_without_rule),
+]
+_TO_TORCH = [*_NORMALIZE, Step("aten-rules", _rules(to_linalg=False), _has_torch_ops)]
+_SIMPLIFY = Step("simplify", _passes("func.func(canonicalize,cse)"))
+_TO_LINALG_STEPS = [
+    *_NORMALIZE,
+    Step("linalg-rules", _rules(to_linalg=True), _has_torch_ops),
+    Step("refuse-unsigned", _refuse_unsigned, _has_torch_ops),
+    Step("upstream-to-linalg", _upstream("linalg", [_TO_LINALG]), _has_torch_ops),
+]
+_UPSTREAM_DECOMPOSE = "func.func(canonicalize,torch-decompose-complex-ops,canonicalize,cse)"
+
+PIPELINES: dict[str, list[Step]] = {
+    "raw": [],
+    "torch": [*_TO_TORCH, Step("report", _report_refusals), _SIMPLIFY],
+    "linalg-on-tensors": [
+        *_TO_LINALG_STEPS,
+        Step("name-linalg-ops", _passes("func.func(canonicalize,cse,linalg-specialize-generic-ops)")),
+    ],
+    "tosa": [
+        *_TO_TORCH,
+        Step("upstream-to-tosa", _upstream("TOSA", [_UPSTREAM_DECOMPOSE, "torch-backend-to-tosa-backend-pipeline"])),
+    ],
+    "stablehlo": [
+        *_TO_TORCH,
+        Step(
+            "upstream-to-stablehlo",
+            _upstream("StableHLO", [_UPSTREAM_DECOMPOSE, "torch-backend-to-stablehlo-backend-pipeline"]),
+        ),
+    ],
+}
+
+_TO_LINALG_FROM = {
+    "torch": _TO_LINALG_STEPS,
+    "linalg-on-tensors": [],
+    "tosa": [
+        Step(
+            "tosa-to-linalg",
+            _passes("func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor,cse)"),
+        )
+    ],
+    "stablehlo": [
+        Step(
+            "stablehlo-to-linalg",
+            _passes("stablehlo-convert-to-signless,stablehlo-legalize-to-linalg,convert-shape-to-std,canonicalize"),
+        )
+    ],
+}
+
+
+def _has_named_linalg_ops(unit: Unit) -> bool:
+    plain = ("linalg.generic", "linalg.yield", "linalg.index", "linalg.fill")
+    return any(name.startswith("linalg.") and name not in plain for name in _op_names(unit))
+
+
+def pipeline_to_codegen(dialect: str) -> list[Step]:
+    """Ends with linalg.generic for every linalg op, so that the code generator need read only maps and iterators."""
+    generalize = _passes("func.func(linalg-morph-ops{named-to-generic category-to-generic})")
+    return [*_TO_LINALG_FROM[dialect], Step("generalize", generalize, _has_named_linalg_ops)]
+
+
+def pipeline_to(output_type: str) -> list[Step]:
+    if output_type not in PIPELINES:
+        raise InputError(f"output_type: expected one of {', '.join(PIPELINES)}, got {output_type!r}")
+    return PIPELINES[output_type]
+
+
+def lower(unit: Unit, steps: Sequence[Step]) -> Unit:
+    refusals = _Refusals()
+    for step in steps:
+        if step.needed(unit):
+            before, unit = unit, step.run(unit, refusals)
+            if unit is not before:
+                verify(unit.module, step.name)
+                dump(step.name, unit.module)
+    return unit

@@ -1,0 +1,77 @@
+"""Rules by op name, and the policy that picks one."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+from confluir.ir.inference import INFERENCE
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_RULES: dict[str, Callable[..., Any]] = {}
+_LINALG_RULES: dict[str, Callable[..., Any]] = {}
+_USER_RULES: dict[str, Callable[..., Any]] = {}
+
+
+def rule(*ops: object) -> Callable[[Function], Function]:
+    """Register the decorated function as the lowering of these ops, given by name or as `torch.ops` objects.
+
+    It takes the op's arguments in order and returns its results, built from simpler ops. It may return
+    `NotImplemented` to leave a case to the next lowering in line.
+    """
+    names = [str(op).replace("::", ".").removeprefix("torch.").removesuffix(".default") for op in ops]
+    if not names or not all("." in name and " " not in name for name in names):
+        raise TypeError(f'rule takes op names such as "mylib.scale" or "aten.add.Tensor", got {ops}')
+
+    def register(function: Function) -> Function:
+        is_ours = getattr(function, "func", function).__module__.startswith("confluir.")
+        (_RULES if is_ours else _USER_RULES).update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def linalg_rule(*names: str) -> Callable[[Function], Function]:
+    """Register the lowering of primitive aten ops to linalg. It gets the inferred result type, then the arguments."""
+
+    def register(function: Function) -> Function:
+        _LINALG_RULES.update({f"aten.{name}": function for name in names})
+        return function
+
+    return register
+
+
+def ops_with_rules() -> set[str]:
+    _load_our_rules()
+    return {*_RULES, *_USER_RULES, *_LINALG_RULES}
+
+
+class RuleSet:
+    """Lowers an op by the first rule that accepts it: the user's, ours, then ours to linalg if that is the goal."""
+
+    def __init__(self, to_linalg: bool) -> None:
+        _load_our_rules()
+        self._to_linalg = to_linalg
+        self._running: set[tuple[int, str]] = set()
+
+    def __call__(self, name: str, operands: list[Any]) -> Any:
+        for tier, rules in enumerate((_USER_RULES, _RULES)):
+            # A rule that emits its own op, with simpler arguments, passes it on to the next in line.
+            if name in rules and (tier, name) not in self._running:
+                self._running.add((tier, name))
+                try:
+                    result = rules[name](*operands)
+                finally:
+                    self._running.remove((tier, name))
+                if result is not NotImplemented:
+                    return result
+        if self._to_linalg and name in _LINALG_RULES:
+            return _LINALG_RULES[name](INFERENCE[name](*operands), *operands)
+        return NotImplemented
+
+
+@cache
+def _load_our_rules() -> None:
+    import_module("confluir.lowering.rules")
+    import_module("confluir.lowering.linalg")

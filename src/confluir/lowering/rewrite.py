@@ -1,0 +1,138 @@
+"""Applies the rules: replays a function op by op into a new one, carrying each size as a formula."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch_mlir import ir
+
+from confluir import dtypes
+from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.formula import is_equal
+from confluir.ir import literals, locations
+from confluir.ir.builder import Builder
+from confluir.ir.context import captured_values, clone, create, main_function
+from confluir.ir.inference import INFERENCE
+from confluir.ir.tensor import Number, Tensor
+from confluir.ir.types import is_tensor, read_tensor_type, torch_tensor_type
+from confluir.lowering.registry import RuleSet
+from confluir.lowering.unit import Unit
+from confluir.lowering.unsupported import Refusal, op_name
+
+_NUMBER_TYPES = {"!torch.int": dtypes.int64, "!torch.float": dtypes.float64, "!torch.bool": dtypes.bool_}
+_KINDS = {"!torch.Device": "Device", "!torch.float": "float"}
+_LIST_KINDS = {"vtensor": "Tensor", "tensor": "Tensor", "optional<vtensor>": "Optional[Tensor]"}
+
+# Marks an op that a rule turned down, with the reason, so that one error can list them all.
+REFUSAL = "confluir.refusal"
+
+
+def apply_rules(unit: Unit, *, to_linalg: bool) -> tuple[Unit, list[Refusal]]:
+    """The rewritten unit, and the ops that a rule knows it cannot lower. Ops without a rule are copied."""
+    rules = RuleSet(to_linalg)
+    with Builder(unit.arguments, builtin=to_linalg, intercept=rules) as builder:
+        replay = _Replay(builder, rules)
+        module = builder.finish(replay.run(main_function(unit.module).regions[0].blocks[0]))
+    return unit.with_module(module, tuple(builder.guards.values())), replay.refusals
+
+
+class _Replay:
+    def __init__(self, builder: Builder, rules: RuleSet) -> None:
+        self._builder, self._rules = builder, rules
+        self._values: dict[ir.Value, Any] = {}
+        self.refusals: list[Refusal] = []
+
+    def run(self, block: ir.Block) -> list[Tensor]:
+        self._values.update(zip(block.arguments, self._builder.arguments, strict=True))
+        *body, terminator = block.operations
+        for op in body:
+            with op.location:
+                results = self._structural(op.operation)
+                if results is None:
+                    results = self._lower(op.operation)
+            self._values.update(zip(op.results, results, strict=True))
+        return [self._values[value] for value in terminator.operands]
+
+    def _structural(self, op: ir.Operation) -> list[Any] | None:
+        """Constants and lists become Python values."""
+        if op.name.startswith("torch.constant."):
+            return [op.attributes["value"].value if "value" in op.attributes else None]
+        if op.name == "torch.vtensor.literal":
+            return [self._builder.literal(literals.to_array(op.attributes["value"]))]
+        operands = [self._values[value] for value in op.operands]
+        if op.name == "torch.prim.ListConstruct":
+            return [operands]
+        if op.name == "torch.prim.ListUnpack" and isinstance(operands[0], list):
+            return operands[0]
+        return operands if op.name in ("torch.tensor_static_info_cast", "torch.derefine") else None
+
+    def _lower(self, op: ir.Operation) -> list[Any]:
+        name = op_name(op)
+        operands = [self._values[value] for value in op.operands]
+        try:
+            result = self._rules(name, operands)
+            if result is NotImplemented and name in INFERENCE and not self._builder.builtin:
+                result = self._builder.op(name, *operands)
+        except UnsupportedError as error:
+            self.refusals.append(Refusal(name, locations.describe(op.location), str(error)))
+            return self._copy(op, refused=True)
+        except Error:
+            raise
+        except Exception as error:
+            if any(isinstance(item, Number) for operand in operands for item in _items(operand)):
+                reason = "an argument that must be a size depends on data"
+                self.refusals.append(Refusal(name, locations.describe(op.location), reason))
+                return self._copy(op, refused=True)
+            where = locations.describe(op.location)
+            raise CompileError(f"the rule for {name} failed on the op at {where}: {error!r}") from error
+        if result is NotImplemented:
+            return self._copy(op)
+        # A `torch.operator` has one result for each tensor of a list; an op of the dialect returns the list.
+        is_list = len(op.results) == 1 and str(op.result.type).startswith("!torch.list")
+        results = list(result) if isinstance(result, tuple | list) and not is_list else [result][: len(op.results)]
+        if len(results) != len(op.results):
+            raise CompileError(f"the rule for {name} returned {len(results)} results, not {len(op.results)}")
+        return [self._checked(new, old, op) for new, old in zip(results, op.results, strict=True)]
+
+    def _checked(self, new: Any, old: ir.Value, op: ir.Operation) -> Any:
+        if not is_tensor(old.type):
+            return new
+        sizes, dtype = read_tensor_type(old.type)
+        if isinstance(new, Tensor) and new.dtype is dtype and new.rank == len(sizes):
+            fixed = [(size, own) for size, own in zip(sizes, new.shape, strict=True) if size not in (None, own)]
+            if not any(isinstance(own, int) for _, own in fixed):
+                for size, own in fixed:
+                    self._builder.require(is_equal(own, size or 0), f"{own} == {size}")
+                return new.reshape([own if size is None else size for size, own in zip(sizes, new.shape, strict=True)])
+        where = locations.describe(op.location)
+        raise CompileError(f"the rule for {op_name(op)} returned {new!r}, but the op at {where} returns {old.type}")
+
+    def _copy(self, op: ir.Operation, refused: bool = False) -> list[Any]:
+        copy = clone(op, {value: self._materialize(value) for value in captured_values(op)})
+        if refused:
+            copy.attributes[REFUSAL] = ir.UnitAttr.get()
+        return [self._adopt(value) for value in copy.results]
+
+    def _materialize(self, old: ir.Value) -> ir.Value:
+        new, type_ = self._values[old], str(old.type)
+        if isinstance(new, ir.Value):
+            return new
+        kind = _KINDS.get(type_, "")
+        if type_.startswith("!torch.list<"):
+            element = type_.removeprefix("!torch.list<")[:-1]
+            kind = f"List[{_LIST_KINDS.get(element, element)}]"
+        value = self._builder.operand(new, kind)
+        if isinstance(new, Tensor) and is_tensor(old.type) and value.type != old.type:
+            return create("torch.tensor_static_info_cast", old.type, [value])
+        return value
+
+    def _adopt(self, value: ir.Value) -> Any:
+        if is_tensor(value.type):
+            return self._builder.adopt(value)
+        if (dtype := _NUMBER_TYPES.get(str(value.type))) and dtype is not dtypes.bool_:
+            boxed = create("torch.prim.NumToTensor.Scalar", torch_tensor_type((), dtype), [value])
+            return Number(Tensor(boxed, (), dtype))
+        return value
+
+
+def _items(operand: Any) -> Sequence[Any]:
+    return operand if isinstance(operand, list) else [operand]

@@ -1,0 +1,66 @@
+"""Linear layers, matrix products and convolutions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from confluir.ir import ops
+from confluir.ir.ops import widen
+from confluir.ir.tensor import Operand, Tensor, emit
+from confluir.lowering.registry import rule
+
+
+def _scaled(x: Tensor, factor: Operand) -> Tensor:
+    if isinstance(factor, int | float) and not x.dtype.is_float:
+        factor = int(factor)
+    return x if isinstance(factor, int | float) and factor == 1 else x * factor
+
+
+@rule("aten.linear")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = widen(x) @ widen(weight).transpose(0, -1)
+    return (product if bias is None else product + widen(bias)).to(x.dtype)
+
+
+@rule("aten.mm", "aten.bmm", "aten.mv", "aten.dot")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+@rule("aten.addmm", "aten.baddbmm", "aten.addmv")
+def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: Operand, alpha: Operand) -> Tensor:
+    product = _scaled(widen(a) @ widen(b), alpha)
+    ignores_bias = isinstance(beta, int | float) and beta == 0  # and so any NaN in it
+    return (product if ignores_bias else product + _scaled(widen(bias), beta)).to(a.dtype)
+
+
+@rule("aten.conv1d", "aten.conv2d", "aten.conv3d")
+def convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Tensor:
+    if x.rank < weight.rank:
+        batched = convolution(x.unsqueeze(0), weight, bias, stride, padding, dilation, groups)
+        return batched.reshape(batched.shape[1:])
+    spatial = x.rank - 2
+    lists = [list(values) * (spatial // len(values)) for values in (stride, padding, dilation)]
+    return emit("convolution", x, weight, bias, *lists, False, [0] * spatial, groups)
+
+
+@rule("aten._adaptive_avg_pool2d", "aten._adaptive_avg_pool3d")
+def adaptive_average_pool(x: Tensor, sizes: Sequence[Any]) -> Tensor:
+    return emit(f"adaptive_avg_pool{len(sizes)}d", x, sizes)
+
+
+@rule("aten.tril")
+def tril(x: Tensor, diagonal: Any) -> Tensor:
+    return x.where(ops.positions(x, -1) <= ops.positions(x, -2) + diagonal, False)
+
+
+@rule("aten.triu")
+def triu(x: Tensor, diagonal: Any) -> Tensor:
+    return x.where(ops.positions(x, -1) >= ops.positions(x, -2) + diagonal, False)

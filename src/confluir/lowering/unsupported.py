@@ -1,0 +1,87 @@
+"""Finds and reports every op that cannot be lowered, not just the first."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from torch_mlir import ir
+from torch_mlir.dialects import func
+
+from confluir.errors import CompileError, UnsupportedError
+from confluir.ir import locations
+from confluir.ir.context import captured_values, clone, main_function
+from confluir.ir.passes import run_passes
+from confluir.ir.types import is_tensor
+
+
+class Refusal(NamedTuple):
+    op: str
+    location: str
+    reason: str = ""
+
+
+def refuse(refusals: Sequence[Refusal], goal: str) -> UnsupportedError:
+    lines = [f"  {op} at {where}{f': {reason}' if reason else ''}" for op, where, reason in dict.fromkeys(refusals)]
+    return UnsupportedError("\n".join([f"cannot lower {len(lines)} op{'s' * (len(lines) > 1)} to {goal}:", *lines]))
+
+
+def op_name(op: ir.Operation) -> str:
+    return (op.attributes["name"].value if op.name == "torch.operator" else op.name).removeprefix("torch.")
+
+
+def torch_ops(module: ir.Module) -> Iterator[ir.Operation]:
+    """The ops of the torch dialect that compute a tensor."""
+    for op in main_function(module).regions[0].blocks[0]:
+        if op.operation.name.startswith("torch.") and any("tensor" in str(result.type) for result in op.results):
+            yield op.operation
+
+
+def failing_alone(ops: Sequence[ir.Operation], passes: Sequence[str]) -> list[Refusal]:
+    """Upstream stops at its first failure, or crashes, so try each op in a function of its own."""
+    verdicts: dict[str, bool] = {}
+    refusals = []
+    for op in ops:
+        if op.name != "torch.operator" and all(is_tensor(result.type) for result in op.results):
+            module = _isolated(op)
+            text = str(module)
+            if text not in verdicts:
+                verdicts[text] = _lowers(module, passes)
+            if verdicts[text]:
+                continue
+        elif op.name == "torch.prim.ListConstruct":
+            continue
+        refusals.append(Refusal(op_name(op), locations.describe(op.location)))
+    return refusals
+
+
+def _lowers(module: ir.Module, passes: Sequence[str]) -> bool:
+    try:
+        run_passes(module, passes)
+    except CompileError:
+        return False
+    return True
+
+
+def _isolated(op: ir.Operation) -> ir.Module:
+    """`op` with the constants and lists that feed it; its other operands become arguments."""
+    feeders: dict[ir.Operation, None] = {}
+    inputs: dict[ir.Value, None] = {}
+
+    def collect(user: ir.Operation) -> None:
+        for value in captured_values(user):
+            owner = value.owner.operation if isinstance(value, ir.OpResult) else None
+            if owner is not None and owner.name.startswith(("torch.constant.", "torch.prim.ListConstruct")):
+                collect(owner)
+            else:
+                inputs[value] = None
+        feeders[user] = None
+
+    collect(op)
+    module = ir.Module.create()
+    signature = [value.type for value in inputs], [value.type for value in op.results]
+    block = func.FuncOp("main", signature, ip=ir.InsertionPoint(module.body)).add_entry_block()
+    replacements = dict(zip(inputs, block.arguments, strict=True))
+    with ir.InsertionPoint(block):
+        for original in feeders:
+            replacements.update(zip(original.results, clone(original, replacements).results, strict=True))
+        func.ReturnOp([replacements[value] for value in op.results])
+    return module

@@ -1,0 +1,87 @@
+"""The caller's tensors, from NumPy or from torch. Only a caller who has torch can hand us one of its tensors."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from confluir.dtypes import DType
+from confluir.errors import InputError
+from confluir.runtime.signature import Spec
+
+
+class NumpyArrays:
+    def accept(self, value: Any, spec: Spec) -> Any:
+        """`value` as a dense array, after checking all but its shape."""
+        if value.dtype != spec.dtype.numpy:
+            raise InputError(f"input {spec.name!r}: expected dtype {spec.dtype}, got {value.dtype}")
+        if type(value) is np.ndarray and value.flags.c_contiguous and value.flags.aligned:
+            return value
+        return np.array(value, order="C")
+
+    def address(self, array: Any) -> int:
+        return array.ctypes.data
+
+    def empty(self, shape: Sequence[int], dtype: DType) -> Any:
+        return np.empty(shape, dtype.numpy)
+
+    def is_writable(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.flags.writeable
+
+    def overwrite(self, destination: Any, source: Any) -> None:
+        destination[...] = source
+
+
+class TorchArrays:
+    @property
+    def torch(self) -> Any:
+        return sys.modules.get("torch") or import_module("torch")
+
+    def accept(self, value: Any, spec: Spec) -> Any:
+        torch = self.torch
+        if not value.is_cpu:
+            raise InputError(f"input {spec.name!r}: expected device cpu, got {value.device}")
+        if value.dtype is not getattr(torch, spec.dtype.name):
+            came = str(value.dtype).removeprefix("torch.")
+            raise InputError(f"input {spec.name!r}: expected dtype {spec.dtype}, got {came}")
+        if value.layout is not torch.strided or value.is_nested:
+            came = "a nested tensor" if value.is_nested else value.layout
+            raise InputError(f"input {spec.name!r}: expected a dense tensor, got {came}")
+        dense = value.resolve_neg().contiguous()
+        if self.address(dense) == 0 and dense.numel():
+            raise InputError(f"input {spec.name!r}: expected a tensor with data, got a {type(value).__name__} without")
+        return dense
+
+    def address(self, array: Any) -> int:
+        try:
+            return array.data_ptr()
+        except RuntimeError:  # fake tensors and wrappers have no storage
+            return 0
+
+    def empty(self, shape: Sequence[int], dtype: DType) -> Any:
+        try:
+            return self.torch.empty(shape, dtype=getattr(self.torch, dtype.name), device="cpu")
+        except RuntimeError as error:
+            raise MemoryError(f"cannot allocate a {dtype} result of shape {list(shape)}") from error
+
+    def is_writable(self, value: Any) -> bool:
+        return all(stride or size <= 1 for size, stride in zip(value.shape, value.stride(), strict=True))
+
+    def overwrite(self, destination: Any, source: Any) -> None:
+        destination.detach().copy_(source)
+
+
+Arrays = NumpyArrays | TorchArrays
+NUMPY, TORCH = NumpyArrays(), TorchArrays()
+
+
+def framework_of(value: Any, spec: Spec) -> Arrays:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return TORCH
+    if isinstance(value, np.ndarray | np.generic):
+        return NUMPY
+    expected = f"a {spec.dtype} tensor of shape {list(spec.shape)}"
+    raise InputError(f"input {spec.name!r}: expected {expected}, got {type(value).__name__}")

@@ -1,0 +1,54 @@
+"""Facts about the machine that we run on."""
+
+import math
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+from confluir.errors import InputError, UnsupportedError
+from confluir.runtime.abi import MAX_THREADS
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise UnsupportedError(f"native code needs x86-64 Linux, and this is {platform.machine()} {platform.system()}")
+    with open("/proc/cpuinfo") as info:
+        return frozenset(next(line for line in info if line.startswith("flags")).partition(":")[2].split())
+
+
+def cache_bytes(level: int) -> int | None:
+    """The size of the data cache at this level, if the kernel tells."""
+    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        if _read(index / "level") == str(level) and _read(index / "type") != "Instruction":
+            size = _read(index / "size").removesuffix("K")
+            return int(size) * 1024 if size.isdigit() else None
+    return None
+
+
+def thread_count(requested: int | None) -> int:
+    """The argument, else `CONFLUIR_NUM_THREADS`, else one thread for each core that this process may use."""
+    if requested is not None:
+        return _checked(requested, "threads")
+    if setting := os.environ.get("CONFLUIR_NUM_THREADS"):
+        return _checked(int(setting) if setting.isdigit() else setting, "CONFLUIR_NUM_THREADS")
+    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cores = len({_read(Path(topology.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)})
+    quota, _, period = _read(Path("/sys/fs/cgroup/cpu.max")).partition(" ")
+    if quota.isdigit():
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return min(cores, MAX_THREADS)
+
+
+def _checked(count: object, name: str) -> int:
+    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+        raise InputError(f"{name}: expected an integer from 1 to {MAX_THREADS}, got {count!r}")
+    return count
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

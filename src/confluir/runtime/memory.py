@@ -1,0 +1,43 @@
+"""Page-aligned memory for code, prepared weights and arenas."""
+
+import contextlib
+import ctypes
+import mmap
+
+_HUGE_PAGE = 2 << 20
+
+
+class Block:
+    """Zeroed memory that is released when the last reference goes."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        huge = size >= _HUGE_PAGE // 4
+        try:
+            # Private, or a forked child would share its parent's arenas.
+            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            self._pages = mmap.mmap(-1, max(size, 1) + 2 * _HUGE_PAGE * huge, flags=flags)
+        except (OSError, OverflowError) as error:
+            raise MemoryError(f"cannot allocate {size:,} bytes") from error
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
+        if huge:
+            self.address += -self.address % _HUGE_PAGE
+            with contextlib.suppress(OSError):  # the kernel may be built without huge pages
+                self._pages.madvise(mmap.MADV_HUGEPAGE)
+
+
+class ArenaPool:
+    """Lends each running call a block of its own, and keeps it warm for the next call."""
+
+    def __init__(self) -> None:
+        self._idle: list[Block] = []
+
+    def take(self, size: int) -> Block:
+        try:
+            block = self._idle.pop()
+        except IndexError:
+            return Block(size)
+        return block if block.size >= size else Block(max(size, block.size * 3 // 2))
+
+    def give_back(self, block: Block) -> None:
+        self._idle.append(block)

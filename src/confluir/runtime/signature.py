@@ -1,0 +1,167 @@
+"""What a program takes and returns, and the checks that stand between a caller and native code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from confluir import dtypes
+from confluir.dtypes import DType
+from confluir.errors import InputError
+from confluir.formula import Size, Symbol, coefficient, parse, substitute, symbols
+from confluir.runtime.tree import Tree, same_constant
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A tensor; or, with `number` set, a Python integer whose value is that formula."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Size, ...]
+    number: Size | None = None
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        """What an argument must supply: its shape, or its value."""
+        return self.shape if self.number is None else (self.number,)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A demand on the dynamic sizes, which is met when `condition` is nonnegative."""
+
+    condition: Size
+    message: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The function's arguments are `inputs`, `state`, then the weights; its results are `updates`, then the outputs."""
+
+    positional: tuple[str, ...]
+    arguments: Mapping[str, Tree]
+    inputs: tuple[Spec, ...]
+    results: Tree
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    state: tuple[Spec, ...] = ()
+    updates: tuple[int, ...] = ()  # the argument that each of the first results overwrites
+    numbers: tuple[int, ...] = ()  # the results that the caller gets as Python numbers
+    unsigned_results: tuple[int, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    framework: str = "numpy"  # whose tensors to return when no input tells
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        return sorted({symbol for spec in self.inputs for size in spec.sizes for symbol in symbols(size)})
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """One value for each of `inputs`."""
+        given = dict(zip(self.positional, args, strict=False), **kwargs)
+        if len(given) != len(args) + len(kwargs) or given.keys() != self.arguments.keys():
+            self._reconcile(given, args, kwargs)
+        leaves: list[Any] = []
+        for name, tree in self.arguments.items():
+            tree.flatten(given[name], name, leaves)
+        return leaves
+
+    def bind(self, shapes: Sequence[tuple[int, ...]]) -> dict[Symbol, Size]:
+        """The value of each dynamic size, given the shape of each input."""
+        values: dict[Symbol, Size] = {}
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            for size, actual in zip(spec.sizes, shape, strict=False):
+                _solve(substitute(size, values), actual, values)
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            if tuple(substitute(size, values) for size in spec.sizes) != shape:
+                known = {s: v for s, v in values.items() if any(s in symbols(size) for size in spec.sizes)}
+                where = f" with {_spell(known)}" if known and len(shape) == len(spec.sizes) else ""
+                raise InputError(f"input {spec.name!r}: expected shape {list(spec.sizes)}{where}, got {list(shape)}")
+        for symbol, value in values.items():
+            assert isinstance(value, int)
+            if value < symbol.low or (isinstance(symbol.high, int) and value > symbol.high):
+                limits = f"at least {symbol.low}" if symbol.high is None else f"from {symbol.low} to {symbol.high}"
+                raise InputError(f"{self.origin([symbol])}: expected {symbol} to be {limits}, got {value}")
+        for guard in self.guards:
+            if int(substitute(guard.condition, values)) < 0:
+                used = sorted(symbols(guard.condition))
+                came = _spell({symbol: values[symbol] for symbol in used})
+                raise InputError(f"{self.origin(used)}: expected {guard.message}, got {came}")
+        return values
+
+    def origin(self, used: Iterable[Symbol]) -> str:
+        """Names the inputs that supply these sizes."""
+        wanted = set(used)
+        specs = [spec for spec in self.inputs if any(symbols(size) & wanted for size in spec.sizes)]
+        return "input " + ", ".join(f"{spec.name!r} {list(spec.sizes)}" for spec in specs)
+
+    def to_json(self) -> dict[str, Any]:
+        def spec(item: Spec) -> list[Any]:
+            number = None if item.number is None else str(item.number)
+            return [item.name, item.dtype.name, [str(size) for size in item.shape], number]
+
+        return {
+            "symbols": [[symbol.name, symbol.low, symbol.high] for symbol in self.symbols],
+            "positional": self.positional,
+            "arguments": {name: tree.to_json() for name, tree in self.arguments.items()},
+            "inputs": [spec(item) for item in self.inputs],
+            "results": self.results.to_json(),
+            "defaults": self.defaults,
+            "state": [spec(item) for item in self.state],
+            "updates": self.updates,
+            "numbers": self.numbers,
+            "unsigned_results": self.unsigned_results,
+            "guards": [[str(guard.condition), guard.message] for guard in self.guards],
+            "framework": self.framework,
+        }
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Signature:
+        names = {name: Symbol(name, low, high).formula for name, low, high in data["symbols"]}
+
+        def spec(name: str, dtype: str, shape: list[str], number: str | None) -> Spec:
+            sizes = tuple(parse(size, names) for size in shape)
+            return Spec(name, dtypes.lookup(dtype), sizes, None if number is None else parse(number, names))
+
+        return Signature(
+            positional=tuple(data["positional"]),
+            arguments={name: Tree.from_json(tree) for name, tree in data["arguments"].items()},
+            inputs=tuple(spec(*item) for item in data["inputs"]),
+            results=Tree.from_json(data["results"]),
+            defaults=data["defaults"],
+            state=tuple(spec(*item) for item in data["state"]),
+            updates=tuple(data["updates"]),
+            numbers=tuple(data["numbers"]),
+            unsigned_results=tuple(data["unsigned_results"]),
+            guards=tuple(Guard(parse(condition, names), message) for condition, message in data["guards"]),
+            framework=data["framework"],
+        )
+
+    def _reconcile(self, given: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Allow for defaults, spelled out or left out, and refuse every other difference."""
+        expected = f"expected {len(self.arguments)} ({', '.join(self.arguments)})"
+        if len(args) > len(self.positional):
+            raise InputError(f"too many arguments: {expected}, got {len(args) + len(kwargs)}")
+        for name in self.positional[: len(args)]:
+            if name in kwargs:
+                raise InputError(f"argument {name!r} was given both by position and by name")
+        for name in given.keys() - self.arguments.keys():
+            if name not in self.defaults or not same_constant(self.defaults[name], given[name]):
+                raise InputError(f"unexpected argument {name!r}: {expected}, got {len(given)}")
+        for name, tree in self.arguments.items():
+            if name not in given and (name not in self.defaults or tree.kind != "constant"):
+                raise InputError(f"missing argument {name!r}: {expected}, got {len(args) + len(kwargs)}")
+            given.setdefault(name, self.defaults.get(name))
+
+
+def _solve(size: Size, actual: int, values: dict[Symbol, Size]) -> None:
+    """Bind the one unknown of a size such as `n` or `2*n + 1`."""
+    if len(symbols(size)) == 1:
+        (unknown,) = symbols(size)
+        slope = coefficient(size, unknown)
+        if isinstance(slope, int):
+            values[unknown] = (actual - substitute(size, {unknown: 0})) // slope
+
+
+def _spell(values: Mapping[Symbol, Size]) -> str:
+    return ", ".join(f"{symbol} = {value}" for symbol, value in values.items())

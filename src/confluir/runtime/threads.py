@@ -1,0 +1,75 @@
+"""Where a call's threads come from: libgomp when it is loaded, so as not to fight torch for cores, else our pool."""
+
+import ctypes
+import os
+import sys
+import threading
+
+from confluir.runtime.abi import POOL_BYTES, POOL_SEMAPHORE_OFFSET, Support
+from confluir.runtime.loader import Image, address_of, libc
+from confluir.runtime.memory import Block
+
+_PAUSE_SOFTLY = 1
+
+
+class _Pool:
+    """Native threads that run the worker loop of `image`, which therefore has to stay loaded."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.state = Block(POOL_BYTES)
+        self.workers = 0
+        libc.sem_init(ctypes.c_void_p(self.state.address + POOL_SEMAPHORE_OFFSET), 0, 0)
+        # The workers never end, so interpreter exit must not unmap what they run on.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def grow(self, workers: int) -> None:
+        loop, state = ctypes.c_void_p(self.image.table[Support.POOL_WORKER]), ctypes.c_void_p(self.state.address)
+        # If the system refuses a thread, the others take over its share.
+        while self.workers < workers and libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, loop, state) == 0:
+            self.workers += 1
+
+
+_pool: _Pool | None = None
+_openmp: ctypes.CDLL | None = None
+_openmp_entry = 0
+_probed_with_torch: bool | None = None
+_lock = threading.Lock()
+
+
+def fork_join(image: Image, threads: int) -> tuple[int, int]:
+    """The function that runs a body on several threads, and its last argument."""
+    global _pool
+    if uses_openmp():
+        return _openmp_entry, 0
+    if _pool is None or _pool.workers < threads - 1:
+        with _lock:
+            _pool = _pool or _Pool(image)
+            _pool.grow(threads - 1)
+    return _pool.image.table[Support.POOL_FORK_JOIN], _pool.state.address
+
+
+def uses_openmp() -> bool:
+    global _openmp, _openmp_entry, _probed_with_torch
+    if not _openmp_entry and _probed_with_torch != ("torch" in sys.modules):
+        _probed_with_torch = "torch" in sys.modules
+        try:
+            _openmp = ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD)
+        except OSError:
+            return False
+        _openmp_entry = address_of(_openmp.GOMP_parallel)
+    return bool(_openmp_entry)
+
+
+def _before_fork() -> None:
+    # A child would wait for ever on libgomp threads that it did not inherit.
+    if _openmp is not None and hasattr(_openmp, "omp_pause_resource_all"):
+        _openmp.omp_pause_resource_all(_PAUSE_SOFTLY)
+
+
+def _in_child() -> None:
+    global _pool, _lock
+    _pool, _lock = None, threading.Lock()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_child)
