@@ -47,7 +47,7 @@ def assert_matches_eager(source, *args, dynamic_shapes=None, also=(), target=Non
 
 
 def assert_matches_plain_loops(source, *args, dynamic_shapes=None, also=(), target=None):
-    """Compare the emitters with upstream's loops for the same linalg. `target` is a `Target`. Returns the executable."""
+    """Compare the emitters with upstream's loops for the same linalg, on a `Target`. Returns the executable."""
     captured = confluir.capture(source, args, dynamic_shapes=dynamic_shapes)._captured
     reference = build(captured, target_named(None), threads=1, plain_loops=True)
     executable = build(captured, target or target_named(None), threads=2)

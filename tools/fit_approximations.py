@@ -29,5 +29,6 @@ def fit(function, low, high, numerator, denominator=0, scale=None):
 if __name__ == "__main__":
     print("EXP", *fit(lambda r: (math.expm1(r) - r) / r**2, -0.3466, 0.3466, 4, scale=lambda r: 1 / (r**2 + 1e-4)))
     print("LOG", *fit(lambda f: (math.log1p(f) - f) / f**2, -0.293, 0.4143, 8, scale=lambda f: 1 / (abs(f) + 1e-2)))
+    print("SINE", *fit(lambda s: (math.sin(s**0.5) - s**0.5) / s**1.5, 1e-4, 1.571**2, 4))
     print("TANH", *fit(lambda s: math.tanh(s**0.5) / s**0.5, 0, 9.02**2, 4, 4))
     print("ERF", *fit(lambda s: math.erf(s**0.5) / s**0.5, 0, 3.92**2, 5, 5))

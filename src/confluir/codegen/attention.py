@@ -63,14 +63,14 @@ def _softmax_parts(weight: Expr, position: Symbol) -> tuple[Expr, Expr, Expr] | 
     if numerator.op != "math.exp" or numerator.args[0].op != "arith.subf":
         return None
     score, shift = numerator.args[0].args
-    shift_of_peak = _of_statistic(shift, "peak", ("arith.maximumf", "arith.maxnumf"), score, position)
-    scale_of_total = _of_statistic(scale, "total", ("arith.addf",), numerator, position)
+    shift_of_peak = _of_statistic(shift, ("arith.maximumf", "arith.maxnumf"), score, position)
+    scale_of_total = _of_statistic(scale, ("arith.addf",), numerator, position)
     if score.op != "load" or shift_of_peak is None or scale_of_total is None:
         return None
     return score, shift_of_peak, scale_of_total
 
 
-def _of_statistic(value: Expr, name: str, combines: tuple[str, ...], term: Expr, position: Symbol) -> Expr | None:
+def _of_statistic(value: Expr, combines: tuple[str, ...], term: Expr, position: Symbol) -> Expr | None:
     """`value` with a placeholder for the reduction of `term` along `position`, if it is a function of that alone."""
     statistic = next((part for part in walk(value) if part.op == "reduce"), None)
     if statistic is None or statistic.detail.combine not in combines or len(statistic.detail.variables) != 1:
@@ -78,5 +78,5 @@ def _of_statistic(value: Expr, name: str, combines: tuple[str, ...], term: Expr,
     (own,) = statistic.detail.variables
     if own.high != position.high or rewrite(statistic.args[0], values={own: position.formula}) is not term:
         return None
-    result = rewrite(value, expansions={statistic: Expr("given", value.dtype, detail=Given(name, ()))})
+    result = rewrite(value, expansions={statistic: Expr("given", value.dtype, detail=Given("statistic", ()))})
     return None if result.free or loads(result) else result

@@ -11,6 +11,7 @@ integers are signless. The other ops are:
     when       like a select, but only the chosen side is evaluated, so the other may be out of bounds
     check      detail is a `Check`; args are a value, a condition, and perhaps an offender and a limit
     rounded    a product that must not become part of a fused multiply-add
+    kept       args are a value and a place to store it on the way, from which it is loaded later
     given      detail is a name and variables: a value that an emitter supplies, such as an accumulator
 """
 

@@ -18,6 +18,7 @@ class LoopKernel:
     vector: Symbol | None
     destination: Expr
     value: Expr
+    crosswise: tuple[Expr, ...] = ()  # parts of `value` that are contiguous along the last loop but one
 
 
 @dataclass(frozen=True)

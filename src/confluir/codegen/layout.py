@@ -1,23 +1,25 @@
 """Chooses the order of a tensor's dimensions in memory, and the loops that fill it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from confluir.codegen import iteration
 from confluir.codegen.contractions import offset_of, strides_in_order
 from confluir.codegen.expr import Access, Expr, Reduction, loads, walk
-from confluir.codegen.graph import Node
+from confluir.codegen.graph import Node, is_expensive
 from confluir.codegen.kernels import LoopKernel
 from confluir.codegen.rewriting import rewrite
 from confluir.formula import Size, Symbol, coefficient, estimate, extent, loop_symbols, product
 
 _SHORT_LOOP = 8
+_SHORT_STRIDE = 4
 
 
 def flatten(root: Expr) -> Expr:
-    """Give every load one offset, according to its buffer's layout."""
+    """Give every load one offset, according to its buffer's layout. A single index is an offset already."""
 
     def flat(expr: Expr) -> Expr:
-        if expr.op != "load":
+        if expr.op != "load" or len(expr.detail.indices) == 1:
             return expr
         node, index = expr.detail
         return Expr("load", expr.dtype, detail=Access(node, (offset_of(index, node.strides),)))
@@ -47,12 +49,49 @@ def loop_kernel(node: Node) -> LoopKernel:
         groups.append(loops)
     value = rewrite(value, _tidy_reduction)
     loops = [variable for group in groups for variable in group]
-    return LoopKernel(tuple(loops), len(groups[0]) if groups else 0, _vector_loop(loops, value), destination, value)
+    kernel = LoopKernel(tuple(loops), len(groups[0]) if groups else 0, _vector_loop(loops, value), destination, value)
+    return _keeping_terms(kernel) if any(part.op == "reduce" for part in walk(value)) else _in_tiles(kernel)
+
+
+def _keeping_terms(kernel: LoopKernel) -> LoopKernel:
+    """Where a row's sum and its results share a costly term, as in softmax, the sum leaves it in the destination."""
+    if len(kernel.loops) != kernel.shared + 1 or any(part.op == "when" for part in walk(kernel.value)):
+        return kernel
+    column, parts = kernel.loops[-1], set(walk(kernel.value))
+    for total in (part for part in walk(kernel.value) if part.op == "reduce" and part.loops == set(kernel.loops[:-1])):
+        (own, *others), term = total.detail.variables, total.args[0]
+        if others or own.high != column.high or term.dtype is not kernel.destination.dtype or not is_expensive(term):
+            continue
+        if (shared := rewrite(term, values={own: column.formula})) in parts and column in shared.free:
+            kept = Expr("kept", term.dtype, (term, rewrite(kernel.destination, values={column: own.formula})))
+            changes = {shared: kernel.destination, total: Expr("reduce", total.dtype, (kept,), total.detail)}
+            return replace(kernel, value=rewrite(kernel.value, expansions=changes))
+    return kernel
+
+
+def _in_tiles(kernel: LoopKernel) -> LoopKernel:
+    """Finds what is read across the direction of writing, to be transposed in registers and not gathered."""
+    along = kernel.vector
+    if along is None or along != kernel.loops[-1] or any(part.op == "check" for part in walk(kernel.value)):
+        return kernel
+    for across in reversed(kernel.loops[:-1]):
+        planar = [load for load in loads(kernel.value) if {across, along} <= load.free]
+        crosswise = [load for load in planar if coefficient(offset(load), across) == 1 and not load.children]
+        crosswise = [load for load in crosswise if iteration.stride(offset(load), along) > _SHORT_STRIDE]
+        if not crosswise or estimate(extent(across)) < _SHORT_LOOP:
+            continue
+        if any(part.op == "when" for part in walk(kernel.value)):
+            # A load cannot leave its condition behind, so it is all or nothing.
+            crosswise = [kernel.value] if crosswise == planar else []
+        if crosswise and all(part.dtype.bits > 1 for part in crosswise):
+            loops = (*(v for v in kernel.loops[:-1] if v != across), across, along)
+            return replace(kernel, loops=loops, shared=len(loops) - 1, crosswise=tuple(crosswise))
+    return kernel
 
 
 def _largest_load(value: Expr) -> Expr | None:
-    def weight(load: Expr) -> tuple[bool, int]:
-        return not load.detail.buffer.frozen, estimate(product(map(extent, load.loops)))
+    def weight(load: Expr) -> tuple[int, bool]:
+        return estimate(product(map(extent, load.loops))), not load.detail.buffer.frozen
 
     return max(loads(value), key=weight, default=None)
 
@@ -60,7 +99,7 @@ def _largest_load(value: Expr) -> Expr | None:
 def _dimension_order(node: Node, model: Expr | None) -> list[int]:
     """Dimensions that `model` reads take each other's places, in its order; the others stay put."""
     dims = range(len(node.shape))
-    if model is None or model.children:
+    if model is None:
         return list(dims)
     strides = {dim: iteration.stride(offset(model), v) for dim in dims for v in loop_symbols(node.index[dim])}
     read = iter(sorted((dim for dim in strides if strides[dim]), key=lambda dim: -strides[dim]))

@@ -11,6 +11,7 @@ from confluir.codegen import expr
 from confluir.codegen.expr import Expr, Reduction
 from confluir.codegen.folding import apply, as_condition
 from confluir.codegen.graph import Node, PlainLoops, define, dense_copy, fresh_index, variables_of
+from confluir.codegen.large_reductions import in_two_stages
 from confluir.codegen.read_scalars import ScalarReader, Unreadable, evaluate_map
 from confluir.codegen.read_tensors import TensorOp
 from confluir.codegen.reductions import identity
@@ -140,6 +141,7 @@ class _Reader:
             if not variables_of(inner):
                 return define(out.shape, self._where, lambda i: body(i, None))
             total = define(out.shape, self._where, lambda i: _reduction(body(i, previous), previous[number], inner))
+            total = in_two_stages(total)
             assert total.expr is not None
             combine = total.expr.detail.combine
             if out.at(total.index) is identity(combine, out.dtype):

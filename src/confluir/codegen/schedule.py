@@ -1,6 +1,7 @@
 """Turns stages into steps: lays out each result, and packs the operands of contractions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from confluir.codegen import expr, iteration, tiling
@@ -19,6 +20,7 @@ from confluir.formula import (
     ceildiv,
     coefficient,
     delinearize,
+    estimate,
     extent,
     loop_symbols,
     loop_variable,
@@ -26,6 +28,9 @@ from confluir.formula import (
     row_major_strides,
 )
 from confluir.runtime.abi import KernelInfo
+
+_PAGE = 4096
+_LONG_DEPTH = 256
 
 
 class Schedule:
@@ -48,8 +53,37 @@ class Schedule:
     def add_loops(self, node: Node, kind: str | None = None) -> None:
         is_ours = node.strides is None or kind is not None
         kernel = loop_kernel(node)
+        if not node.frozen and node.numel != 0:
+            kernel = self._with_contiguous_weights(kernel, node.location)
         if node.numel != 0 and (is_ours or not self._elide_copy(node, kernel)):
             self.steps.append(make_step(kernel, node, _info(kind or _kind_of(kernel), node)))
+
+    def _with_contiguous_weights(self, kernel: LoopKernel, location: str) -> LoopKernel:
+        """Rearranges, once, the weights that would have to be gathered, such as a depthwise convolution's."""
+        guarded = set(walk(*(part for part in walk(kernel.value) if part.op == "when")))
+        changes = {}
+        for load in expr.loads(kernel.value):
+            weight, lanes = load.detail.buffer, kernel.vector
+            if lanes not in load.free or lanes is None or not weight.frozen or load in guarded or load.children:
+                continue
+            size = product(map(extent, load.loops))
+            if (
+                coefficient(offset(load), lanes) != 1
+                and load.free == load.loops
+                and isinstance(size, int)
+                and size <= 2 * weight.numel
+            ):
+                changes[load] = self._copied(load, [*sorted(load.loops - {lanes}), lanes], location)
+        crosswise = tuple(part for part in kernel.crosswise if part not in changes)
+        return replace(kernel, value=rewrite(kernel.value, expansions=changes), crosswise=crosswise)
+
+    def _copied(self, value: Expr, variables: Sequence[Symbol], location: str) -> Expr:
+        """A load of `value` from a new buffer, which has a dimension for each of `variables`."""
+        shape = [extent(variable) for variable in variables]
+        copy = define(shape, location, lambda i: rewrite(value, values=dict(zip(variables, i, strict=True))))
+        copy.strides = row_major_strides(shape)
+        self.add_loops(copy, "copy")
+        return flatten(copy.load([variable.formula for variable in variables]))
 
     def _elide_copy(self, node: Node, kernel: LoopKernel) -> bool:
         """A dense copy is needless if its source turned out to be dense already."""
@@ -65,22 +99,17 @@ class Schedule:
         return True
 
     def _add_contraction(self, stage: Contraction) -> None:
-        left, depth = self._left_operand(stage.left, stage.depth, stage.location)
-        kernel, _ = self._contraction_kernel(
-            stage, self._product(left, stage.right, depth, stage.column, stage.location)
-        )
-        is_convolution = len(stage.depth) > 1
-        self.steps.append(make_step(kernel, stage.output, _info("convolution" if is_convolution else "matmul", stage)))
+        item = self._product(stage.left, stage.right, stage.depth, stage.column, stage.location)
+        kernel, _ = self._contraction_kernel(stage, item)
+        kind = "convolution" if len(stage.depth) > 1 else "matmul"
+        self.steps.append(make_step(kernel, stage.output, _info(kind, stage)))
 
     def _add_attention(self, stage: Attention) -> None:
         mix = stage.mix
-        (position,) = mix.depth
-        query, width = self._left_operand(stage.query, stage.width, stage.location)
-        scores = self._product(query, stage.key, width, position, stage.location)
-        weights = expr.constant(0, query.dtype)
-        kernel, values = self._contraction_kernel(
-            mix, self._product(weights, mix.right, mix.depth, mix.column, mix.location)
-        )
+        scores = self._product(stage.query, stage.key, stage.width, mix.depth[0], stage.location)
+        in_scratch = expr.constant(0, stage.query.dtype)
+        vectors, panels = self._pack(mix.right, mix.depth, mix.column, mix.location)
+        kernel, values = self._contraction_kernel(mix, Product(mix.depth, mix.column, vectors, in_scratch, panels))
         score = rewrite(flatten(stage.score), values=values)
         fused = AttentionKernel(kernel, _substituted(scores, values), score, stage.shift, stage.scale)
         self.steps.append(make_step(fused, stage.output, _info("attention", mix)))
@@ -97,20 +126,21 @@ class Schedule:
         stored = [rewrite(flatten(part), values=values) for part in (stage.output.load(stage.index), stage.epilogue)]
         return ContractionKernel(counters[0], counters[1], _substituted(item, values), *stored), values
 
-    def _left_operand(self, operand: Expr, depth: Sequence[Symbol], location: str) -> tuple[Expr, list[Symbol]]:
-        """It is read in place, in any layout, as long as each row's elements lie at the same distances."""
-        flat = flatten(operand)
-        steps = [coefficient(offset(flat), v) if flat.op == "load" and not flat.children else None for v in depth]
-        if any(step is None or loop_symbols(step) for step in steps):
-            variables = [*sorted(operand.loops.difference(depth)), *(v for v in depth if v in operand.free)]
-            shape = [extent(variable) for variable in variables]
-            copy = define(shape, location, lambda i: rewrite(operand, values=dict(zip(variables, i, strict=True))))
-            copy.strides = row_major_strides(shape)
-            self.add_loops(copy, "copy")
-            flat = flatten(copy.load([variable.formula for variable in variables]))
-        return flat, sorted(depth, key=lambda variable: -iteration.stride(offset(flat), variable))
-
     def _product(self, left: Expr, right: Expr, depth: Sequence[Symbol], column: Symbol, location: str) -> Product:
+        """`left` is read in place, in any layout, as long as each row's elements lie at the same distances."""
+        loops, values = iteration.split(depth, iteration.formulas_in(flatten(left)))
+        left, right = rewrite(flatten(left), values=values), rewrite(right, values=values)
+        steps = [coefficient(offset(left), v) if left.op == "load" and not left.children else None for v in loops]
+        if any(step is None or loop_symbols(step) for step in steps) or _thrashes(left, loops):
+            variables = [*sorted(left.loops.difference(loops)), *(v for v in loops if v in left.free)]
+            left = self._copied(left, variables, location)
+        loops.sort(key=lambda variable: -iteration.stride(offset(left), variable))
+        vectors, panels = self._pack(right, loops, column, location)
+        merged, (left,) = iteration.merge(loops, [left])
+        return Product(tuple(merged), column, vectors, left, panels)
+
+    def _pack(self, right: Expr, depth: Sequence[Symbol], column: Symbol, location: str) -> tuple[int, Expr]:
+        """The vectors in a panel's row, and the first element of the panels."""
         vectors = tiling.panel_vectors(extent(column), right.dtype, self._target)
         width = vectors * self._target.lanes(right.dtype)
         batch = sorted(right.loops.difference(depth, [column]))
@@ -127,9 +157,13 @@ class Schedule:
             self._packed[key] = define(shape, location, element)
             self._packed[key].strides = row_major_strides(shape)
             self.add_loops(self._packed[key], "pack")
-        start = flatten(self._packed[key].load([*(v.formula for v in batch), *[0] * (len(depth) + 2)]))
-        merged, (left,) = iteration.merge(depth, [left])
-        return Product(tuple(merged), column, vectors, left, start)
+        return vectors, flatten(self._packed[key].load([*(v.formula for v in batch), *[0] * (len(depth) + 2)]))
+
+
+def _thrashes(left: Expr, depth: Sequence[Symbol]) -> bool:
+    """Whether each step along a long depth lands on another page, and in the same few sets of the cache."""
+    stride = min(iteration.stride(offset(left), variable) for variable in depth) * left.dtype.bits // 8
+    return stride >= _PAGE // 2 and estimate(product(map(extent, depth))) >= _LONG_DEPTH
 
 
 def _substituted(item: Product, values: dict[Symbol, Size]) -> Product:

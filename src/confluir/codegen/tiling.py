@@ -6,7 +6,7 @@ from confluir.codegen.expr import Expr, walk
 from confluir.codegen.graph import is_expensive
 from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, Product
 from confluir.codegen.target import Target
-from confluir.dtypes import DType
+from confluir.dtypes import DType, float32
 from confluir.formula import Size, ceildiv, estimate, extent, maximum, product
 
 _MAX_TILE_ROWS = 8  # each may need a register for its address
@@ -66,13 +66,16 @@ def vector_width(length: Size, value: Expr, target: Target) -> int:
 
 def tile_loops(kernel: LoopKernel, target: Target) -> LoopTiling:
     width = vector_width(extent(kernel.vector), kernel.value, target) if kernel.vector else 1
+    if kernel.crosswise:
+        width = target.lanes(float32)
     if not kernel.shared:
         return ONE_TASK
     extents = [extent(variable) for variable in kernel.loops]
     works = [_work(kernel, level) for level in range(kernel.shared)]
     deepest = min(kernel.shared - 1, kernel.loops.index(kernel.vector) if kernel.vector else kernel.shared)
     level = next((level for level in range(deepest) if estimate(works[level]) <= _LOOP_TASK_OPS), deepest)
-    unit = width if kernel.loops[level] == kernel.vector else 1
+    is_tiled = kernel.crosswise and level == len(kernel.loops) - 2
+    unit = width if is_tiled or kernel.loops[level] == kernel.vector else 1
     chunk = maximum(_LOOP_TASK_OPS // maximum(works[level] * unit, 1), 1) * unit
     # Nothing may run for an empty output: what is hoisted out of its loops could read an empty input.
     is_filled = product(1 - maximum(1 - size, 0) for size in extents[level + 1 :])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from confluir import dtypes
 from confluir.codegen.emit import storage
 from confluir.codegen.emit.code import Value
-from confluir.codegen.emit.vector_math import APPROXIMATIONS
+from confluir.codegen.emit.vector_math import APPROXIMATIONS, DOMAINS
 from confluir.codegen.expr import Expr
 from confluir.dtypes import DType
 from confluir.ir.context import create
@@ -37,9 +37,9 @@ def operate(op: str, dtype: DType, first: Value, *rest: Value) -> Value:
     if name in ("extf", "truncf") and first.dtype is dtype:
         return first
     if op in APPROXIMATIONS and dtype is dtypes.float32:
-        return APPROXIMATIONS[op](first)
+        return _approximate(op, [first, *rest])
     if op in _FROM_LIBM:
-        return _lane_by_lane(_FROM_LIBM[op] + "f" * (dtype is dtypes.float32), [first, *rest])
+        return _lane_by_lane(op, [first, *rest])
     if name in ("maximumf", "minimumf"):
         # LLVM would also order the two zeros, at twice the cost; PyTorch does not.
         return ((first > rest[0] if name == "maximumf" else first < rest[0]) | (first != first)).select(first, rest[0])
@@ -75,8 +75,23 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return ((exponent < 0) & (base != 1) & (base != -1)).select(0, power)
 
 
-def _lane_by_lane(function: str, operands: Sequence[Value]) -> Value:
+def _approximate(op: str, operands: Sequence[Value]) -> Value:
+    result = APPROXIMATIONS[op](*operands)
+    if op not in DOMAINS:
+        return result
+    # Lane by lane, so that no result depends on what its neighbours hold.
+    is_inside = DOMAINS[op](*operands)
+    return result.code.branch(
+        (~is_inside).any(),
+        lambda: [is_inside.select(result, _lane_by_lane(op, operands))],
+        lambda: [result],
+        [(result.dtype, result.width)],
+    )[0]
+
+
+def _lane_by_lane(op: str, operands: Sequence[Value]) -> Value:
     code, dtype, width = operands[0].code, operands[0].dtype, max(operand.width for operand in operands)
+    function = _FROM_LIBM[op] + "f" * (dtype is dtypes.float32)
     if not width:
         return code.call(function, *operands, result=dtype)
 

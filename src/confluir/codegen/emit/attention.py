@@ -1,6 +1,7 @@
 """The emitter for attention. A tile of rows goes through both products and the softmax while it is in the cache."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from confluir.codegen.emit import arithmetic, microkernel
 from confluir.codegen.emit.code import Pointer, Value
@@ -41,9 +42,6 @@ def emit_attention(
 
             code.loop(0, row_length, width, one_panel)
 
-        def normalize(row: Value) -> None:
-            (scales + row).store(_softmax(at.inner({mix.row: first + row}), kernel, weights + row * row_length))
-
         def mix_panel(number: Value) -> None:
             inner = at.inner()
             panel = inner.address(mix.product.panels) + number * inner.size(depth_of(mix.product) * sums_width)
@@ -56,37 +54,48 @@ def emit_attention(
             emit_epilogue(inner, mix, sums, first, count, number, lambda total, row: total * (scales + row).load())
 
         microkernel.for_each_height(at, extent(mix.row), height, first, count, score)
-        code.loop(0, count, 1, normalize)
+        # All rows at once, so that their chains of dependent operations overlap. Spare ones repeat the last.
+        rows = [at.inner({mix.row: first + (count - 1).minimum(row)}) for row in range(height)]
+        for row, scale in enumerate(_softmax(at, kernel, rows, [weights + row_length * row for row in range(height)])):
+            (scales + row).store(scale)
         code.loop(0, at.size(ceildiv(extent(mix.product.column), sums_width)), 1, mix_panel)
 
     code.loop(start, end, height, run_tile)
 
 
-def _softmax(scope: Scope, kernel: AttentionKernel, row: Pointer) -> Value:
-    """Replace a row of products by the exponentials of their scores, and return the factor that normalizes them."""
-    code, position, lanes = scope.code, kernel.scores.column, scope.code.target.lanes(row.dtype)
-    scope.hoist(kernel.score)
-    scope.given["product"] = lambda at: (row + at.bound[position]).load(lanes)
+def _softmax(scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], starts: Sequence[Pointer]) -> list[Value]:
+    """Replace rows of products by the exponentials of their scores, and return the factors that normalize them."""
+    code, position, dtype = scope.code, kernel.scores.column, starts[0].dtype
+    lanes = code.target.lanes(dtype)
+    for row in rows:
+        row.hoist(kernel.score)
 
-    def score(at: Scope, peak: Value) -> list[Value]:
-        value = at.value(kernel.score).spread(lanes)
+    def score(at: Scope, row: Scope, start: Pointer, peak: Value) -> Value:
+        place, element = start + at.bound[position], row.inner({position: at.bound[position]}, at.lanes)
+        element.given["product"] = lambda _: place.load(lanes)
+        value = element.value(kernel.score).spread(lanes)
         if at.lanes is not None and at.lanes.mask is not None:
             value = at.lanes.mask.select(value, -math.inf)
-        (row + at.bound[position]).store(value)
-        return [peak.maximum(value)]  # a NaN is passed over here, but reaches the total
+        place.store(value)
+        return peak.maximum(value)  # a NaN is passed over here, but reaches the total
 
-    def exponentiate(at: Scope, total: Value) -> list[Value]:
-        place = row + at.bound[position]
-        weight = arithmetic.operate("math.exp", row.dtype, place.load(lanes) - shift)
+    def exponentiate(at: Scope, shift: Value, start: Pointer, total: Value) -> Value:
+        place = start + at.bound[position]
+        weight = arithmetic.operate("math.exp", dtype, place.load(lanes) - shift)
         place.store(weight)
-        return [total + weight]
+        return total + weight
 
-    (peak,) = scope.each(position, score, [code.constant(-math.inf, row.dtype, lanes)], width=lanes)
-    shift = _function_of(scope, kernel.shift, "peak", peak.fold(Value.maximum))
-    (total,) = scope.each(position, exponentiate, [code.constant(0, row.dtype, lanes)], width=lanes)
-    return _function_of(scope, kernel.scale, "total", total.fold(Value.__add__))
+    def sweep(step: Callable[..., Value], operands: Sequence[object], start: float) -> list[Value]:
+        def all_rows(at: Scope, *so_far: Value) -> list[Value]:
+            return [step(at, *row) for row in zip(operands, starts, so_far, strict=True)]
+
+        return scope.each(position, all_rows, [code.constant(start, dtype, lanes)] * len(rows), width=lanes)
+
+    shifts = [_function_of(scope, kernel.shift, peak.fold(Value.maximum)) for peak in sweep(score, rows, -math.inf)]
+    return [_function_of(scope, kernel.scale, total.fold(Value.__add__)) for total in sweep(exponentiate, shifts, 0)]
 
 
-def _function_of(scope: Scope, expr: Expr, name: str, statistic: Value) -> Value:
-    scope.given[name] = lambda _: statistic
+def _function_of(scope: Scope, expr: Expr, statistic: Value) -> Value:
+    scope = scope.inner()
+    scope.given["statistic"] = lambda _: statistic
     return scope.value(expr)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from confluir.codegen.emit.code import Value
 from confluir.codegen.emit.scope import Scope
+from confluir.codegen.emit.transpose import emit_tiles
 from confluir.codegen.kernels import LoopKernel
 from confluir.codegen.tiling import LoopTiling
 from confluir.formula import Size, ceildiv, extent
@@ -30,6 +31,9 @@ def emit_loops(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Value
             at.store(kernel.destination, at.value(kernel.value))
             return
         at.hoist(kernel.value)
+        if kernel.crosswise and level == len(kernel.loops) - 2:
+            emit_tiles(at, kernel, tiling.width, span)
+            return
         width = tiling.width if kernel.loops[level] == kernel.vector else 0
         at.each(kernel.loops[level], lambda inner: nest(inner, level + 1), width=width, span=span)
 

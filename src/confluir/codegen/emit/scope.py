@@ -25,6 +25,7 @@ from confluir.formula import (
 )
 
 _MAX_SHUFFLED_STRIDE = 4
+_NARROW = 1 << 30
 _INDEX_OPS = {"+": "arith.addi", "*": "arith.muli", "min": "arith.minsi", "max": "arith.maxsi"}
 
 
@@ -109,7 +110,7 @@ class Scope:
             if expr.free <= self.bound.keys() and self._has_givens(expr):
                 self.value(expr)
             else:
-                stack += expr.args[:1] if expr.op == "when" else expr.children
+                stack += expr.args[:1] if expr.op in ("when", "kept") else expr.children
 
     def address(self, load: Expr) -> Pointer:
         """Of the first lane's element."""
@@ -151,17 +152,31 @@ class Scope:
             carried = code.loop(start, whole, width, step, carried)
 
         def rest() -> Sequence[Value]:
-            if isinstance(length, int):
-                mask = code.constant(tuple(lane < length % width for lane in range(width)), dtypes.bool_, width)
-            else:
-                mask = code.constant(tuple(range(width)), dtypes.int32, width) < (end - whole).convert(
-                    "trunci", dtypes.int32
-                )
-            return step(whole, *carried, mask=mask)
+            return step(whole, *carried, mask=self._first_lanes(length, width, end - whole))
 
         if isinstance(length, int) and not span:
             return list(rest())
         return code.branch(whole < end, rest, lambda: carried, [(value.dtype, value.width) for value in carried])
+
+    def one_vector(
+        self, variable: Symbol, body: Callable[[Scope], None], width: int, span: tuple[Value, Value]
+    ) -> None:
+        """Like `each`, for a span of at most `width`."""
+        length, count = extent(variable), span[1] - span[0]
+
+        def run(mask: Value | None) -> None:
+            body(self.inner({variable: span[0]}, Lanes(variable, width, mask)))
+
+        if length % width == 0:
+            run(None)
+        else:
+            self.code.branch(count == width, lambda: run(None), lambda: run(self._first_lanes(length, width, count)))
+
+    def _first_lanes(self, length: Size, width: int, count: Value) -> Value:
+        """The mask for the `count` elements that whole vectors leave over of `length`."""
+        if isinstance(length, int):
+            return self.code.constant(tuple(lane < length % width for lane in range(width)), dtypes.bool_, width)
+        return self.code.constant(tuple(range(width)), dtypes.int32, width) < count.convert("trunci", dtypes.int32)
 
     def _has_givens(self, root: Expr) -> bool:
         return all(part.op != "given" or part.detail.name in self.given for part in walk(root))
@@ -169,14 +184,13 @@ class Scope:
     def _evaluate(self, expr: Expr) -> Value:
         if expr.op == "constant":
             return self.code.constant(expr.detail, expr.dtype.wide)
-        if expr.op in ("index", "holds"):
-            value = _Indices(self, all_lanes=True)(expr.detail)
-            return value if expr.op == "index" else value >= 0
+        if expr.op == "index":
+            return _Indices(self, all_lanes=True)(expr.detail)
         if expr.op == "given":
             return self.given[expr.detail.name](self)
         if expr.op == "reduce":
             return reduce(self, expr)
-        if expr.op in ("load", "when", "check"):
+        if expr.op in ("holds", "load", "when", "check", "kept"):
             return getattr(self, f"_{expr.op}")(expr)
         if expr.op == "rounded":
             return self.value(expr.args[0])
@@ -185,6 +199,19 @@ class Scope:
                 if term.op == "arith.mulf":
                     return self.value(term.args[0]).multiply_add(self.value(term.args[1]), self.value(addend))
         return arithmetic.compute(expr, [self.value(arg) for arg in expr.args])
+
+    def _holds(self, expr: Expr) -> Value:
+        slope = coefficient(expr.detail, self.lanes.variable) if self.lanes and self.varies(expr.free) else None
+        if self.lanes is None or not isinstance(slope, int) or abs(slope) * self.lanes.width >= _NARROW:
+            return _Indices(self, all_lanes=True)(expr.detail) >= 0
+        # Comparing 32-bit lanes with one scalar takes half the registers and none of the arithmetic.
+        first = self.size(expr.detail).minimum(_NARROW).maximum(-_NARROW).convert("trunci", dtypes.int32)
+        needed = tuple(-slope * lane for lane in range(self.lanes.width))
+        return first >= self.code.constant(needed, dtypes.int32, self.lanes.width)
+
+    def _kept(self, expr: Expr) -> Value:
+        self.store(expr.args[1], self.value(expr.args[0]))
+        return self.value(expr.args[0])
 
     def _stride(self, load: Expr) -> Size | None:
         assert self.lanes is not None
@@ -206,12 +233,8 @@ class Scope:
         stride, width, mask = self._stride(load), self.lanes.width, self.lanes.mask
         if stride == 1:
             raw = self.address(load).load(width, mask)
-        elif isinstance(stride, int) and 1 < stride <= _MAX_SHUFFLED_STRIDE and mask is None and width > 1:
-            # Two overlapping loads that end on the last element, so that nothing past it is read.
-            half, first = stride * width // 2, self.address(load)
-            second = (width - 1) * stride + 1 - half
-            lanes = [at if at < half else at - second + half for at in range(0, width * stride, stride)]
-            raw = first.load(half).shuffle((first + second).load(half), lanes)
+        elif isinstance(stride, int) and 1 < stride <= _MAX_SHUFFLED_STRIDE and width > 1:
+            raw = _strided_load(self.address(load), stride, width, mask)
         else:
             raw = self._addresses(load).load(width, mask)
         return storage.decode(raw, load.dtype)
@@ -248,3 +271,17 @@ class Scope:
 
         self.code.branch(failed.any(), fail)
         return value
+
+
+def _strided_load(first: Pointer, stride: int, width: int, mask: Value | None) -> Value:
+    """Plain loads and a shuffle, which are several times faster than a gather. Nothing past the last lane is read."""
+    wanted = range(0, width * stride, stride)
+    if mask is not None:
+        spaced = mask.shuffle(mask.like(0), [at // stride if at in wanted else width for at in range(width * stride)])
+        whole = first.load(width * stride, spaced)
+        return whole.shuffle(whole, wanted)
+    half = stride * width // 2
+    second = wanted[-1] + 1 - half
+    return first.load(half).shuffle(
+        (first + second).load(half), [at if at < half else at - second + half for at in wanted]
+    )

@@ -1,10 +1,10 @@
-"""exp, log, tanh and erf for f32, in straight-line vector code. `tools/fit_approximations.py` gives the tables."""
+"""Transcendental functions for f32, in straight-line vector code. `tools/fit_approximations.py` gives the tables."""
 
 import math
 from collections.abc import Callable, Sequence
 
 from confluir.codegen.emit.code import Value
-from confluir.dtypes import float32, int16, int32
+from confluir.dtypes import float32, float64, int16, int32, int64
 
 # (exp(r) - 1 - r) / r**2, for |r| <= ln(2)/2
 _EXP = (0.50000001, 0.166665189, 0.0416662062, 0.00836888101, 0.00139504726)
@@ -20,6 +20,8 @@ _LOG = (
     0.129988758,
     -0.078345618,
 )
+# (sin(r) - r) / r**3 in r**2, for |r| <= pi/2
+_SINE = (-0.166666667, 0.00833333275, -0.000198410827, 2.75362108e-06, -2.40750032e-08)
 # f(x) / x as a ratio of polynomials in x**2, up to the point where f rounds to 1
 _TANH = (
     (1.0, 0.133797198, 0.00349403671, 2.0583515e-05, 1.3319115e-08),
@@ -36,6 +38,10 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
 _ROUNDER_BITS = 0x4B400000
 _SQRT_HALF_BITS = 0x3F3504F3
+_SQRT_HALF_BITS_64 = 0x3FE6A09E667F3BCD
+_PI_HIGH = 3.141592651605606  # pi in two parts, likewise
+_PI_LOW = 1.984187159361081e-09
+_LARGEST_ANGLE = 2.0**20
 _MANTISSA_BITS, _BIAS = 23, 127
 
 
@@ -49,13 +55,14 @@ def exp(x: Value) -> Value:
     mantissa = _polynomial(rest, (1, 1, *_EXP))
     if x.width and x.width % 16 == 0 and "avx512f" in x.code.target.features:
         return vanishes.select(0, _scale(mantissa, power))
-    # Two factors, since 2**power itself may be out of range where the result is not.
-    exponent = rounded.convert("bitcast", int32) - _ROUNDER_BITS
-    first, second = (
-        ((half + _BIAS) << _MANTISSA_BITS).convert("bitcast", float32)
-        for half in (exponent >> 1, exponent - (exponent >> 1))
-    )
-    return vanishes.select(0, mantissa * first * second)
+    return vanishes.select(0, _times_power_of_two(mantissa, rounded.convert("bitcast", int32) - _ROUNDER_BITS))
+
+
+def _times_power_of_two(mantissa: Value, exponent: Value) -> Value:
+    """In two steps, since the power itself may be out of range where the result is not."""
+    for half in (exponent >> 1, exponent - (exponent >> 1)):
+        mantissa *= ((half + _BIAS) << _MANTISSA_BITS).convert("bitcast", float32)
+    return mantissa
 
 
 def _scale(mantissa: Value, power: Value) -> Value:
@@ -96,6 +103,43 @@ def _saturating(x: Value, limit: float, numerator: Sequence[float], denominator:
     return (square >= limit * limit).select(x, ratio).minimum(1).maximum(-1)
 
 
+def log1p(x: Value) -> Value:
+    # The ratio makes up for what adding 1 rounds away.
+    whole = x + 1
+    return ((whole == 1) | (x == math.inf)).select(x, log(whole) * (x / (whole - 1)))
+
+
+def expm1(x: Value) -> Value:
+    near_zero = (x * x).multiply_add(_polynomial(x, _EXP), x)
+    return (x == 0).select(x, (x.apply("math.absf") < math.log(2) / 2).select(near_zero, exp(x) - 1))
+
+
+def _sine(x: Value, quarter_turns: int) -> Value:
+    """The argument is reduced in f64, which keeps enough bits up to `_LARGEST_ANGLE`."""
+    wide = x.convert("extf", float64)
+    halves = (wide.multiply_add(1 / math.pi, quarter_turns / 2)).apply("math.roundeven")
+    turns = halves - quarter_turns / 2
+    rest = turns.multiply_add(-_PI_LOW, turns.multiply_add(-_PI_HIGH, wide)).convert("truncf", float32)
+    sign = halves.convert("fptosi", int32) << 31
+    sine = (rest * rest * rest).multiply_add(_polynomial(rest * rest, _SINE), rest)
+    result = (sine.convert("bitcast", int32) ^ sign).convert("bitcast", float32)
+    return result if quarter_turns else (x == 0).select(x, result)
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """For a finite base that is not negative. The logarithm is in f64, since its error is multiplied."""
+    bits = base.convert("extf", float64).convert("bitcast", int64)
+    twos = (bits - _SQRT_HALF_BITS_64) >> 52
+    mantissa = (bits - (twos << 52)).convert("bitcast", float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = _polynomial(ratio * ratio, [2 / math.log(2) / odd for odd in range(1, 13, 2)])
+    log2 = ratio.multiply_add(series, twos.convert("trunci", int32).convert("sitofp", float64))
+    wanted = (log2 * exponent.convert("extf", float64)).minimum(130).maximum(-152)
+    whole = wanted.apply("math.roundeven")
+    fraction = _polynomial(((wanted - whole) * math.log(2)).convert("truncf", float32), (1, 1, *_EXP))
+    return _times_power_of_two(fraction, whole.convert("fptosi", int32))
+
+
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -103,9 +147,31 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-APPROXIMATIONS: dict[str, Callable[[Value], Value]] = {
+def _is_small_angle(x: Value) -> Value:
+    return x.apply("math.absf") < _LARGEST_ANGLE
+
+
+def _is_plain_power(base: Value, exponent: Value) -> Value:
+    # Zero counts as 2**-1023, which gives the right answer only if the exponent is not close to zero.
+    size = exponent.apply("math.absf")
+    is_zero = (base.convert("bitcast", int32) == 0) & (size >= 0.25)
+    return ((base > 0) | is_zero) & (base < math.inf) & (size < math.inf)
+
+
+APPROXIMATIONS: dict[str, Callable[..., Value]] = {
     "math.exp": exp,
+    "math.expm1": expm1,
     "math.log": log,
+    "math.log1p": log1p,
     "math.tanh": tanh,
     "math.erf": erf,
+    "math.sin": lambda x: _sine(x, 0),
+    "math.cos": lambda x: _sine(x, 1),
+    "math.powf": power,
+}
+# The arguments that an approximation is good for, if not all. Any other goes to libm.
+DOMAINS: dict[str, Callable[..., Value]] = {
+    "math.sin": _is_small_angle,
+    "math.cos": _is_small_angle,
+    "math.powf": _is_plain_power,
 }
