@@ -1,13 +1,19 @@
 """The comparisons that the tests share."""
 
 import copy
+from dataclasses import replace
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import confluir
 from confluir.api.compiler import build
-from confluir.codegen.target import target_named
+from confluir.codegen.target import TARGETS, target_named
+from confluir.runtime.host import cpu_flags
+
+# The last has AVX-512's tiling in AVX2's instructions, which covers that tiling on machines without AVX-512.
+ALL_TARGETS = [*TARGETS.values(), replace(TARGETS["x86-64-v3"], vector_bits=512, registers=32)]
+RUNNABLE_TARGETS = [target for target in ALL_TARGETS if target.features <= cpu_flags()]
 
 # Relative tolerance, and absolute tolerance as a share of the largest finite expected value.
 TOLERANCES = {
@@ -46,14 +52,21 @@ def assert_matches_eager(source, *args, dynamic_shapes=None, also=(), target=Non
     return executable
 
 
-def assert_matches_plain_loops(source, *args, dynamic_shapes=None, also=(), target=None):
-    """Compare the emitters with upstream's loops for the same linalg, on a `Target`. Returns the executable."""
+def assert_matches_plain_loops(source, *args, dynamic_shapes=None, also=(), targets=RUNNABLE_TARGETS):
+    """Compare the emitters, on each target, with upstream's loops for the same linalg. Returns an executable."""
     captured = confluir.capture(source, args, dynamic_shapes=dynamic_shapes)._captured
     reference = build(captured, target_named(None), threads=1, plain_loops=True)
-    executable = build(captured, target or target_named(None), threads=2)
-    for given in [args, *also]:
-        assert_same(executable(*given), reference(*given))
+    expected = [reference(*given) for given in [args, *also]]
+    for target in targets:
+        executable = build(captured, target, threads=2)
+        for given, wanted in zip([args, *also], expected, strict=True):
+            assert_same(executable(*given), wanted)
     return executable
+
+
+def compile_for(target, source, *args):
+    """Like `confluir.compile`, for any `Target` and not only the named ones."""
+    return build(confluir.capture(source, args)._captured, target, threads=2)
 
 
 def kernel_kinds(executable):

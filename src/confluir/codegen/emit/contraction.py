@@ -60,7 +60,7 @@ def emit_contraction(
             0,
             scope.size(maximum(ceildiv(outer, chunk), 1)),
             1,
-            lambda n: run_tiles(share(scope.inner(), n, chunk, outer)),
+            lambda n: run_tiles(share(scope, n, chunk, outer)),
         )
 
 
@@ -73,7 +73,7 @@ def _prefetch(
     tile: Value,
 ) -> microkernel.Prefetch:
     """What will be multiplied next lies right behind what is being multiplied; each tile fetches its share of it."""
-    item, scope = kernel.product, scope.inner()
+    item = kernel.product
     row_bytes = panel_width(item, scope.code.target) * panel.dtype.bits // 8
     inner = scope.size(product(map(extent, item.depth[1:])))
     first, last = (bound * inner for bound in span or (scope.code.word(0), scope.size(extent(item.depth[0]))))
@@ -93,7 +93,7 @@ def emit_epilogue(
     finish: Callable[[Value, Value], Value] = lambda total, row: total,
 ) -> None:
     """Turn a tile of sums into results. A loop over its rows keeps the code small, whatever has been fused."""
-    scope, item = scope.inner(), kernel.product
+    item = kernel.product
     width, lanes = panel_width(item, scope.code.target), scope.code.target.lanes(tile.dtype)
     columns = share(scope, panel_number, width, extent(item.column))
     at_once = max(vector_width(width, kernel.epilogue, scope.code.target), lanes)

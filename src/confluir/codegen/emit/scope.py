@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch_mlir import ir
+
 from confluir import dtypes
 from confluir.codegen.emit import arithmetic, storage
 from confluir.codegen.emit.code import WORD, Pointer, Value
@@ -45,10 +47,7 @@ class _Indices(Interpreter[Value]):
         self._scope, self._all_lanes = scope, all_lanes
 
     def remember(self, size: Size, compute: Callable[[], Value]) -> Value:
-        key, known = (size, self._all_lanes and self._scope.varies(symbols(size))), self._scope.known
-        if key not in known:
-            known[key] = compute()
-        return known[key]
+        return self._scope.remember((size, self._all_lanes and self._scope.varies(symbols(size))), compute)
 
     def constant(self, value: int) -> Value:
         return self._scope.code.word(value)
@@ -80,6 +79,7 @@ class Scope:
         self.known: dict[Any, Value] = {}
         self.given: dict[str, Callable[[Scope], Value]] = {}
         self.lanes: Lanes | None = None
+        self._block = ir.InsertionPoint.current.block
 
     def inner(self, bound: Mapping[Symbol, Value] | None = None, lanes: Lanes | None = None) -> Scope:
         """A scope for a nested region, whose values the code after that region cannot use."""
@@ -96,9 +96,15 @@ class Scope:
         return _Indices(self, all_lanes=False)(size)
 
     def value(self, expr: Expr) -> Value:
-        if expr not in self.known:
-            self.known[expr] = self._evaluate(expr)
-        return self.known[expr]
+        return self.remember(expr, lambda: self._evaluate(expr))
+
+    def remember(self, key: Any, compute: Callable[[], Value]) -> Value:
+        if key in self.known:
+            return self.known[key]
+        value = compute()
+        if ir.InsertionPoint.current.block == self._block:  # what a nested region defines ends with it
+            self.known[key] = value
+        return value
 
     def hoist(self, *roots: Expr) -> None:
         """Evaluate here whatever needs no further loop variable."""
