@@ -1,0 +1,123 @@
+"""Check a compiled program against eager PyTorch, then time both."""
+
+import argparse
+import contextlib
+import copy
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import confluir
+from confluir.cli import outputs
+from confluir.cli.job import Job, prepare_job
+from confluir.cli.options import add_machine_arguments, add_source_arguments
+from confluir.cli.sources import Arguments, Source, users_code
+from confluir.errors import Error
+from confluir.runtime.host import thread_count
+
+_ROUNDS = 5
+_TOLERANCE = 1e-3
+_HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}  # their own rounding is coarser than the usual bound
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser)
+    add_machine_arguments(parser)
+    parser.add_argument("--seconds", type=_amount, default=2.0, help="how long to time each side (default: 2)")
+    parser.add_argument(
+        "--tolerance",
+        type=_amount,
+        help="the error allowed, as a share of an output's largest value (default: 1e-3; more for 16-bit floats)",
+    )
+
+
+def execute(options: argparse.Namespace) -> None:
+    threads = thread_count(options.threads)
+    job = prepare_job(options)
+    arguments = job.arguments()
+    start = time.perf_counter()
+    executable = confluir.compile(job.program, target=options.target, threads=threads)
+    compile_seconds = job.capture_seconds + time.perf_counter() - start
+
+    with _eager(job.source, threads) as eager:
+        if eager is None:
+            _show("check", "skipped: this source cannot run in eager")
+        else:
+            error = _check(job, executable, eager, arguments, options.tolerance)
+            _show("check", f"matches eager, with an error of {error:.1e} of the largest value")
+        _show("compile", f"{compile_seconds:.2f} s")
+        _show("threads", str(threads))
+        engines = {"confluir": executable} | ({} if eager is None else {"eager": eager})
+        samples = _time({name: _bound(engine, arguments) for name, engine in engines.items()}, options.seconds)
+    medians = {name: statistics.median(times) for name, times in samples.items()}
+    for name, median in medians.items():
+        _show(name, f"{median * 1e3:.3f} ms, the median of {len(samples[name])} calls")
+    if eager is not None:
+        _show("speed", f"{medians['eager'] / medians['confluir']:.2f}x eager")
+
+
+@contextlib.contextmanager
+def _eager(source: Source, threads: int) -> Iterator[Any]:
+    """The source as PyTorch runs it, on as many threads as we use; None if it is not PyTorch's."""
+    if not (source.is_traced or source.is_exported):
+        yield None
+        return
+    import torch
+
+    previous = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.no_grad():
+            yield source.model.module() if source.is_exported else source.model
+    finally:
+        torch.set_num_threads(previous)
+
+
+def _check(job: Job, executable: Any, eager: Any, arguments: Arguments, tolerance: float | None) -> float:
+    actual = outputs.named_arrays(job.signature.results, _bound(executable, arguments)())
+    with users_code("running the source in eager"):
+        expected = outputs.named_arrays(job.signature.results, _bound(eager, arguments)())
+    errors = {name: outputs.relative_error(actual[name], expected[name]) for name in expected}
+    for name, error in errors.items():
+        allowed = _HALF_TOLERANCES.get(expected[name].dtype.name, _TOLERANCE) if tolerance is None else tolerance
+        if error > allowed:
+            raise Error(
+                f"{name} differs from eager by {error:.1e} of its largest value, and {allowed:g} is allowed\n"
+                f"  confluir: {outputs.summary(actual[name])}\n  eager:    {outputs.summary(expected[name])}"
+            )
+    return max(errors.values(), default=0.0)
+
+
+def _bound(engine: Any, arguments: Arguments) -> Callable[[], Any]:
+    """With a copy of the inputs, since a program may update them."""
+    args, kwargs = copy.deepcopy(arguments)
+    return partial(engine, *args, **kwargs)
+
+
+def _time(calls: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, list[float]]:
+    """In alternating rounds, so that a machine whose speed drifts favours neither side."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_ROUNDS):
+        for name, call in calls.items():
+            call()  # the other side has just emptied the caches
+            deadline, end = time.perf_counter() + seconds / _ROUNDS, -math.inf
+            while end < deadline:
+                start = time.perf_counter()
+                call()
+                end = time.perf_counter()
+                samples[name].append(end - start)
+    return samples
+
+
+def _show(label: str, text: str) -> None:
+    print(f"{label:<10}{text}", flush=True)
+
+
+def _amount(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number that is not negative, got {text!r}")

@@ -1,0 +1,34 @@
+"""Print a program as MLIR, or save it with its weights."""
+
+import argparse
+from pathlib import Path
+
+from confluir.cli.job import prepare_job
+from confluir.cli.options import add_source_arguments, check_destination
+
+# Spelled out here because the list of pipelines cannot be imported without MLIR.
+OUTPUT_TYPES = ("raw", "torch", "linalg-on-tensors", "tosa", "stablehlo")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_arguments(parser)
+    parser.add_argument(
+        "-t",
+        "--output-type",
+        choices=OUTPUT_TYPES,
+        help="how far to lower (default: torch, or the dialect of a file that is already lower)",
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="save with the weights: bytecode if it ends in .mlirbc"
+    )
+
+
+def execute(options: argparse.Namespace) -> None:
+    if options.output:
+        check_destination(options.output)
+    program = prepare_job(options).program
+    output_type = options.output_type or program._captured.dialect
+    if options.output:
+        program.save(options.output, output_type)
+    else:
+        print(program.mlir(output_type).rstrip("\n"))

@@ -1,0 +1,93 @@
+"""Joins a source and its inputs into a captured program and the arguments to call it with."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import confluir
+from confluir import dtypes
+from confluir.cli import inputs
+from confluir.cli.array_files import read_inputs
+from confluir.cli.dynamic import DynamicDimension, dynamic_shapes
+from confluir.cli.sources import Arguments, Source, load_source
+from confluir.errors import InputError, UnsupportedError
+from confluir.runtime.signature import Signature
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    program: confluir.Program
+    given: Arguments | None  # from files, or else the source's example
+    capture_seconds: float
+
+    @property
+    def signature(self) -> Signature:
+        return self.program._captured.unit.signature
+
+    def arguments(self) -> Arguments:
+        if self.given is not None:
+            return self.given
+        arrays = inputs.random_arrays(self.signature.inputs, self.program._captured.example_sizes)
+        pairs = zip(self.signature.inputs, arrays, strict=True)
+        if made := ", ".join(f"{spec.name} {array.dtype}{list(array.shape)}" for spec, array in pairs):
+            print(f"confluir: no inputs were given, so these are seeded random values: {made}", file=sys.stderr)
+        return _nested(self.source, self.signature, arrays)
+
+
+def prepare_job(options: argparse.Namespace) -> Job:
+    files = read_inputs(options.inputs)
+    source = load_source(options.source)
+    if source.is_traced:
+        example, shapes = _example_to_trace(source, files, options.dynamic)
+    elif options.dynamic:
+        raise InputError("--dynamic: the sizes of a program that is already captured cannot be changed")
+    else:
+        example, shapes = Arguments((), {}), None
+
+    capture = confluir.capture  # loading the compiler is no part of the time
+    start = time.perf_counter()
+    program = capture(source.model, example.args, example.kwargs, dynamic_shapes=shapes)
+    seconds = time.perf_counter() - start
+
+    if source.is_traced or files is None:
+        return Job(source, program, example if source.is_traced else source.example, seconds)
+    signature = program._captured.unit.signature
+    arrays = inputs.matched(files, {spec.name: spec.dtype for spec in signature.inputs})
+    return Job(source, program, _nested(source, signature, arrays), seconds)
+
+
+def _example_to_trace(
+    source: Source, files: Arguments | None, dimensions: Sequence[DynamicDimension]
+) -> tuple[Arguments, Any]:
+    """Arrays from files take the places of the example's tensors, so they may have other shapes."""
+    example = source.example or files
+    if example is None:
+        raise InputError("the factory gave no example inputs: return (source, args) from it, or pass --input")
+    if find_spec("torch") is None:
+        raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
+    import torch
+
+    from confluir.frontends.torch.structure import Call, to_torch
+
+    call = Call(source.model.forward if isinstance(source.model, torch.nn.Module) else source.model, *example)
+    tensors = {name: leaf.detach() for name, leaf in zip(call.names, call.leaves, strict=True)}
+    if files is not None and source.example is not None:
+        expected = {name: dtypes.lookup(str(tensor.dtype).removeprefix("torch.")) for name, tensor in tensors.items()}
+        tensors = dict(zip(tensors, map(to_torch, inputs.matched(files, expected)), strict=True))
+    args, kwargs = call.rebuild(list(tensors.values()))
+    return Arguments(tuple(args), kwargs), dynamic_shapes(dimensions, call.trees, tensors)
+
+
+def _nested(source: Source, signature: Signature, arrays: Sequence[Any]) -> Arguments:
+    if source.is_exported:  # eager takes no NumPy arrays
+        from confluir.frontends.torch.structure import to_torch
+
+        arrays = [to_torch(array) for array in arrays]
+    return inputs.arguments_for(signature, arrays)

@@ -1,0 +1,41 @@
+"""The arguments that several commands share."""
+
+import argparse
+from pathlib import Path
+
+from confluir.cli.dynamic import DynamicDimension
+from confluir.errors import InputError
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", metavar="SOURCE", help="a .pt2, .mlir or .mlirbc file, module:factory, or path/to/file.py:factory"
+    )
+    parser.add_argument(
+        "-i",
+        "--input",
+        dest="inputs",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="an input from a .npy file, or several from a .npz file; may be repeated",
+    )
+    parser.add_argument(
+        "--dynamic",
+        action="append",
+        default=[],
+        type=DynamicDimension.parse,
+        metavar="[INPUT:]DIM=NAME",
+        help="let a dimension vary, as in x:0=batch; without INPUT, in every input; may be repeated",
+    )
+
+
+def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="default: CONFLUIR_NUM_THREADS, else one per core")
+    parser.add_argument("--target", metavar="LEVEL", help="x86-64-v2, x86-64-v3 or x86-64-v4 (default: this CPU's)")
+
+
+def check_destination(path: Path) -> None:
+    """Better to hear of a mistyped path before a long compile than after it."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'no such folder'}")

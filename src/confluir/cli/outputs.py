@@ -1,0 +1,58 @@
+"""Names, summarizes and compares what a call returned."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from confluir import dtypes
+from confluir.runtime.tree import Tree
+
+_VALUES_SHOWN = 6
+
+
+def named_arrays(results: Tree, returned: Any) -> dict[str, np.ndarray]:
+    leaves: list[Any] = []
+    results.flatten(returned, "output", leaves)
+    paths = [path if path and isinstance(path[0], str) else ("output", *path) for path in _paths(results)]
+    return {".".join(map(str, path)): _to_numpy(leaf) for path, leaf in zip(paths, leaves, strict=True)}
+
+
+def summary(array: np.ndarray) -> str:
+    first = array.flat[:_VALUES_SHOWN].tolist()
+    shown = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in first]
+    text = f"{array.dtype}{list(array.shape)}  {' '.join(shown)}".rstrip()
+    if array.size <= _VALUES_SHOWN:
+        return text
+    wide = array.astype(np.float64)
+    with np.errstate(all="ignore"):
+        return f"{text} ...  (min {wide.min():.4g}, mean {wide.mean():.4g}, max {wide.max():.4g})"
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference as a share of the largest finite expected value; infinite if they differ in kind."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return np.inf
+    if not dtypes.lookup(expected.dtype.name).is_float:
+        return 0.0 if np.array_equal(actual, expected) else np.inf
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    difference = np.abs(actual[finite] - expected[finite]).max(initial=0)
+    return float(difference / (np.abs(expected[finite]).max(initial=0) or 1))
+
+
+def _paths(tree: Tree) -> Iterator[tuple[Any, ...]]:
+    if tree.kind == "leaf":
+        yield ()
+    for key, child in zip(tree.keys, tree.children, strict=True):
+        yield from ((key, *path) for path in _paths(child))
+
+
+def _to_numpy(leaf: Any) -> np.ndarray:
+    if isinstance(leaf, np.ndarray | np.generic | int | float):
+        return np.asarray(leaf)
+    from confluir.frontends.torch.structure import to_numpy
+
+    return to_numpy(leaf)

@@ -1,0 +1,141 @@
+"""Finds what SOURCE names: a file, or what a factory returns."""
+
+import contextlib
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import confluir
+from confluir.errors import Error, InputError
+
+
+class Arguments(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    model: Any  # as `confluir.capture` takes it
+    example: Arguments | None = None
+
+    @property
+    def is_exported(self) -> bool:
+        return _is_torch(self.model, "torch.export", "ExportedProgram")
+
+    @property
+    def is_traced(self) -> bool:
+        return callable(self.model) and not self.is_exported
+
+
+def load_source(text: str) -> Source:
+    home, colon, name = text.rpartition(":")
+    if colon and home and all(map(str.isidentifier, name.split("."))) and not os.path.isfile(text):
+        return _interpret(_produce(home, name), text)
+    if text.endswith(".py"):
+        raise InputError(f"name the factory too, as in {text}:make_model")
+    if not os.path.isfile(text):
+        raise InputError(f"there is no file {text}; SOURCE is a .pt2, .mlir or .mlirbc file, or module:factory")
+    return _source(text, None)
+
+
+@contextlib.contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """Reports a failure in one line, and keeps what the code prints out of our own output."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        ours = (__file__, importlib.__file__, contextlib.__file__)
+        theirs = [frame for frame in frames if frame.filename not in ours and not frame.filename.startswith("<")]
+        where = f" (at {theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
+        raise InputError(f"{what} failed: {type(error).__name__}: {error}{where}") from error
+
+
+def _produce(home: str, name: str) -> Any:
+    with users_code(f"importing {home}"):
+        found: Any = _import_file(Path(home)) if home.endswith(".py") else _import_module(home)
+    for attribute in name.split("."):
+        if not hasattr(found, attribute):
+            raise InputError(f"{home} does not define {name!r}")
+        found = getattr(found, attribute)
+    if not callable(found) or Source(found).is_exported or _is_torch(found, "torch.nn", "Module"):
+        return found
+    with users_code(f"calling {home}:{name}()"):
+        return found()
+
+
+def _import_module(name: str) -> ModuleType:
+    _search_first(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    _search_first(path.resolve().parent)  # as when Python runs a script
+    # A file called random.py, say, must not take the place of the module that is already loaded.
+    name = path.stem if path.stem not in sys.modules else f"_confluir_source_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _interpret(product: Any, factory: str) -> Source:
+    model, *rest = product if isinstance(product, tuple | list) and product else [product]
+    expected = "source, (source, args), (source, kwargs) or (source, args, kwargs)"
+    if not (callable(model) or isinstance(model, str | os.PathLike | confluir.Program)) or inspect.isclass(model):
+        kinds = "a module, function, ExportedProgram, Program or path"
+        raise InputError(f"{factory} must return {expected}, where source is {kinds}; got {type(model).__name__}")
+    match rest:
+        case []:
+            return _source(model, None)
+        case [Mapping() as kwargs]:
+            return _source(model, Arguments((), dict(kwargs)))
+        case [args] | [args, None]:
+            return _source(model, Arguments(_as_tuple(args, factory), {}))
+        case [args, Mapping() as kwargs]:
+            return _source(model, Arguments(_as_tuple(args, factory), dict(kwargs)))
+    raise InputError(f"{factory} must return {expected}; got ({', '.join(type(item).__name__ for item in product)})")
+
+
+def _as_tuple(args: Any, factory: str) -> tuple[Any, ...]:
+    if isinstance(args, np.ndarray) or _is_torch(args, "torch", "Tensor"):
+        return (args,)
+    if not isinstance(args, tuple | list | None):
+        raise InputError(f"{factory}: expected a tuple or one tensor as args, got {type(args).__name__}")
+    return tuple(args or ())
+
+
+def _source(model: Any, example: Arguments | None) -> Source:
+    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".pt2" and importlib.util.find_spec("torch"):
+        # `capture` takes the path too, but would keep neither the example inputs nor the eager program.
+        from confluir.frontends.torch import load_exported
+
+        model = load_exported(Path(model))
+    if example is None and Source(model).is_exported and model.example_inputs:
+        example = Arguments(*model.example_inputs)
+    return Source(model, example)
+
+
+def _is_torch(value: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

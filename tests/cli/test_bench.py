@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from confluir.cli.outputs import relative_error
+
+
+def labels(out):
+    return [line.split()[0] for line in out.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "product", ["Affine(), x", "torch.export.export(Affine(), (x,))", "lambda x: x.add_(1) * 2, x"]
+)
+def test_checks_and_then_times_both_sides(cli, factory, product):
+    out = cli(f"bench {factory(product)} --seconds 0").out
+    assert labels(out) == ["check", "compile", "threads", "confluir", "eager", "speed"]
+    assert "matches eager" in out
+
+
+def test_a_source_without_eager_is_timed_alone(cli):
+    out = cli("bench add.mlir --seconds 0").out
+    assert labels(out) == ["check", "compile", "threads", "confluir"]
+    assert "skipped" in out
+
+
+def test_a_difference_from_eager_is_an_error(error_of, factory):
+    # Tracing fixes the counter's first value, and eager goes on to the next.
+    source = factory("lambda x, counter=iter(range(9)): x + next(counter), x")
+    assert "output differs from eager" in error_of(f"bench {source} --seconds 0")
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "error"),
+    [
+        ([1.0, 4.0], [2.0, 4.0], 0.25),
+        ([np.nan, np.inf, 1.0], [np.nan, np.inf, 2.0], 0.5),
+        ([np.nan], [1.0], np.inf),
+        ([-np.inf], [np.inf], np.inf),
+        ([10**6], [10**6 + 1], np.inf),
+        ([1.0], [[1.0]], np.inf),
+        ([], [], 0),
+    ],
+)
+def test_relative_error(actual, expected, error):
+    assert relative_error(np.array(actual), np.array(expected)) == error

@@ -1,0 +1,41 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import confluir
+
+
+def test_version(cli):
+    assert cli("--version").out == f"confluir {confluir.__version__}\n"
+
+
+def test_a_command_is_required(cli):
+    assert "usage: confluir" in cli("", status=2).err
+
+
+def test_an_interrupt_is_quiet(cli, monkeypatch):
+    def interrupted(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(confluir, "capture", interrupted)
+    assert cli("import add.mlir", status=130) == ("", "")
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        command = [sys.executable, "-m", "confluir", "import", "add.mlir"]
+        process = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert (process.returncode, process.stderr) == (141, "")
+
+
+@pytest.mark.parametrize(("argument", "unwanted"), [("--help", {"torch", "torch_mlir"}), ("doctor", {"torch"})])
+def test_imports_no_more_than_it_needs(argument, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "confluir", argument]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
+    assert "confluir" in imported
+    assert not imported & unwanted
