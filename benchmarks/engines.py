@@ -1,0 +1,113 @@
+"""How each engine is set up.
+
+An engine is a function of a row and a scratch folder. It imports and loads what it needs, which is not timed, and
+returns a `Build`. Each imports its own libraries, so that no process holds another engine's.
+"""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+
+THREADS = 2
+_ONNX_FILE = "model.onnx"
+
+
+@dataclass(frozen=True)
+class Build:
+    compile: Callable[[], Callable[[], Sequence]]  # returns the call that is timed
+    weight_bytes: int = 0  # known to the engines that start from PyTorch
+
+
+def eager(row, folder):
+    return _from_torch(row, lambda module, args: module)
+
+
+def inductor(row, folder):
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")  # an earlier run's cache would hide the compile
+    import torch
+
+    import_module("torch._inductor.compile_fx")
+    torch._inductor.config.freezing = True
+    return _from_torch(row, lambda module, args: torch.compile(module, fullgraph=True, dynamic=False))
+
+
+def confluir(row, folder):
+    from confluir import compile
+
+    import_module("confluir.frontends.torch")
+    return _from_torch(row, partial(compile, threads=THREADS))
+
+
+def onnx_export(row, folder):
+    """No engine itself: it writes the file that ONNX Runtime and OpenVINO read."""
+    import torch
+
+    import_module("onnxscript")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+
+    def export(module, args):
+        torch.onnx.export(module, args, folder / _ONNX_FILE, input_names=module.names, dynamo=True, verbose=False)
+        return lambda *args: ()
+
+    return _from_torch(row, export)
+
+
+def onnxruntime(row, folder):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    def compile():
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        session = ort.InferenceSession(folder / _ONNX_FILE, options, providers=["CPUExecutionProvider"])
+        return partial(session.run, None, row.inputs())
+
+    return Build(compile)
+
+
+def openvino(row, folder):
+    import openvino as ov
+
+    # Left to itself, OpenVINO computes in bf16 on a CPU that has it.
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
+
+    def compile():
+        request = ov.Core().compile_model(folder / _ONNX_FILE, "CPU", settings).create_infer_request()
+        inputs = row.inputs()
+        return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+
+    return Build(compile)
+
+
+def _from_torch(row, compile):
+    import torch
+
+    from benchmarks import models
+
+    torch.set_num_threads(THREADS)
+    torch.set_grad_enabled(False)
+    module, args = models.load(row)
+    return Build(lambda: partial(compile(module, args), *args), models.weight_bytes(module))
+
+
+@dataclass(frozen=True)
+class Engine:
+    title: str
+    package: str
+    set_up: Callable[..., Build]
+    reads_onnx: bool = False
+
+
+ENGINES = {
+    "eager": Engine("eager", "torch", eager),
+    "inductor": Engine("Inductor, frozen", "torch", inductor),
+    "onnxruntime": Engine("ONNX Runtime", "onnxruntime", onnxruntime, reads_onnx=True),
+    "openvino": Engine("OpenVINO", "openvino", openvino, reads_onnx=True),
+    "confluir": Engine("Confluir", "confluir", confluir),
+}

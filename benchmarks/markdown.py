@@ -1,0 +1,13 @@
+"""Prints tables that read well both in a terminal and as Markdown."""
+
+
+def print_table(title, header, rows):
+    widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]
+    print(f"\n### {title}\n")
+    for cells in (header, ["-" * width for width in widths], *rows):
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)) + " |")
+
+
+def print_goals(title, goals):
+    rows = [[goal.text, goal.measured, "yes" if goal.is_met else "NO"] for goal in goals]
+    print_table(title, ["Goal", "Measured", "Met"], rows)

@@ -1,0 +1,77 @@
+"""Compare Confluir with eager PyTorch, Inductor, ONNX Runtime and OpenVINO. Exits with 1 if a goal is missed."""
+
+import argparse
+import statistics
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.engines import ENGINES, THREADS
+from benchmarks.goals import assess, relative_speed
+from benchmarks.markdown import print_goals, print_table
+from benchmarks.measure import measure_row
+from benchmarks.rows import ROWS
+
+
+def main():
+    options = _parse_arguments()
+    engines = [name for name in ENGINES if name == "eager" or name in options.engines]
+    results = [measure_row(ROWS[name], engines, options.rounds, options.seconds) for name in options.rows]
+    _print_setting(engines)
+    _print_results(results, engines)
+    goals = assess(results)
+    is_whole = set(options.rows) == ROWS.keys() and len(engines) == len(ENGINES)
+    print_goals("Goals" if is_whole else "Goals, on the chosen rows and engines only", goals)
+    return 0 if all(goal.is_met for goal in goals) else 1
+
+
+def _parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="eager always runs")
+    parser.add_argument("--rounds", type=int, default=5, help="how many turns each engine gets (default: 5)")
+    parser.add_argument("--seconds", type=float, default=0.4, help="the length of a turn (default: 0.4)")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return options
+
+
+def _print_setting(engines):
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "Unknown CPU")
+    packages = dict.fromkeys([*(ENGINES[name].package for name in engines), "transformers"])
+    print(f"{cpu}, {THREADS} threads, f32, batch 1; {', '.join(f'{name} {version(name)}' for name in packages)}.")
+    print("Compile time runs from the loaded model to the end of the first call, imports apart.")
+    print("Peak memory covers the same span, with imports, the model and helper processes included.")
+    print("Both include the export to ONNX for ONNX Runtime and OpenVINO.")
+
+
+def _print_results(results, engines):
+    header = ["Model", *(ENGINES[name].title for name in engines)]
+
+    def cells(render):
+        return [
+            [r.title, *(render(r, name) if name in r.measurements else "failed" for name in engines)] for r in results
+        ]
+
+    def mean_speed(name):
+        if any(name not in result.measurements for result in results):
+            return "failed"
+        return f"{statistics.geometric_mean(relative_speed(result, name) for result in results):.2f}"
+
+    print_table(
+        "Median latency, ms", header, cells(lambda r, name: f"{r.measurements[name].latency_seconds * 1e3:.2f}")
+    )
+    speeds = [*cells(lambda r, name: f"{relative_speed(r, name):.2f}"), ["Geometric mean", *map(mean_speed, engines)]]
+    print_table("Speed relative to the fastest peer", header, speeds)
+    print_table("Compile time, s", header, cells(lambda r, name: f"{r.measurements[name].compile_seconds:.1f}"))
+    peaks = cells(lambda r, name: f"{r.measurements[name].peak_bytes / 1e6:.0f}")
+    with_weights = [[*row, f"{result.weight_bytes / 1e6:.0f}"] for row, result in zip(peaks, results, strict=True)]
+    print_table("Peak memory, MB", [*header, "Weights"], with_weights)
+    errors = cells(lambda r, name: f"{r.measurements[name].error:.0e}")
+    print_table("Difference from eager, as a share of the largest output", header, errors)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
