@@ -1,0 +1,46 @@
+# Every target first sets up what it needs in .venv.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+DEV_TOOLS := $(VENV)/.dev-installed
+BENCH_TOOLS := $(VENV)/.bench-installed
+
+# The tests run filecheck and torch-mlir-opt by name.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint bench sweep
+
+demo: $(DEV_TOOLS)
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(DEV_TOOLS)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A goal missed in the first script does not keep the second from running.
+bench: $(BENCH_TOOLS)
+	$(BIN)/python -m benchmarks.peers $(ARGS); peers=$$?; $(BIN)/python -m benchmarks.compile_scaling && exit $$peers
+
+sweep: $(DEV_TOOLS)
+	$(BIN)/python -m tools.sweep_opinfo $(ARGS)
+
+# pip, not python, marks a finished environment: a failed `venv` leaves python behind.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(DEV_TOOLS): requirements-dev.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -r requirements-dev.txt
+	$(BIN)/pip install --no-deps --no-build-isolation --editable .
+	touch $@
+
+# OpenVINO brings a package that reports usage, and works without it.
+$(BENCH_TOOLS): requirements-bench.txt $(DEV_TOOLS)
+	$(BIN)/pip install -r requirements-bench.txt
+	$(BIN)/pip uninstall --yes openvino-telemetry
+	touch $@
