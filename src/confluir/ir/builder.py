@@ -117,7 +117,7 @@ class Builder:
         if isinstance(value, Tensor):
             return self.as_torch(value)
         if isinstance(value, Number):
-            type_ = torch_type(["bool", "int", "float"][number_dtype(value).category])
+            type_ = torch_type("float" if number_dtype(value).is_float else "bool" if kind == "bool" else "int")
             return create("torch.aten.item", type_, [self.as_torch(value.tensor)])
         if isinstance(value, list | tuple):
             element = kind.removeprefix("List[")[:-1]
@@ -130,6 +130,8 @@ class Builder:
             return self.integer(value.code)
         if isinstance(value, int | float) and kind in ("float", "bool"):
             value = float(value) if kind == "float" else bool(value)
+        if isinstance(value, bool) and kind == "number":
+            value = int(value)  # the dialect has no boolean Scalar
         if isinstance(value, Formula) or type(value) is int:
             return self.integer(value)
         return self._constant(value, kind)

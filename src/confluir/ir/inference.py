@@ -35,8 +35,8 @@ def _accumulated(x: Tensor, dtype: DType | int | None) -> DType:
     return dtypes.lookup(dtype) if dtype is not None else x.dtype if x.dtype.is_float else dtypes.int64
 
 
-@infers("abs", "neg", "relu", "gelu", "floor", "ceil", "round", "trunc", "bitwise_not", "flip")
-@infers("slice_scatter", "scatter.src", "scatter_reduce.two", "index_put.hacked_twin")
+@infers("abs", "neg", "relu", "gelu", "floor", "ceil", "round", "trunc", "bitwise_not", "flip", "logcumsumexp")
+@infers("slice_scatter", "as_strided_scatter", "scatter.src", "scatter_reduce.two", "index_put.hacked_twin")
 def _like_first(x: Tensor, *_: Any) -> TensorType:
     return TensorType(x.shape, x.dtype)
 
@@ -104,6 +104,11 @@ def _broadcast_to(x: Tensor, shape: Sequence[Size]) -> TensorType:
     return TensorType(tuple(sizes), x.dtype)
 
 
+@infers("as_strided")
+def _as_strided(x: Tensor, shape: Sequence[Size], *_: Any) -> TensorType:
+    return TensorType(tuple(shape), x.dtype)
+
+
 @infers("slice.Tensor")
 def _slice(x: Tensor, dim: int, start: Size | None, end: Size | None, step: Size) -> TensorType:
     _, length = shapes.slice_bounds(x.shape[dim], start, end, step)
@@ -143,8 +148,8 @@ def _scan(x: Tensor, _: int, dtype: DType | int | None) -> TensorType:
     return TensorType(x.shape, _accumulated(x, dtype))
 
 
-@infers("sort")
-def _sort(x: Tensor, *_: Any) -> list[TensorType]:
+@infers("sort", "cummax", "cummin")
+def _values_and_indices(x: Tensor, *_: Any) -> list[TensorType]:
     return [TensorType(x.shape, x.dtype), TensorType(x.shape, dtypes.int64)]
 
 

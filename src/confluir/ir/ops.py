@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.formula import Size
-from confluir.ir.tensor import Operand, Tensor, as_tensor, emit, result_type
+from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, emit, result_type
 
 
 def full(shape: Sequence[Size], value: Operand, dtype: DType) -> Tensor:
@@ -33,6 +33,15 @@ def maximum(a: Operand, b: Operand) -> Tensor:
 
 def minimum(a: Operand, b: Operand) -> Tensor:
     return emit("minimum", *(as_tensor(operand, result_type(a, b)) for operand in (a, b)))
+
+
+def clamp(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return minimum(maximum(x, low), high)
+
+
+def item(x: Tensor) -> Number:
+    """The only element of `x`, in the type that Python would hold it in."""
+    return Number(x.reshape([]).to([dtypes.bool_, dtypes.int64, dtypes.float64][x.dtype.category]))
 
 
 def isnan(x: Tensor) -> Tensor:

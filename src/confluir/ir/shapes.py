@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from confluir.formula import Size, ceildiv, is_equal, is_nonnegative, maximum, minimum, product
+from confluir.formula.scaling import scale
 from confluir.ir.tensor import active_builder
 
 _ENDLESS = 1 << 62  # PyTorch writes an open end as the largest integer
@@ -19,6 +20,20 @@ def same_size(a: Size, b: Size) -> Size:
     if a != b:
         require(is_equal(a, b), f"{a} == {b}")
     return min(a, b, key=lambda size: (not isinstance(size, int), len(str(size))))
+
+
+def divisor(size: Size) -> Size:
+    """Formulas take a dynamic divisor to be positive."""
+    if not isinstance(size, int):
+        require(size - 1, f"the divisor {size} to be positive")
+    return size
+
+
+def scaled(size: Size, times: float, over: float = 1) -> Size:
+    """`floor(size * times / over)`, as floats compute it."""
+    result, condition = scale(size, times, over)
+    require(condition, f"{size} times {times / over} to be free of rounding error")
+    return result
 
 
 def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...]:
@@ -45,6 +60,11 @@ def reduced(shape: Sequence[Size], axes: Sequence[int], keepdim: bool) -> tuple[
 
 def replaced(shape: Sequence[Size], dim: int, size: Size) -> tuple[Size, ...]:
     return (*shape[:dim], size, *shape[dim + 1 :])
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    """The permutation that undoes `order`."""
+    return [order.index(dim) for dim in range(len(order))]
 
 
 def wrapped(position: Size, size: Size) -> Size:
@@ -83,6 +103,11 @@ class Window(NamedTuple):
             count = minimum(count, ceildiv(length + self.padding, self.stride))  # none may start in the padding
         require(count - 1, f"a length of {length} to hold a window of {self.span}")
         return count
+
+
+def widest_window(length: Size, count: Size) -> Size:
+    """A bound on the windows into which an adaptive pool divides `length`."""
+    return length // count if length % count == 0 else ceildiv(length, count) + 1
 
 
 def windows(

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from confluir.errors import CompileError, InputError
+from confluir.errors import CompileError, InputError, UnsupportedError
 from confluir.ir import locations
-from confluir.ir.context import main_function, nested_ops, verify
+from confluir.ir.context import main_function, nested_ops, to_bytecode, verify
 from confluir.ir.dumps import dump
 from confluir.ir.inference import INFERENCE
 from confluir.ir.passes import run_passes
 from confluir.lowering.registry import ops_with_rules
 from confluir.lowering.rewrite import REFUSAL, apply_rules
 from confluir.lowering.unit import Unit
-from confluir.lowering.unsupported import Refusal, failing_alone, op_name, refuse, torch_ops
+from confluir.lowering.unsupported import Refusal, failing_alone, op_name, refuse, torch_ops, why_no_native_code
 
 _PLUMBING = ("torch.constant.", "torch.prim.List", "torch.vtensor.literal", "torch.tensor_static_info_cast")
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
@@ -70,7 +70,9 @@ def _upstream(goal: str, passes: Sequence[str]) -> Callable[[Unit, _Refusals], U
             if not refusals:
                 raise CompileError(f"lowering to {goal} failed: {error}") from None
         else:
-            refusals += failing_alone([op for op in torch_ops(unit.module) if REFUSAL not in op.attributes], passes)
+            # The earlier refusals kept these from being decomposed.
+            untried = [op for op in torch_ops(unit.module) if REFUSAL not in op.attributes]
+            refusals += failing_alone(untried, [_UPSTREAM_DECOMPOSE, *passes])
         raise refuse(refusals, goal)
 
     return run
@@ -88,10 +90,22 @@ def _decompose(unit: Unit, refusals: _Refusals) -> Unit:
         return unit  # the step that has to remove the ops will name them
 
 
+def _refuse_by_name(unit: Unit, refusals: _Refusals) -> Unit:
+    """Comes first, while these ops still have the names that the user knows."""
+    ruled = ops_with_rules()
+    unit = unit.with_module(ir.Module.parse(to_bytecode(unit.module)))  # the marks must not reach the caller's module
+    for op in torch_ops(unit.module):
+        if op_name(op) not in ruled and (reason := why_no_native_code(op_name(op))):
+            op.attributes[REFUSAL] = ir.UnitAttr.get()
+            refusals.append(Refusal(op_name(op), locations.describe(op.location), reason))
+    return unit
+
+
 def _refuse_unsigned(unit: Unit, refusals: _Refusals) -> Unit:
     """Upstream's lowering to linalg treats many unsigned values as signed, and says nothing."""
     for op in torch_ops(unit.module):
-        if not op.name.startswith(_PLUMBING) and any(",ui" in str(value.type) for value in [*op.operands, *op.results]):
+        is_unsigned = any(",ui" in str(value.type) for value in [*op.operands, *op.results])
+        if is_unsigned and not op.name.startswith(_PLUMBING) and REFUSAL not in op.attributes:
             op.attributes[REFUSAL] = ir.UnitAttr.get()
             refusals.append(Refusal(op_name(op), locations.describe(op.location), "not with unsigned integers"))
     return unit
@@ -110,6 +124,7 @@ _NORMALIZE = [
 _TO_TORCH = [*_NORMALIZE, Step("aten-rules", _rules(to_linalg=False), _has_torch_ops)]
 _SIMPLIFY = Step("simplify", _passes("func.func(canonicalize,cse)"))
 _TO_LINALG_STEPS = [
+    Step("refuse-by-name", _refuse_by_name, _has_ops_without_rule),
     *_NORMALIZE,
     Step("linalg-rules", _rules(to_linalg=True), _has_torch_ops),
     Step("refuse-unsigned", _refuse_unsigned, _has_torch_ops),
@@ -166,14 +181,20 @@ def pipeline_to_codegen(dialect: str) -> list[Step]:
     return [*_TO_LINALG_FROM[dialect], Step("generalize", generalize, _has_named_linalg_ops)]
 
 
-def pipeline_to(output_type: str) -> list[Step]:
-    if output_type not in PIPELINES:
+def pipeline_to(output_type: str, dialect: str = "torch") -> list[Step]:
+    if not isinstance(output_type, str) or output_type not in PIPELINES:
         raise InputError(f"output_type: expected one of {', '.join(PIPELINES)}, got {output_type!r}")
-    return PIPELINES[output_type]
+    if dialect == "torch":
+        return PIPELINES[output_type]
+    if output_type in ("raw", dialect):
+        return []
+    if output_type == "linalg-on-tensors":
+        return _TO_LINALG_FROM[dialect]
+    raise UnsupportedError(f"a program that was read as {dialect} cannot be raised to {output_type}")
 
 
-def lower(unit: Unit, steps: Sequence[Step]) -> Unit:
-    refusals = _Refusals()
+def lower(unit: Unit, steps: Sequence[Step], refused_earlier: Sequence[Refusal] = ()) -> Unit:
+    refusals = _Refusals(refused_earlier)
     for step in steps:
         if step.needed(unit):
             before, unit = unit, step.run(unit, refusals)

@@ -18,7 +18,7 @@ def rule(*ops: object) -> Callable[[Function], Function]:
     """Register the decorated function as the lowering of these ops, given by name or as `torch.ops` objects.
 
     It takes the op's arguments in order and returns its results, built from simpler ops. It may return
-    `NotImplemented` to leave a case to the next lowering in line.
+    `NotImplemented` to leave a case to the next lowering in line, and `None` for a result that nothing uses.
     """
     names = [str(op).replace("::", ".").removeprefix("torch.").removesuffix(".default") for op in ops]
     if not names or not all("." in name and " " not in name for name in names):

@@ -8,7 +8,7 @@ from torch_mlir import ir
 from confluir import dtypes
 from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.formula import is_equal
-from confluir.ir import literals, locations
+from confluir.ir import literals, locations, schemas
 from confluir.ir.builder import Builder
 from confluir.ir.context import captured_values, clone, create, main_function
 from confluir.ir.inference import INFERENCE
@@ -66,22 +66,19 @@ class _Replay:
         return operands if op.name in ("torch.tensor_static_info_cast", "torch.derefine") else None
 
     def _lower(self, op: ir.Operation) -> list[Any]:
-        name = op_name(op)
-        operands = [self._values[value] for value in op.operands]
+        name, builtin = op_name(op), self._builder.builtin
+        operands = _with_booleans(op, [self._values[value] for value in op.operands])
         try:
             result = self._rules(name, operands)
-            if result is NotImplemented and name in INFERENCE and not self._builder.builtin:
+            if result is NotImplemented and name in INFERENCE and schemas.in_dialect(name) and not builtin:
                 result = self._builder.op(name, *operands)
         except UnsupportedError as error:
-            self.refusals.append(Refusal(name, locations.describe(op.location), str(error)))
-            return self._copy(op, refused=True)
+            return self._refused(op, str(error))
         except Error:
             raise
         except Exception as error:
             if any(isinstance(item, Number) for operand in operands for item in _items(operand)):
-                reason = "an argument that must be a size depends on data"
-                self.refusals.append(Refusal(name, locations.describe(op.location), reason))
-                return self._copy(op, refused=True)
+                return self._refused(op, "an argument that must be a size depends on data")
             where = locations.describe(op.location)
             raise CompileError(f"the rule for {name} failed on the op at {where}: {error!r}") from error
         if result is NotImplemented:
@@ -93,8 +90,12 @@ class _Replay:
             raise CompileError(f"the rule for {name} returned {len(results)} results, not {len(op.results)}")
         return [self._checked(new, old, op) for new, old in zip(results, op.results, strict=True)]
 
+    def _refused(self, op: ir.Operation, reason: str) -> list[Any]:
+        self.refusals.append(Refusal(op_name(op), locations.describe(op.location), reason))
+        return self._copy(op, refused=True)
+
     def _checked(self, new: Any, old: ir.Value, op: ir.Operation) -> Any:
-        if not is_tensor(old.type):
+        if not is_tensor(old.type) or (new is None and not any(True for _ in old.uses)):
             return new
         sizes, dtype = read_tensor_type(old.type)
         if isinstance(new, Tensor) and new.dtype is dtype and new.rank == len(sizes):
@@ -132,6 +133,15 @@ class _Replay:
             boxed = create("torch.prim.NumToTensor.Scalar", torch_tensor_type((), dtype), [value])
             return Number(Tensor(boxed, (), dtype))
         return value
+
+
+def _with_booleans(op: ir.Operation, operands: list[Any]) -> list[Any]:
+    """The dialect writes the Scalar `True` as 1, which would promote a boolean result to an integer."""
+    name = op_name(op)
+    if not schemas.in_dialect(name) or not any(str(result.type).endswith(",i1>") for result in op.results):
+        return operands
+    pairs = zip(operands, schemas.operand_types(name), strict=True)
+    return [bool(x) if "number" in kind and type(x) is int and x in (0, 1) else x for x, kind in pairs]
 
 
 def _items(operand: Any) -> Sequence[Any]:

@@ -12,6 +12,17 @@ from confluir.ir.context import captured_values, clone, main_function
 from confluir.ir.passes import run_passes
 from confluir.ir.types import is_tensor
 
+_RANDOM = (
+    *("rand", "rand_like", "randn", "randn_like", "randint", "randint_like", "randperm", "random"),
+    *("uniform", "normal", "normal_functional", "bernoulli", "binomial", "poisson", "multinomial"),
+    *("exponential", "cauchy", "geometric", "log_normal", "rrelu", "rrelu_with_noise", "rrelu_with_noise_functional"),
+)
+_SIZED_BY_DATA = ("nonzero", "masked_select", "bincount", "_unique", "_unique2", "unique_dim", "unique_consecutive")
+_NO_NATIVE_CODE = {
+    **dict.fromkeys(_RANDOM, "random numbers are not supported; draw them outside and pass them in"),
+    **dict.fromkeys(_SIZED_BY_DATA, "the size of its result depends on data"),
+}
+
 
 class Refusal(NamedTuple):
     op: str
@@ -26,6 +37,12 @@ def refuse(refusals: Sequence[Refusal], goal: str) -> UnsupportedError:
 
 def op_name(op: ir.Operation) -> str:
     return (op.attributes["name"].value if op.name == "torch.operator" else op.name).removeprefix("torch.")
+
+
+def why_no_native_code(name: str) -> str | None:
+    """The reason, for an op that must not be left to upstream."""
+    namespace, base, *_ = name.split(".")
+    return _NO_NATIVE_CODE.get(base) if namespace == "aten" else None
 
 
 def torch_ops(module: ir.Module) -> Iterator[ir.Operation]:

@@ -4,10 +4,21 @@ import warnings
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
+from torch._decomp import get_decompositions
 
 from confluir.errors import CompileError
 from confluir.lowering.registry import ops_with_rules
+
+# Of torch's other decompositions, many only rename an op to a prim that we lack too, or are not functional.
+_BEYOND_CORE = (
+    "_addmm_activation",
+    "_batch_norm_no_update",
+    "_batch_norm_with_update_functional",
+    "_native_batch_norm_legit_functional",
+    "native_batch_norm",
+    "tril_indices",
+    "triu_indices",
+)
 
 
 def name_of(op: Any) -> str:
@@ -16,38 +27,22 @@ def name_of(op: Any) -> str:
 
 def decompose(exported: Any) -> Any:
     ruled = ops_with_rules()
-    table = torch.export.default_decompositions()
-    for op in list(table.keys()):
-        if name_of(op) in ruled:
-            table.pop(op)
+    table = {op: function for op, function in (_core(exported) | _beyond_core()).items() if name_of(op) not in ruled}
     try:
-        program = _run(exported, table)
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore", FutureWarning)  # torch trips over its own deprecations
+            return exported.run_decompositions(table)
     except Exception as error:
         raise CompileError(f"torch could not make the program functional: {error}") from error
 
-    # Beyond the core set torch has reference decompositions, but some only rename an op to a prim that we lack too.
-    def unruled(candidate: Any) -> set[Any]:
-        targets = {node.target for node in candidate.graph.nodes if isinstance(node.target, torch._ops.OpOverload)}
-        return {op for op in targets if name_of(op) not in ruled}
 
-    tried: set[Any] = set()
-    while remaining := sorted((unruled(program) & decomposition_table.keys()) - tried, key=str):
-        op = remaining[0]
-        tried.add(op)
-        if op.namespace == "aten" and not op.__name__.startswith(("_assert", "sym_")):
-            table[op] = decomposition_table[op]
-            try:
-                attempt = _run(program, table)
-            except Exception:  # the op stays, for upstream to lower or for the error to name
-                attempt = None
-            if attempt is None or any(new.namespace == "prims" for new in unruled(attempt) - unruled(program)):
-                table.pop(op)
-            else:
-                program = attempt
-    return program
+def _core(exported: Any) -> dict[Any, Any]:
+    """Gathering those of other libraries is slow, so do it only for a program that uses one."""
+    table = torch.export.default_decompositions()
+    uses_others = any(getattr(node.target, "namespace", "aten") != "aten" for node in exported.graph.nodes)
+    return table.materialize() if uses_others else table.decomp_table
 
 
-def _run(program: Any, table: Any) -> Any:
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore", FutureWarning)  # torch trips over its own deprecations
-        return program.run_decompositions(table.copy())
+def _beyond_core() -> dict[Any, Any]:
+    chosen = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
+    return {op: function for op, function in chosen.items() if not op._schema.is_mutable}

@@ -3,33 +3,30 @@
 Upstream's importer copies every weight through Python lists, and fails on non-persistent buffers.
 """
 
-import operator
+import contextlib
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
-from torch_mlir import ir
 
 from confluir import dtypes
-from confluir.errors import InputError, UnsupportedError
+from confluir.errors import CompileError, InputError, UnsupportedError
 from confluir.frontends.captured import Captured
 from confluir.frontends.torch import numbers
-from confluir.frontends.torch.decompositions import name_of
+from confluir.frontends.torch.nodes import NodeImporter, dtype_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.source_lines import frames_of
 from confluir.frontends.torch.structure import to_numpy
-from confluir.ir import locations, schemas
+from confluir.ir import locations
 from confluir.ir.builder import Builder
-from confluir.ir.tensor import Number, Tensor, as_tensor, result_type
-from confluir.ir.types import torch_tensor_type, torch_type
+from confluir.ir.tensor import Tensor
+from confluir.lowering.pipelines import lower, pipeline_to_codegen
 from confluir.lowering.unit import Unit
 from confluir.lowering.unsupported import Refusal, refuse
 from confluir.runtime.signature import Signature, Spec
 
 _LARGEST_LITERAL = 16
-_MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
-_ATEN = torch.ops.aten
 
 
 def stored_tensor(program: Any, spec: Any) -> Any:
@@ -54,7 +51,7 @@ def import_program(program: Any, signature: Signature, sizes: SizeTable, weight_
     specs += [_stored_spec(name.removeprefix(weight_prefix), tensor) for name, tensor in stored.values()]
     arguments = [*sizes.inputs, *(nodes[name] for name in stored)]
     with Builder(specs) as builder:
-        importer = _Importer(builder, sizes, dict(zip(arguments, builder.arguments, strict=True)))
+        importer = NodeImporter(builder, sizes, dict(zip(arguments, builder.arguments, strict=True)))
         importer.values.update({nodes[name]: importer.values[nodes[first]] for name, first in aliases.items()})
         for name, tensor in literals.items():
             with locations.from_frames(frames_of(next(iter(nodes[name].users)))):
@@ -62,11 +59,11 @@ def import_program(program: Any, signature: Signature, sizes: SizeTable, weight_
         for node in program.graph.nodes:
             if node in live and node.op == "call_function":
                 importer.add(node)
-        if importer.refusals:
-            raise refuse(importer.refusals, "the torch dialect")
-        returned = [importer.values[node] for node in [node for _, node in updates] + results]
+        returned = [] if importer.refusals else [importer.values[n] for n in [node for _, node in updates] + results]
         tensors = [numbers.to_tensor(value) for value in returned]
         module = builder.finish(tensors)
+    if importer.refusals:
+        _report(importer.refusals, Unit(module, replace(signature, inputs=tuple(specs)), ()))
 
     targets = [node.name for node in sizes.inputs] + [name for name, _ in state.values()]
     inputs, kept = len(sizes.inputs), len(sizes.inputs) + len(state)
@@ -84,10 +81,17 @@ def import_program(program: Any, signature: Signature, sizes: SizeTable, weight_
     return Captured(unit, tuple(arrays[len(state) :]), tuple(arrays[: len(state)]), examples)
 
 
+def _report(refusals: list[Refusal], rest: Unit) -> NoReturn:
+    """Lowering what could be imported adds the ops that only it would refuse."""
+    with contextlib.suppress(CompileError):
+        lower(rest, pipeline_to_codegen("torch"), refusals)
+    raise refuse(refusals, "the torch dialect")
+
+
 def _live_nodes(graph: Any, results: list[Any]) -> set[Any]:
     live = set(results)
     for node in reversed(graph.nodes):
-        if node in live or node.target is _ATEN._assert_scalar.default:
+        if node in live or node.target is torch.ops.aten._assert_scalar.default:
             live.update([node, *node.all_input_nodes])
     return live
 
@@ -118,121 +122,12 @@ def _sort_stored_tensors(program: Any, updated: set[str], live: set[Any]) -> tup
     return state, weights, literals, aliases
 
 
-def _dtype(dtype: torch.dtype) -> dtypes.DType:
-    return dtypes.lookup(str(dtype).removeprefix("torch."))
-
-
 def _input_spec(node: Any, name: str, sizes: SizeTable) -> Spec:
     value = node.meta["val"]
     if isinstance(value, torch.Tensor):
-        return Spec(name, _dtype(value.dtype), tuple(map(sizes.convert, value.shape)))
+        return Spec(name, dtype_of(value.dtype), tuple(map(sizes.convert, value.shape)))
     return Spec(name, dtypes.int64, (), sizes.convert(value))
 
 
 def _stored_spec(name: str, tensor: torch.Tensor) -> Spec:
-    return Spec(name, _dtype(tensor.dtype), tuple(tensor.shape))
-
-
-class _Importer:
-    def __init__(self, builder: Builder, sizes: SizeTable, values: dict[Any, Any]) -> None:
-        self._builder, self._sizes, self.values = builder, sizes, values
-        self.refusals: list[Refusal] = []
-
-    def add(self, node: Any) -> None:
-        if any(source.op != "get_attr" and source not in self.values for source in node.all_input_nodes):
-            return  # it follows an op that was refused
-        with locations.from_frames(frames_of(node)) as location:
-            try:
-                self.values[node] = self._convert(node)
-            except UnsupportedError as error:
-                self.refusals.append(Refusal(name_of(node.target), locations.describe(location), str(error)))
-
-    def _convert(self, node: Any) -> Any:
-        target = node.target
-        if isinstance(target, torch._ops.HigherOrderOperator):
-            raise UnsupportedError("higher-order ops are not supported")
-        args = [self._argument(argument) for argument in node.args]
-        if target is operator.getitem:
-            return args[0][args[1]]
-        if target is _ATEN.sym_size.int:
-            return args[0].shape[args[1]]
-        if target is _ATEN.sym_numel.default:
-            return args[0].numel
-        if target is _ATEN._assert_scalar.default:
-            if isinstance(args[0], numbers.Condition):
-                self._builder.require(args[0].formula, args[1])
-            return None
-        if target in (_ATEN.item.default, _ATEN._local_scalar_dense.default):
-            return Number(args[0].reshape([]).to([dtypes.bool_, dtypes.int64, dtypes.float64][args[0].dtype.category]))
-        if isinstance(target, torch._ops.OpOverload):
-            return self._operator(node, args)
-        if (result := numbers.evaluate(target, args)) is NotImplemented:
-            raise UnsupportedError("this function of sizes is not supported")
-        return result
-
-    def _operator(self, node: Any, args: list[Any]) -> Any:
-        name, schema, example = name_of(node.target), node.target._schema, node.meta.get("val")
-        named = {key: self._argument(value) for key, value in node.kwargs.items()}
-        if "layout" in [argument.name for argument in schema.arguments] and isinstance(example, torch.Tensor):
-            named["dtype"] = _dtype(example.dtype)  # rules cannot know what torch's default dtype is
-        operands = args + [named.get(item.name, item.default_value) for item in schema.arguments[len(args) :]]
-        operands = [Number(numbers.to_tensor(x)) if isinstance(x, numbers.Condition) else x for x in operands]
-        kinds = [str(argument.type) for argument in schema.arguments]
-        if name.startswith("aten.as_strided"):
-            _require_dense(node.args[0].meta["val"])
-
-        # A trace passes Python numbers for tensors; the dialect has Scalar overloads for that.
-        boxed = [i for i, kind in enumerate(kinds) if kind == "Tensor" and not isinstance(operands[i], Tensor)]
-        if boxed == [1] and schemas.in_dialect(variant := name.replace(".Tensor", ".Scalar")) and variant != name:
-            name, kinds[1] = variant, "number"
-        elif boxed:
-            dtype = result_type(*(x for x, kind in zip(operands, kinds, strict=True) if kind == "Tensor"))
-            operands = [as_tensor(x, dtype) if i in boxed else x for i, x in enumerate(operands)]
-
-        examples = list(example) if isinstance(example, tuple | list) else [example]
-        if not all(isinstance(item, torch.Tensor | None) for item in examples):
-            raise UnsupportedError("it returns something other than tensors")
-        types = [self._type(item) for item in examples]
-        if schemas.in_dialect(name) and [str(result.type) for result in schema.returns] == ["List[Tensor]"]:
-            packed = self._builder.emit(name, operands, kinds, [torch_type("list<vtensor>")]).result
-            op = ir.Operation.create("torch.prim.ListUnpack", types, [packed])
-        else:
-            op = self._builder.emit(name, operands, kinds, types)
-        results = [self._result(value, item) for value, item in zip(op.results, examples, strict=True)]
-        return results if isinstance(example, tuple | list) else results[0]
-
-    def _type(self, example: torch.Tensor | None) -> ir.Type:
-        if example is None:
-            return torch_tensor_type([0], dtypes.float32)
-        # int() would make a dynamic size static.
-        sizes = [size.node.expr if isinstance(size, torch.SymInt) else size for size in example.shape]
-        static = [int(size) if isinstance(size, int) or size.is_Integer else None for size in sizes]
-        return torch_tensor_type(static, _dtype(example.dtype))
-
-    def _result(self, value: ir.Value, example: torch.Tensor | None) -> Tensor:
-        try:
-            shape = [0] if example is None else [self._sizes.convert(size) for size in example.shape]
-        except KeyError:
-            return self._builder.adopt(value)
-        tensor = Tensor(value, shape, dtypes.float32 if example is None else _dtype(example.dtype))
-        return tensor if torch_tensor_type(tensor.shape, tensor.dtype) == value.type else self._builder.adopt(value)
-
-    def _argument(self, argument: Any) -> Any:
-        if isinstance(argument, torch.fx.Node):
-            return self.values[argument]
-        if isinstance(argument, tuple | list):
-            return [self._argument(item) for item in argument]
-        if isinstance(argument, torch.dtype):
-            return _dtype(argument)
-        if isinstance(argument, torch.memory_format):
-            return _MEMORY_FORMATS.index(argument)
-        if isinstance(argument, torch.layout | torch.device):
-            if argument != torch.strided and getattr(argument, "type", None) != "cpu":
-                raise UnsupportedError(f"only dense tensors on the cpu are supported, not {argument}")
-            return 0 if argument == torch.strided else "cpu"
-        return argument
-
-
-def _require_dense(example: torch.Tensor) -> None:
-    if not example.is_contiguous() or example.storage_offset() != 0:
-        raise UnsupportedError("its input is a view, whose strides are not kept")
+    return Spec(name, dtype_of(tensor.dtype), tuple(tensor.shape))

@@ -4,12 +4,13 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from confluir import dtypes
-from confluir.formula import Formula, Size, is_equal, is_unequal, maximum, minimum, product
+from confluir.formula import Formula, Size, is_equal, is_nonnegative, is_unequal, maximum, minimum, product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Number, Tensor, as_tensor, emit, number_dtype
 
@@ -21,9 +22,26 @@ class Condition:
     formula: Size
 
 
+@dataclass(frozen=True, eq=False)
+class _Scaled(Number):
+    """The float `size * times / over`. Rounded, as in `math.floor(length * 0.5)`, it is a size again."""
+
+    size: Size
+    times: float = 1
+    over: float = 1
+
+
+def _of_float(name: str, x: Tensor) -> Tensor:
+    return emit(name, x.to(dtypes.float64))
+
+
+_FLOAT_FUNCTIONS = ("sqrt", "log2", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
+
 _ON_SIZES: dict[Any, Callable[..., Size | Condition]] = {
-    **{op: op for op in (operator.add, operator.sub, operator.mul, operator.neg, operator.floordiv, operator.mod)},
-    **dict.fromkeys((math.floor, math.ceil, math.trunc, torch.sym_int, operator.pos), lambda a: a),
+    **{op: op for op in (operator.add, operator.sub, operator.mul, operator.neg)},
+    operator.floordiv: lambda a, b: a // shapes.divisor(b),
+    operator.mod: lambda a, b: a % shapes.divisor(b),
+    **dict.fromkeys((math.floor, math.ceil, math.trunc, round, torch.sym_int, operator.pos), lambda a: a),
     torch.sym_max: maximum,
     torch.sym_min: minimum,
     operator.abs: lambda a: maximum(a, -a),
@@ -35,6 +53,12 @@ _ON_SIZES: dict[Any, Callable[..., Size | Condition]] = {
     operator.lt: lambda a, b: Condition(b - a - 1),
 }
 
+_ON_CONDITIONS: dict[Any, Callable[..., Size]] = {
+    operator.and_: minimum,
+    operator.or_: maximum,
+    torch.sym_not: lambda a: -1 - a,
+}
+
 _ON_TENSORS: dict[Any, Callable[..., Tensor]] = {
     operator.truediv: lambda a, b: a.to(dtypes.float64) / b,
     torch.sym_float: lambda a: a.to(dtypes.float64),
@@ -42,7 +66,9 @@ _ON_TENSORS: dict[Any, Callable[..., Tensor]] = {
     math.trunc: lambda a: a.to(dtypes.int64),
     math.floor: lambda a: a.floor().to(dtypes.int64),
     math.ceil: lambda a: emit("ceil", a).to(dtypes.int64),
-    torch._sym_sqrt: lambda a: a.to(dtypes.float64).sqrt(),
+    round: lambda a: emit("round", a).to(dtypes.int64),
+    math.pow: lambda a, b: a.to(dtypes.float64) ** b,
+    **{getattr(torch, f"_sym_{name}"): partial(_of_float, name) for name in _FLOAT_FUNCTIONS},
     torch.sym_max: ops.maximum,
     torch.sym_min: ops.minimum,
     torch.sym_not: operator.invert,
@@ -57,16 +83,38 @@ def evaluate(function: Any, operands: list[Any]) -> Any:
         for operand in rest:
             total = evaluate(operator.add, [total, operand])
         return total
+    if function in _ON_CONDITIONS and all(isinstance(operand, Condition) for operand in operands):
+        return Condition(_ON_CONDITIONS[function](*(operand.formula for operand in operands)))
     if all(isinstance(operand, int | Formula) for operand in operands):
-        if function in (operator.floordiv, operator.mod) and isinstance(operands[1], Formula):
-            shapes.require(operands[1] - 1, f"the divisor {operands[1]} to be positive")
         if function is operator.pow and isinstance(operands[1], int) and operands[1] >= 0:
             return product([operands[0]] * operands[1])
         if function in _ON_SIZES:
             return _ON_SIZES[function](*operands)
-    if function in _ON_TENSORS or getattr(function, "__module__", "") == "_operator":
-        return Number(_ON_TENSORS.get(function, function)(*map(to_tensor, operands)))
-    return NotImplemented
+    if isinstance(operands[0], _Scaled) and (size := _rounded(function, operands[0])) is not None:
+        return size
+    if function not in _ON_TENSORS and getattr(function, "__module__", "") != "_operator":
+        return NotImplemented
+    return _number(function, operands, _ON_TENSORS.get(function, function)(*map(to_tensor, operands)))
+
+
+def _number(function: Any, operands: list[Any], value: Tensor) -> Number:
+    """`value`, remembering how it came about if that was by scaling a size once."""
+    plain = [x.size if isinstance(x, _Scaled) and x.times == x.over == 1 else x for x in operands]
+    match plain:
+        case [Formula() as size] if function is torch.sym_float:
+            return _Scaled(value, size)
+        case [Formula() as size, int() | float() as over] if function is operator.truediv and over:
+            return _Scaled(value, size, over=over)
+        case [Formula() as size, float(times)] | [float(times), Formula() as size] if function is operator.mul:
+            return _Scaled(value, size, times)
+    return Number(value)
+
+
+def _rounded(function: Any, x: _Scaled) -> Size | None:
+    is_positive = is_nonnegative(x.size) and x.times / x.over >= 0
+    if function is math.floor or (function in (math.trunc, torch.sym_int) and is_positive):
+        return shapes.scaled(x.size, x.times, x.over)
+    return -shapes.scaled(x.size, -x.times, x.over) if function is math.ceil else None
 
 
 def to_tensor(value: Any) -> Tensor:

@@ -4,6 +4,15 @@ Upstream lowers these too, but it reads unsigned values as signed, mishandles Na
 track of which dynamic sizes are equal. Importing a module registers its rules.
 """
 
-from confluir.lowering.linalg import contractions, elementwise, indexing, movement, pooling, reductions, sequential
+from confluir.lowering.linalg import (
+    contractions,
+    elementwise,
+    indexing,
+    movement,
+    pooling,
+    reductions,
+    sequential,
+    sorting,
+)
 
-__all__ = ["contractions", "elementwise", "indexing", "movement", "pooling", "reductions", "sequential"]
+__all__ = ["contractions", "elementwise", "indexing", "movement", "pooling", "reductions", "sequential", "sorting"]

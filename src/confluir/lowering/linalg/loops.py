@@ -113,8 +113,8 @@ def empty(shape: Sequence[Size], dtype: DType) -> Tensor:
     return Tensor(tensor_dialect.EmptyOp(mixed(shape), element_type(dtype)).result, shape, dtype)
 
 
-def mixed(sizes: Sequence[Size]) -> list[int | ir.Value]:
-    return [size if isinstance(size, int) else active_builder.get().index(size) for size in sizes]
+def mixed(sizes: Sequence[Size | ir.Value]) -> list[int | ir.Value]:
+    return [active_builder.get().index(size) if isinstance(size, Formula) else size for size in sizes]
 
 
 def filled(out: TensorType, value: Operand) -> Tensor:

@@ -15,8 +15,12 @@ from confluir.lowering.linalg.scalar import constant
 from confluir.lowering.registry import linalg_rule
 
 
-def _tensor_op(
-    name: str, out: TensorType, tensors: Sequence[Tensor], lists: dict[str, Sequence[Size]], **attributes: Any
+def tensor_op(
+    name: str,
+    out: TensorType,
+    tensors: Sequence[Tensor],
+    lists: dict[str, Sequence[Size | ir.Value]],
+    **attributes: Any,
 ) -> ir.Operation:
     """An op of the tensor dialect, whose lists of sizes are split into attributes and operands."""
     groups = [[active_builder.get().as_builtin(tensor)] for tensor in tensors]
@@ -61,12 +65,12 @@ def view(out: TensorType, x: Tensor, _: Any) -> Tensor:
     if len(old_runs) < x.rank:
         starts = [sum(old_runs[:run]) for run in range(len(old_runs))]
         flat = TensorType(tuple(product(x.shape[at : at + n]) for at, n in zip(starts, old_runs, strict=True)), x.dtype)
-        x = Tensor(_tensor_op("collapse_shape", flat, [x], {}, reassociation=_reassociation(old_runs)).result, *flat)
+        x = Tensor(tensor_op("collapse_shape", flat, [x], {}, reassociation=_reassociation(old_runs)).result, *flat)
     starts = [sum(new_runs[:run]) for run in range(len(new_runs))]
     x = _cast(x, [product(out.shape[at : at + n]) for at, n in zip(starts, new_runs, strict=True)])
     if len(new_runs) == len(out.shape):
         return x
-    op = _tensor_op("expand_shape", out, [x], {"output_shape": out.shape}, reassociation=_reassociation(new_runs))
+    op = tensor_op("expand_shape", out, [x], {"output_shape": out.shape}, reassociation=_reassociation(new_runs))
     return Tensor(op.result, *out)
 
 
@@ -89,7 +93,9 @@ def broadcast_to(out: TensorType, x: Tensor, _: Any) -> Tensor:
 
 @linalg_rule("flip")
 def flip(out: TensorType, x: Tensor, dims: Sequence[int]) -> Tensor:
-    flipped = x.axes(dims) if dims else []
+    if not dims:
+        return x
+    flipped = x.axes(dims)
     return tabulate(out, lambda at, i: at.read(x, [x.shape[d] - 1 - p if d in flipped else p for d, p in enumerate(i)]))
 
 
@@ -109,7 +115,7 @@ def slice_(out: TensorType, x: Tensor, *where: Any) -> Tensor:
         return x
     if product(out.shape) == 0:
         return empty(*out)
-    return Tensor(_tensor_op("extract_slice", out, [x], _region(x, *where)).result, *out)
+    return Tensor(tensor_op("extract_slice", out, [x], _region(x, *where)).result, *out)
 
 
 @linalg_rule("slice_scatter")
@@ -118,14 +124,14 @@ def slice_scatter(out: TensorType, x: Tensor, source: Tensor, *where: Any) -> Te
     if product(region["sizes"]) == 0:
         return x
     source = _cast(source.to(x.dtype).expand(region["sizes"]), region["sizes"])
-    return Tensor(_tensor_op("insert_slice", out, [source, x], region).result, *out)
+    return Tensor(tensor_op("insert_slice", out, [source, x], region).result, *out)
 
 
 @linalg_rule("cat")
 def cat(out: TensorType, tensors: Sequence[Tensor], dim: int) -> Tensor:
     dim = tensors[0].axis(dim)
     parts = [_cast(x.to(out.dtype), shapes.replaced(out.shape, dim, x.shape[dim])) for x in tensors]
-    return Tensor(_tensor_op("concat", out, parts, {}, dim=integer(dim)).result, *out)
+    return Tensor(tensor_op("concat", out, parts, {}, dim=integer(dim)).result, *out)
 
 
 @linalg_rule("constant_pad_nd")
@@ -139,7 +145,7 @@ def pad(out: TensorType, x: Tensor, amounts: Sequence[Size], value: Operand) -> 
     low, high = [maximum(amount, 0) for amount in before], [maximum(amount, 0) for amount in after]
     grown = TensorType(tuple(sum(sizes) for sizes in zip(low, x.shape, high, strict=True)), x.dtype)
     fill = constant(value, x.dtype)
-    op = _tensor_op("pad", grown, [x], {"low": low, "high": high})
+    op = tensor_op("pad", grown, [x], {"low": low, "high": high})
     block = op.regions[0].blocks.append(*[ir.IndexType.get()] * x.rank, arg_locs=[ir.Location.current] * x.rank)
     with ir.InsertionPoint(block):
         create("tensor.yield", None, [fill.value])

@@ -88,6 +88,6 @@ def adaptive_average_pool(out: TensorType, x: Tensor, counts: Sequence[Size]) ->
             value = value if tap == inside else (at.integer(tap) == at.integer(inside)).select(value, 0)
         return value
 
-    widest = [n // count if n % count == 0 else ceildiv(n, count) + 1 for n, count in pairs]
+    widest = [shapes.widest_window(n, count) for n, count in pairs]
     total = reduce(TensorType(out.shape, out.dtype.wide), "sum", widest, element)
     return _averaged(out, total, lambda i: product(end - start for start, end in bounds(i)))

@@ -8,9 +8,9 @@ from typing import Any
 from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
-from confluir.formula import Formula, Size, ceildiv, maximum
-from confluir.ir import ops
-from confluir.ir.tensor import Operand, Tensor, as_tensor, number_dtype, result_type
+from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum
+from confluir.ir import ops, shapes
+from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, number_dtype, result_type
 from confluir.lowering.registry import rule
 
 
@@ -62,22 +62,33 @@ rule("aten.new_zeros", "aten.new_empty")(lambda x, shape, *options: new_full(x, 
 rule("aten.new_ones")(lambda x, shape, *options: new_full(x, shape, 1, *options))
 
 
+def _whole(bound: Any) -> Any:
+    return int(bound) if isinstance(bound, float) and bound.is_integer() else bound
+
+
+def _range_length(start: Any, end: Any, step: Any) -> Size:
+    if any(isinstance(bound, Number) for bound in (start, end, step)):
+        raise UnsupportedError("its length depends on data, or on float arithmetic with a dynamic size")
+    if not any(isinstance(bound, float) for bound in (start, end, step)):
+        span, stride = (start - end, -step) if is_nonnegative(-step) else (end - start, step)
+        return maximum(ceildiv(span, shapes.divisor(stride)), 0)
+    if not any(isinstance(bound, Formula) for bound in (start, end, step)):
+        return math.ceil((end - start) / step)
+    if isinstance(start, float) or isinstance(end, float):
+        raise UnsupportedError("a range with a dynamic bound needs the other to be whole")
+    return -shapes.scaled(end - start, -1, step)
+
+
 @rule("aten.arange.start_step")
 def arange(start: Any, end: Any, step: Any, dtype: int | None, *_: Any) -> Tensor:
-    bounds = (start, end, step)
-    whole = not any(isinstance(bound, float) for bound in bounds)
-    result = _chosen(dtype, dtypes.int64 if whole else dtypes.float32)
-    if not result.is_float or all(not isinstance(bound, float) or bound.is_integer() for bound in bounds):
-        start, end, step = (int(bound) if isinstance(bound, float) else bound for bound in bounds)
-    if any(isinstance(bound, float) for bound in (start, end, step)):
-        if any(isinstance(bound, Formula) for bound in bounds):
-            raise UnsupportedError("a range with dynamic bounds needs a whole step")
-        return (ops.arange(math.ceil((end - start) / step)).to(dtypes.float64) * step + start).to(result)
-    if result is not dtypes.int64 and not any(isinstance(bound, Formula) for bound in bounds):
-        count: Size = math.ceil((bounds[1] - bounds[0]) / bounds[2])
-    else:
-        count = ceildiv(start - end, -step) if isinstance(step, int) and step < 0 else ceildiv(end - start, step)
-    values = ops.arange(maximum(count, 0))
+    has_floats = any(isinstance(bound, float) for bound in (start, end, step))
+    result = _chosen(dtype, dtypes.float32 if has_floats else dtypes.int64)
+    start, end, step = map(_whole, (start, end, step))
+    values = ops.arange(_range_length(start, end, step))
+    if not result.is_float:
+        start, step = (int(bound) if isinstance(bound, float) else bound for bound in (start, step))
+    elif isinstance(start, float) or isinstance(step, float):
+        values = values.to(dtypes.float64)
     values = values if step == 1 else values * step
     return (values if start == 0 else values + start).to(result)
 

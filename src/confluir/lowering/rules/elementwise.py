@@ -60,9 +60,14 @@ def exp2(x: Tensor) -> Tensor:
     return power_of_number(2.0, to_float(x))
 
 
-@rule("aten.erfc")
-def erfc(x: Tensor) -> Tensor:
-    return (1 - x.to(dtypes.float64).erf()).to(to_float(x).dtype)
+@rule("aten.fmax")
+def fmax(a: Tensor, b: Tensor) -> Tensor:
+    return where(isnan(a), b, where(isnan(b), a, maximum(a, b)))
+
+
+@rule("aten.fmin")
+def fmin(a: Tensor, b: Tensor) -> Tensor:
+    return where(isnan(a), b, where(isnan(b), a, minimum(a, b)))
 
 
 @rule("aten.sign")
@@ -119,9 +124,9 @@ def leaky_relu(x: Tensor, slope: Operand) -> Tensor:
 
 
 @rule("aten.elu")
-def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+def elu(x: Tensor, alpha: Operand, scale: Operand, input_scale: Operand) -> Tensor:
     wide = widen(x)
-    return where(wide > 0, wide * scale, (wide * input_scale).expm1() * (alpha * scale)).to(x.dtype)
+    return where(wide > 0, wide * scale, (wide * input_scale).expm1() * alpha * scale).to(x.dtype)
 
 
 @rule("aten.logaddexp")

@@ -5,6 +5,7 @@ from typing import Any
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
+from confluir.formula import product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Operand, Tensor, emit
 from confluir.lowering.registry import rule
@@ -30,28 +31,52 @@ def _is_mask(index: Tensor) -> bool:
     return index.dtype in (dtypes.bool_, dtypes.uint8)
 
 
-def _inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(dim) for dim in range(len(order))]
-
-
 @rule("aten.index.Tensor", "aten._unsafe_index.Tensor")
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     arranged = _Arrangement(x, indices)
     return emit("index.Tensor_hacked_twin", x.permute(arranged.order), arranged.tensors).permute(arranged.result_order)
 
 
+def _put_by_mask(x: Tensor, dim: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:
+    """The n-th place that the mask selects takes the n-th of `values`, unless they broadcast over the places."""
+    before, after = x.shape[:dim], x.shape[dim + mask.rank :]
+    places = x.reshape([*before, shapes.same_size(mask.numel, product(x.shape[dim : dim + mask.rank])), *after])
+    mask = mask.to(dtypes.bool_).reshape([mask.numel])
+    values = _with_rank(values, places.rank).to(x.dtype)
+    if values.shape[dim] == 0:
+        return x
+    if values.shape[dim] != 1:
+        values = emit("index_select", values, dim, (emit("cumsum", mask, 0) - 1).where(mask, 0))
+    chosen = mask.reshape(mask.shape + (1,) * len(after))
+    return ops.where(chosen, places + values if accumulate else values, places).reshape(x.shape)
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    """Add or drop leading dimensions of size 1."""
+    return x.reshape(((1,) * rank + x.shape)[x.rank :])
+
+
+@rule("aten.masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    shape = shapes.broadcast(x.shape, mask.shape)
+    return _put_by_mask(x.expand(shape), 0, mask.expand(shape), source.reshape([source.numel]), False)
+
+
+@rule("aten.put")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    flat_x, flat_index, flat_source = (part.reshape([part.numel]) for part in (x, index, source))
+    return index_put(flat_x, [flat_index], flat_source, accumulate).reshape(x.shape)
+
+
 @rule("aten.index_put", "aten._unsafe_index_put")
 def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
-    *skipped, last = indices
-    if last is not None and _is_mask(last) and values.numel == 1 and all(index is None for index in skipped):
-        mask = last.to(dtypes.bool_).reshape(last.shape + (1,) * (x.rank - len(skipped) - last.rank))
-        value = values.reshape([]).to(x.dtype)
-        return ops.where(mask, x + value if accumulate else value, x)
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and _is_mask(given[0][1]):
+        return _put_by_mask(x, *given[0], values, accumulate)
     arranged = _Arrangement(x, indices)
-    rank = len(arranged.result_order)
-    values = values.reshape(((1,) * rank + values.shape)[values.rank :]).permute(_inverse(arranged.result_order))
+    values = _with_rank(values, len(arranged.result_order)).permute(shapes.inverse(arranged.result_order))
     updated = emit("index_put.hacked_twin", x.permute(arranged.order), arranged.tensors, values, accumulate)
-    return updated.permute(_inverse(arranged.order))
+    return updated.permute(shapes.inverse(arranged.order))
 
 
 @rule("aten.scatter.value")
@@ -82,3 +107,9 @@ def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str
     counts = ops.maximum(scatter_add(ops.full(x.shape, int(include_self), x.dtype), dim, index, ones), 1)
     total = scatter_add(x, dim, index, source)
     return total / counts if x.dtype.is_float else total // counts
+
+
+@rule("aten.index_reduce")
+def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, include_self: bool) -> Tensor:
+    spread = index.reshape([index.numel if axis == x.axis(dim) else 1 for axis in range(source.rank)])
+    return emit("scatter_reduce.two", x, dim, spread.expand(source.shape), source, kind, include_self)

@@ -21,7 +21,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return (product if bias is None else product + widen(bias)).to(x.dtype)
 
 
-@rule("aten.mm", "aten.bmm", "aten.mv", "aten.dot")
+@rule("aten.mm", "aten.bmm", "aten.mv", "aten.dot", "aten.vdot")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
@@ -31,6 +31,21 @@ def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: Operand, alpha: Operand) -> 
     product = _scaled(widen(a) @ widen(b), alpha)
     ignores_bias = isinstance(beta, int | float) and beta == 0  # and so any NaN in it
     return (product if ignores_bias else product + _scaled(widen(bias), beta)).to(a.dtype)
+
+
+@rule("aten.addbmm")
+def addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: Operand, alpha: Operand) -> Tensor:
+    (batch, rows, depth), columns = a.shape, b.shape[-1]
+    a, b = a.transpose(0, 1).reshape([rows, batch * depth]), b.reshape([batch * depth, columns])
+    return addmm(bias, a, b, beta, alpha)
+
+
+@rule("aten.bilinear")
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    outputs, left, right = weight.shape
+    half_applied = linear(widen(b), weight.reshape([outputs * left, right]), None)
+    product = (half_applied.reshape([*b.shape[:-1], outputs, left]) * widen(a).unsqueeze(-2)).sum(-1)
+    return (product if bias is None else product + widen(bias)).to(a.dtype)
 
 
 @rule("aten.conv1d", "aten.conv2d", "aten.conv3d")
@@ -49,11 +64,6 @@ def convolution(
     spatial = x.rank - 2
     lists = [list(values) * (spatial // len(values)) for values in (stride, padding, dilation)]
     return emit("convolution", x, weight, bias, *lists, False, [0] * spatial, groups)
-
-
-@rule("aten._adaptive_avg_pool2d", "aten._adaptive_avg_pool3d")
-def adaptive_average_pool(x: Tensor, sizes: Sequence[Any]) -> Tensor:
-    return emit(f"adaptive_avg_pool{len(sizes)}d", x, sizes)
 
 
 @rule("aten.tril")

@@ -1,12 +1,10 @@
-"""Statistics and searches, from sums and extremes."""
+"""Statistics, norms and distances, from sums and extremes."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
 from confluir import dtypes
 from confluir.formula import Size, product
-from confluir.ir import ops, shapes
+from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
 
@@ -66,38 +64,6 @@ def all_(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     return holds.to(dtypes.uint8) if x.dtype is dtypes.uint8 else holds
 
 
-def _extreme_with_index(name: str, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
-    """The first position that holds the extreme, which is NaN if there is one."""
-    if x.rank == 0:
-        return [x, ops.full((), 0, dtypes.int64)]
-    best = emit(name, x, [dim], True)
-    index = ops.where((x == best) | ops.isnan(x), ops.positions(x, dim), x.shape[dim]).amin(dim, keepdim)
-    return [best.reshape(index.shape), index]
-
-
-def _index_of_extreme(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    if dim is None:
-        return _extreme_with_index(name, x.reshape([x.numel]), 0, False)[1].reshape([1] * x.rank * keepdim)
-    return _extreme_with_index(name, x, dim, keepdim)[1]
-
-
-for _name in ("max", "min"):
-    rule(f"aten.{_name}.dim")(partial(_extreme_with_index, f"a{_name}"))
-    rule(f"aten.arg{_name}")(partial(_index_of_extreme, f"a{_name}"))
-
-
-@rule("aten.sort.stable")
-def stable_sort(x: Tensor, _: bool | None, dim: int, descending: bool) -> Any:
-    return emit("sort", x, dim, descending)
-
-
-@rule("aten.topk")
-def topk(x: Tensor, count: Size, dim: int, largest: bool, _: bool) -> list[Tensor]:
-    if x.rank:
-        shapes.require(x.shape[dim] - count, f"{x.shape[dim]} >= {count}, for topk")
-    return [part.narrow(dim, 0, count) if x.rank else part for part in emit("sort", x, dim, largest)]
-
-
 @rule("aten.linalg_vector_norm")
 def vector_norm(x: Tensor, order: float, dims: Dims, keepdim: bool, dtype: int | None) -> Tensor:
     result = x.dtype if dtype is None else dtypes.lookup(dtype)
@@ -107,3 +73,14 @@ def vector_norm(x: Tensor, order: float, dims: Dims, keepdim: bool, dtype: int |
     if order == 0:
         return (magnitude != 0).sum(dims, keepdim).to(result)
     return ((magnitude**order).sum(dims, keepdim) ** (1 / order)).to(result)
+
+
+@rule("aten.dist")
+def distance(a: Tensor, b: Tensor, order: float) -> Tensor:
+    return vector_norm(a - b, order, None, False, None)
+
+
+@rule("aten._cdist_forward")
+def all_distances(a: Tensor, b: Tensor, order: float, _: int | None) -> Tensor:
+    differences = a.unsqueeze(-2) - b.unsqueeze(-3)
+    return differences.sum(-1) if a.shape[-1] == 0 else vector_norm(differences, order, -1, False, None)

@@ -4,19 +4,14 @@ import operator
 from functools import partial
 from typing import Any
 
-from confluir import dtypes
 from confluir.formula import Formula, Size, maximum, minimum
-from confluir.ir import shapes
-from confluir.ir.tensor import Number, Tensor
+from confluir.ir import ops, shapes
+from confluir.ir.tensor import Tensor
 from confluir.lowering.registry import rule
 
 
 def _on_sizes(function: Any, *operands: Any) -> Any:
-    if not all(isinstance(operand, int | Formula) for operand in operands):
-        return NotImplemented
-    if function in (operator.floordiv, operator.mod) and isinstance(operands[1], Formula):
-        shapes.require(operands[1] - 1, f"the divisor {operands[1]} to be positive")
-    return function(*operands)
+    return function(*operands) if all(isinstance(operand, int | Formula) for operand in operands) else NotImplemented
 
 
 for _name, _function in {
@@ -24,8 +19,8 @@ for _name, _function in {
     "aten.sub.int": operator.sub,
     "aten.mul.int": operator.mul,
     "aten.neg.int": operator.neg,
-    "aten.floordiv.int": operator.floordiv,
-    "aten.remainder.int": operator.mod,
+    "aten.floordiv.int": lambda a, b: a // shapes.divisor(b),
+    "aten.remainder.int": lambda a, b: a % shapes.divisor(b),
     "prim.min.int": minimum,
     "prim.max.int": maximum,
 }.items():
@@ -42,6 +37,4 @@ def numel(x: Tensor) -> Size:
     return x.numel
 
 
-@rule("aten.item", "aten._local_scalar_dense")
-def item(x: Tensor) -> Number:
-    return Number(x.reshape([]).to([dtypes.bool_, dtypes.int64, dtypes.float64][x.dtype.category]))
+rule("aten.item", "aten._local_scalar_dense")(ops.item)

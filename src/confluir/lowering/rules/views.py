@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from confluir.errors import UnsupportedError
-from confluir.formula import Size, ceildiv, is_unequal, product
+from confluir import dtypes
+from confluir.formula import Size, ceildiv, is_unequal, maximum, minimum, product
 from confluir.ir import ops, shapes
-from confluir.ir.tensor import Number, Operand, Tensor, emit, result_type
+from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, emit, result_type
 from confluir.lowering.registry import rule
 
 
@@ -120,7 +120,9 @@ def roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
 @rule("aten.constant_pad_nd")
 def pad(x: Tensor, amounts: Sequence[Size], value: Operand) -> Any:
     if not isinstance(value, int | float):
-        raise UnsupportedError("the value to pad with must be a constant")
+        # The primitive takes only a constant.
+        inside = emit("constant_pad_nd", ops.full(x.shape, True, dtypes.bool_), amounts, 0)
+        return emit("constant_pad_nd", x, amounts, 0).where(inside, as_tensor(value, x.dtype))
     return x if all(amount == 0 for amount in amounts) else NotImplemented
 
 
@@ -132,6 +134,26 @@ def unfold(x: Tensor, dim: int, size: Size, step: Size) -> Tensor:
     count = ceildiv(x.shape[dim] - size + 1, step)
     taps = emit("index.Tensor", x, [None] * dim + [ops.arange(count).unsqueeze(1) * step + ops.arange(size)])
     return taps.permute([*range(dim + 1), *range(dim + 2, taps.rank), dim + 1])
+
+
+def _diagonal_indices(x: Tensor, offset: Size, first: int, second: int) -> tuple[list[int], list[Tensor | None]]:
+    """An order that puts the two dimensions last, and the indices of the diagonal in that order."""
+    others = [dim for dim in range(x.rank) if dim not in (x.axis(first), x.axis(second))]
+    row, column = maximum(-offset, 0), maximum(offset, 0)
+    steps = ops.arange(maximum(minimum(x.shape[first] - row, x.shape[second] - column), 0))
+    return [*others, x.axis(first), x.axis(second)], [*[None] * len(others), steps + row, steps + column]
+
+
+@rule("aten.diagonal")
+def diagonal(x: Tensor, *which: Any) -> Tensor:
+    order, indices = _diagonal_indices(x, *which)
+    return emit("index.Tensor", x.permute(order), indices)
+
+
+@rule("aten.diagonal_scatter")
+def diagonal_scatter(x: Tensor, source: Tensor, *which: Any) -> Tensor:
+    order, indices = _diagonal_indices(x, *which)
+    return emit("index_put", x.permute(order), indices, source).permute(shapes.inverse(order))
 
 
 def _strided_positions(shape: Sequence[Size], strides: Sequence[Size], offset: Size | None) -> Tensor:

@@ -1,0 +1,138 @@
+"""Turns each node of an FX graph into an op of the torch dialect, or into a formula if it computes a size."""
+
+import contextlib
+import operator
+from typing import Any
+
+import torch
+from torch_mlir import ir
+
+from confluir import dtypes
+from confluir.errors import UnsupportedError
+from confluir.frontends.torch import numbers, strides
+from confluir.frontends.torch.decompositions import name_of
+from confluir.frontends.torch.sizes import SizeTable
+from confluir.frontends.torch.source_lines import frames_of
+from confluir.ir import locations, ops, schemas
+from confluir.ir.builder import Builder
+from confluir.ir.tensor import Number, Tensor, as_tensor, result_type
+from confluir.ir.types import torch_tensor_type, torch_type
+from confluir.lowering.rewrite import REFUSAL
+from confluir.lowering.unsupported import Refusal
+
+_MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
+_ATEN = torch.ops.aten
+
+
+def dtype_of(dtype: torch.dtype) -> dtypes.DType:
+    return dtypes.lookup(str(dtype).removeprefix("torch."))
+
+
+class NodeImporter:
+    def __init__(self, builder: Builder, sizes: SizeTable, values: dict[Any, Any]) -> None:
+        self._builder, self._sizes, self.values = builder, sizes, values
+        self.refusals: list[Refusal] = []
+
+    def add(self, node: Any) -> None:
+        is_computable = all(source.op == "get_attr" or source in self.values for source in node.all_input_nodes)
+        with locations.from_frames(frames_of(node)) as location:
+            try:
+                if is_computable:
+                    self.values[node] = self._convert(node)
+                    return
+            except UnsupportedError as error:
+                self.refusals.append(Refusal(name_of(node.target), locations.describe(location), str(error)))
+            self._stand_in(node)
+
+    def _stand_in(self, node: Any) -> None:
+        """Carry on past a refused op, so that one error can name those that follow too."""
+        if isinstance(example := node.meta.get("val"), torch.Tensor):
+            with contextlib.suppress(UnsupportedError):
+                op = self._builder.emit("confluir.refused", [], [], [self._type(example)])
+                op.attributes[REFUSAL] = ir.UnitAttr.get()
+                self.values[node] = self._result(op.result, example)
+
+    def _convert(self, node: Any) -> Any:
+        target = node.target
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            raise UnsupportedError("higher-order ops are not supported")
+        args = [self._argument(argument) for argument in node.args]
+        if target is operator.getitem:
+            return args[0][args[1]]
+        if target is _ATEN.sym_size.int:
+            return args[0].shape[args[1]]
+        if target is _ATEN.sym_numel.default:
+            return args[0].numel
+        if target is _ATEN._assert_scalar.default:
+            if isinstance(args[0], numbers.Condition):
+                self._builder.require(args[0].formula, args[1])
+            return None
+        if target in (_ATEN.item.default, _ATEN._local_scalar_dense.default):
+            return ops.item(args[0])
+        if isinstance(target, torch._ops.OpOverload):
+            return self._operator(node, args)
+        if (result := numbers.evaluate(target, args)) is NotImplemented:
+            raise UnsupportedError("this function of sizes is not supported")
+        return result
+
+    def _operator(self, node: Any, args: list[Any]) -> Any:
+        name, schema, example = name_of(node.target), node.target._schema, node.meta.get("val")
+        named = {key: self._argument(value) for key, value in node.kwargs.items()}
+        if "layout" in [argument.name for argument in schema.arguments] and isinstance(example, torch.Tensor):
+            named["dtype"] = dtype_of(example.dtype)  # rules cannot know what torch's default dtype is
+        operands = args + [named.get(item.name, item.default_value) for item in schema.arguments[len(args) :]]
+        operands = [Number(numbers.to_tensor(x)) if isinstance(x, numbers.Condition) else x for x in operands]
+        kinds = [str(argument.type) for argument in schema.arguments]
+        if name in ("aten.as_strided", "aten.as_strided_scatter"):
+            return strides.as_strided(node, operands, self.values, self._sizes)
+
+        # A trace passes Python numbers for tensors; the dialect has Scalar overloads for that.
+        boxed = [i for i, kind in enumerate(kinds) if kind == "Tensor" and not isinstance(operands[i], Tensor)]
+        if boxed == [1] and schemas.in_dialect(variant := name.replace(".Tensor", ".Scalar")) and variant != name:
+            name, kinds[1] = variant, "number"
+        elif boxed:
+            dtype = result_type(*(x for x, kind in zip(operands, kinds, strict=True) if kind == "Tensor"))
+            operands = [as_tensor(x, dtype) if i in boxed else x for i, x in enumerate(operands)]
+
+        examples = list(example) if isinstance(example, tuple | list) else [example]
+        if not all(isinstance(item, torch.Tensor | None) for item in examples):
+            raise UnsupportedError("it returns something other than tensors")
+        types = [self._type(item) for item in examples]
+        if schemas.in_dialect(name) and [str(result.type) for result in schema.returns] == ["List[Tensor]"]:
+            packed = self._builder.emit(name, operands, kinds, [torch_type("list<vtensor>")]).result
+            op = ir.Operation.create("torch.prim.ListUnpack", types, [packed])
+        else:
+            op = self._builder.emit(name, operands, kinds, types)
+        results = [self._result(value, item) for value, item in zip(op.results, examples, strict=True)]
+        return results if isinstance(example, tuple | list) else results[0]
+
+    def _type(self, example: torch.Tensor | None) -> ir.Type:
+        if example is None:
+            return torch_tensor_type([0], dtypes.float32)
+        # int() would make a dynamic size static.
+        sizes = [size.node.expr if isinstance(size, torch.SymInt) else size for size in example.shape]
+        static = [int(size) if isinstance(size, int) or size.is_Integer else None for size in sizes]
+        return torch_tensor_type(static, dtype_of(example.dtype))
+
+    def _result(self, value: ir.Value, example: torch.Tensor | None) -> Tensor:
+        try:
+            shape = [0] if example is None else [self._sizes.convert(size) for size in example.shape]
+        except KeyError:
+            return self._builder.adopt(value)
+        tensor = Tensor(value, shape, dtypes.float32 if example is None else dtype_of(example.dtype))
+        return tensor if torch_tensor_type(tensor.shape, tensor.dtype) == value.type else self._builder.adopt(value)
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, torch.fx.Node):
+            return self.values[argument]
+        if isinstance(argument, tuple | list):
+            return [self._argument(item) for item in argument]
+        if isinstance(argument, torch.dtype):
+            return dtype_of(argument)
+        if isinstance(argument, torch.memory_format):
+            return _MEMORY_FORMATS.index(argument)
+        if isinstance(argument, torch.layout | torch.device):
+            if argument != torch.strided and getattr(argument, "type", None) != "cpu":
+                raise UnsupportedError(f"only dense tensors on the cpu are supported, not {argument}")
+            return 0 if argument == torch.strided else "cpu"
+        return argument

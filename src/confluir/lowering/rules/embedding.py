@@ -1,0 +1,37 @@
+"""Bags of embeddings. Upstream lowers only the plain sum."""
+
+from confluir import dtypes
+from confluir.ir import ops
+from confluir.ir.tensor import Tensor, emit
+from confluir.lowering.registry import rule
+from confluir.lowering.rules.searching import searchsorted
+
+_SUM, _MEAN, _MAX = range(3)
+
+
+@rule("aten._embedding_bag", "aten._embedding_bag_forward_only")
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _: bool,
+    mode: int,
+    __: bool,
+    weights: Tensor | None,
+    has_last_offset: bool,
+    padding_index: int,
+) -> list[Tensor | None]:
+    """The other three results serve the backward pass alone."""
+    bags, width = offsets.shape[0] - has_last_offset, table.shape[1]
+    rows = ops.widen(emit("embedding", table, indices))
+    if weights is not None:
+        rows = rows * ops.widen(weights).unsqueeze(1)
+    # What belongs to no bag goes to a spare one.
+    bag = searchsorted(offsets, ops.arange(indices.shape[0]), right=True) - 1
+    bag = bag.where(indices != padding_index, bags)
+    counts = emit("scatter_add", ops.full([bags + 1], 0, rows.dtype), 0, bag, ops.full(bag.shape, 1, rows.dtype))
+    start = ops.full([bags + 1, width], dtypes.float32.lowest if mode == _MAX else 0, rows.dtype)
+    targets = bag.unsqueeze(1).expand(rows.shape)
+    total = emit("scatter_reduce.two", start, 0, targets, rows, "amax" if mode == _MAX else "sum", True)
+    result = (total / counts.unsqueeze(1) if mode == _MEAN else total).where(counts.unsqueeze(1) > 0, 0)
+    return [result.narrow(0, 0, bags).to(table.dtype), None, None, None]

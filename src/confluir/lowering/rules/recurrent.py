@@ -1,0 +1,116 @@
+"""RNN, GRU and LSTM layers. The inputs of all steps are projected in one matrix product."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from confluir.errors import UnsupportedError
+from confluir.ir import ops
+from confluir.ir.tensor import Tensor, active_builder, emit
+from confluir.lowering.linalg.recurrence import Cell, looped
+from confluir.lowering.registry import rule
+
+# Unrolled steps get the fast kernels, but each adds to the time to compile.
+_MAX_UNROLLED_STEPS = 128
+
+
+def _gates(x: Tensor, count: int) -> list[Tensor]:
+    width = x.shape[-1] // count
+    return [x.narrow(-1, gate * width, width) for gate in range(count)]
+
+
+def _lstm(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    admit, keep, candidate, reveal = _gates(given + recalled, 4)
+    memory = keep.sigmoid() * states[1] + admit.sigmoid() * candidate.tanh()
+    return [reveal.sigmoid() * memory.tanh(), memory]
+
+
+def _gru(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    (*new_gates, new), (*old_gates, old) = _gates(given, 3), _gates(recalled, 3)
+    reset, keep = ((a + b).sigmoid() for a, b in zip(new_gates, old_gates, strict=True))
+    candidate = (new + reset * old).tanh()
+    return [(states[0] - candidate) * keep + candidate]
+
+
+_UPDATES: dict[str, Callable[[Tensor, Tensor, Sequence[Tensor]], list[Tensor]]] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": lambda given, recalled, _: [(given + recalled).tanh()],
+    "rnn_relu": lambda given, recalled, _: [(given + recalled).relu()],
+}
+
+
+def _row(x: Tensor, position: int) -> Tensor:
+    return emit("select.int", x, 0, position)
+
+
+def _stack(rows: Sequence[Tensor]) -> Tensor:
+    return ops.cat([row.unsqueeze(0) for row in rows], 0)
+
+
+def _scan(cell: Cell, inputs: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    steps = inputs.shape[0]
+    if not isinstance(steps, int) or (steps > _MAX_UNROLLED_STEPS and active_builder.get().builtin):
+        return looped(cell, inputs, states)
+    history = []
+    for step in range(steps):
+        states = cell(_row(inputs, step), states)
+        history.append(states[0])
+    return [_stack(history), *states]
+
+
+def _one_direction(
+    kind: str, x: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor], has_biases: bool
+) -> list[Tensor]:
+    input_weight, state_weight, *rest = weights
+    input_bias, state_bias, *projections = rest if has_biases else [None, None, *rest]
+    recall, *project = (weight.transpose(0, 1) for weight in [state_weight, *projections] if weight is not None)
+
+    def cell(given: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        recalled = states[0] @ recall
+        hidden, *others = _UPDATES[kind](given, recalled if state_bias is None else recalled + state_bias, states)
+        return [hidden @ project[0] if project else hidden, *others]
+
+    return _scan(cell, emit("linear", x, input_weight, input_bias), states)
+
+
+@rule("confluir.recurrent_layers")
+def recurrent_layers(
+    kind: str,
+    x: Tensor,
+    states: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    has_biases: bool,
+    layers: int,
+    dropout: float,
+    training: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> Any:
+    if training and dropout and layers > 1:
+        raise UnsupportedError("dropout is active; call model.eval() first")
+    if not isinstance(x.shape[batch_first], int) and not active_builder.get().builtin:
+        return NotImplemented  # the loop is written in linalg
+    directions = 1 + bidirectional
+    count = len(weights) // (layers * directions)
+    sequence, finals = ops.widen(x).transpose(0, int(batch_first)), []
+    for layer in range(layers):
+        outputs = []
+        for direction in range(directions):
+            number, flipped = layer * directions + direction, [0] * direction
+            own = [ops.widen(weight) for weight in weights[number * count : (number + 1) * count]]
+            initial = [ops.widen(_row(state, number)) for state in states]
+            output, *final = _one_direction(kind, emit("flip", sequence, flipped), initial, own, has_biases)
+            outputs.append(emit("flip", output, flipped))
+            finals.append(final)
+        sequence = ops.cat(outputs, 2)
+    results = [sequence.transpose(0, int(batch_first)), *map(_stack, zip(*finals, strict=True))]
+    return [result.to(x.dtype) for result in results]
+
+
+def _from_aten(kind: str, x: Tensor, states: Any, *settings: Any) -> Any:
+    return recurrent_layers(kind, x, states if kind == "lstm" else [states], *settings)
+
+
+for _kind in _UPDATES:
+    rule(f"aten.{_kind}.input")(partial(_from_aten, _kind))

@@ -1,0 +1,121 @@
+"""Ops that order elements or look for one."""
+
+from functools import partial
+from typing import Any
+
+from confluir import dtypes
+from confluir.errors import UnsupportedError
+from confluir.formula import Size
+from confluir.ir import ops, shapes
+from confluir.ir.tensor import Operand, Tensor, as_tensor, emit, result_type
+from confluir.lowering.registry import rule
+
+_LONGEST_LINEAR_SEARCH = 64
+
+
+def _extreme_with_index(name: str, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """The first position that holds the extreme, which is NaN if there is one."""
+    if x.rank == 0:
+        return [x, ops.full((), 0, dtypes.int64)]
+    best = emit(name, x, [dim], True)
+    index = ops.where((x == best) | ops.isnan(x), ops.positions(x, dim), x.shape[dim]).amin(dim, keepdim)
+    return [best.reshape(index.shape), index]
+
+
+def _index_of_extreme(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    if dim is None:
+        return _extreme_with_index(name, x.reshape([x.numel]), 0, False)[1].reshape([1] * x.rank * keepdim)
+    return _extreme_with_index(name, x, dim, keepdim)[1]
+
+
+for _name in ("max", "min"):
+    rule(f"aten.{_name}.dim")(partial(_extreme_with_index, f"a{_name}"))
+    rule(f"aten.arg{_name}")(partial(_index_of_extreme, f"a{_name}"))
+
+
+@rule("aten.sort.stable")
+def stable_sort(x: Tensor, _: bool | None, dim: int, descending: bool) -> Any:
+    return emit("sort", x, dim, descending)
+
+
+@rule("aten.topk")
+def topk(x: Tensor, count: Size, dim: int, largest: bool, _: bool) -> list[Tensor]:
+    if x.rank:
+        shapes.require(x.shape[dim] - count, f"{x.shape[dim]} >= {count}, for topk")
+    return [part.narrow(dim, 0, count) if x.rank else part for part in emit("sort", x, dim, largest)]
+
+
+def _ranked(x: Tensor, rank: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """The element that sorting would put at `rank`, and where it is now."""
+    parts = emit("sort", x, dim, False)
+    if x.rank == 0:
+        return parts
+    rank = rank.expand(shapes.reduced(x.shape, [x.axis(dim)], True))
+    return [emit("gather", part, dim, rank).reshape(shapes.reduced(x.shape, [x.axis(dim)], keepdim)) for part in parts]
+
+
+@rule("aten.kthvalue")
+def kth_value(x: Tensor, k: Size, dim: int, keepdim: bool) -> list[Tensor]:
+    return _ranked(x, as_tensor(k - 1, dtypes.int64), dim, keepdim)
+
+
+@rule("aten.nanmedian.dim")
+def nanmedian(x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    count = (x == x).sum(dim, keepdim=True)
+    return _ranked(x, ops.maximum(count - 1, 0) // 2, dim, keepdim)
+
+
+@rule("aten.median.dim")
+def median(x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    # NaN sorts last, so the first one follows the numbers.
+    count, length = (x == x).sum(dim, keepdim=True), x.shape[dim] if x.rank else 1
+    return _ranked(x, count.where(count < length, (length - 1) // 2), dim, keepdim)
+
+
+def _median_of_all(along: Any, x: Tensor) -> Tensor:
+    if x.numel == 0:
+        return as_tensor(float("nan"), dtypes.float32).to(x.dtype)
+    return along(x.reshape([x.numel]), 0, False)[0]
+
+
+rule("aten.median")(lambda x: _median_of_all(median, x))
+rule("aten.nanmedian")(lambda x: _median_of_all(nanmedian, x))
+
+
+@rule("aten.searchsorted.Tensor", "aten.searchsorted.Scalar")
+def searchsorted(
+    edges: Tensor,
+    values: Operand,
+    as_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    dtype, length = result_type(edges, values), edges.shape[-1]
+    edges = (edges if sorter is None else emit("gather", edges, -1, sorter)).to(dtype)
+    wanted = as_tensor(values, dtype)
+    rows = wanted.reshape([wanted.numel]) if edges.rank == 1 else wanted
+
+    def comes_before(edge: Tensor, value: Tensor) -> Tensor:
+        return ~(edge > value if right or side == "right" else edge >= value)  # NaN comes after everything
+
+    if isinstance(length, int) and length > _LONGEST_LINEAR_SEARCH:
+        found = ops.full(rows.shape, 0, dtypes.int64)
+        for bit in reversed(range(length.bit_length())):
+            further = ops.minimum(found + (1 << bit), length)
+            found = further.where(comes_before(emit("gather", edges, -1, further - 1), rows), found)
+    else:
+        found = comes_before(edges.unsqueeze(-2), rows.unsqueeze(-1)).sum(-1)
+    return found.reshape(wanted.shape).to(dtypes.int32 if as_int32 else dtypes.int64)
+
+
+@rule("aten.bucketize.Tensor", "aten.bucketize.Scalar")
+def bucketize(values: Operand, edges: Tensor, as_int32: bool, right: bool) -> Tensor:
+    return searchsorted(edges, values, as_int32, right)
+
+
+@rule("aten.repeat_interleave.Tensor")
+def repeat_interleave(counts: Tensor, total: Size | None) -> Tensor:
+    if total is None:
+        raise UnsupportedError("the size of its result depends on data; pass output_size")
+    return searchsorted(emit("cumsum", counts, 0), ops.arange(total), right=True).to(counts.dtype)

@@ -1,0 +1,20 @@
+import torch
+import torch.nn.functional as F
+
+from tests.helpers import assert_matches_eager
+from tests.lowering.samples import sample
+
+
+def test_bags_that_are_empty_padded_or_weighted():
+    def function(table, indices, offsets, weights):
+        return [
+            *(F.embedding_bag(indices, table, offsets, mode=mode, padding_idx=2) for mode in ("sum", "mean", "max")),
+            F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights),
+            F.embedding_bag(indices, table, offsets, include_last_offset=True),
+        ]
+
+    table = sample(5, 3)
+    first = table, torch.tensor([1, 2, 4, 4, 2, 0]), torch.tensor([0, 3, 3, 6]), sample(6)
+    second = table, torch.tensor([2, 3, 0, 1]), torch.tensor([0, 1, 4]), sample(4)
+    shapes = {"indices": {0: "n"}, "offsets": {0: "bags"}, "weights": {0: "n"}}
+    assert_matches_eager(function, *first, dynamic_shapes=shapes, also=[second])

@@ -1,0 +1,33 @@
+import math
+
+import pytest
+import torch
+
+from tests.helpers import assert_matches_eager
+from tests.lowering.samples import sample, special
+
+
+def test_extremes_take_the_first_of_ties_and_nan():
+    x = torch.tensor([[1, 3, 3, 1], [2, math.nan, 9, math.nan], [-math.inf] * 4])
+    assert_matches_eager(lambda x: [*x.max(1), *x.min(0, keepdim=True), x.argmax(), x.argmin(1)], x)
+
+
+def test_order_statistics_with_a_dynamic_length():
+    def function(x):
+        return [*x.topk(2), *x.kthvalue(2), *x.median(1), x.nanmedian()]
+
+    other = sample(3, 9)
+    other[1, 4] = math.nan
+    assert_matches_eager(function, sample(3, 6), dynamic_shapes={"x": {1: "n"}}, also=[(other,)])
+
+
+@pytest.mark.parametrize("length", [5, 100])
+def test_searchsorted(length):
+    def function(edges, values):
+        return [torch.searchsorted(edges, values), torch.bucketize(values, edges[0], right=True, out_int32=True)]
+
+    assert_matches_eager(function, sample(2, length).round().sort().values, special().repeat(2, 1))
+
+
+def test_repeat_interleave_with_a_given_size():
+    assert_matches_eager(lambda x, n: x.repeat_interleave(n, 0, output_size=5), sample(3, 2), torch.tensor([2, 0, 3]))

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+import confluir
+from tests.helpers import assert_matches_eager
+from tests.lowering.samples import sample
+
+
+@pytest.fixture
+def scale(request):
+    """A custom op of its own for each test, since a rule stays registered."""
+    name = "".join(filter(str.isalnum, request.node.name))
+
+    @torch.library.custom_op(f"mylib::{name}", mutates_args=())
+    def op(x: torch.Tensor, factor: float) -> torch.Tensor:
+        return x.relu() * factor
+
+    op.register_fake(lambda x, factor: torch.empty_like(x))
+    return getattr(torch.ops.mylib, name).default
+
+
+def test_a_custom_op_is_lowered_by_its_rule(scale):
+    confluir.rule(scale)(lambda x, factor: x.relu() * factor)
+    assert_matches_eager(lambda x: scale(x, 1.5) + 1, sample(4), dynamic_shapes={"x": {0: "n"}}, also=[(sample(9),)])
+
+
+def test_a_custom_op_without_a_rule_is_named(scale):
+    with pytest.raises(confluir.UnsupportedError, match=r"mylib\.test\w+ at .*test_registry\.py:\d+"):
+        confluir.compile(lambda x: scale(x, 1.5), (sample(4),))
+
+
+WRONG_RULES = {
+    "dtype": (lambda x, factor: x > factor, r"returned Tensor\(\[4\], bool\), but the op at .*test_registry\.py"),
+    "shape": (lambda x, factor: x.narrow(0, 0, 2), r"returned Tensor\(\[2\], float32\)"),
+    "number": (lambda x, factor: factor, r"returned 1\.5"),
+    "nothing": (lambda x, factor: None, "returned None"),
+    "count": (lambda x, factor: (x, x), "returned 2 results, not 1"),
+    "raises": (lambda x, factor: 1 / 0, r"failed on the op at .*test_registry\.py:\d+: ZeroDivisionError"),
+    "branches": (lambda x, factor: x if x > 0 else -x, "no value at compile time"),
+}
+
+
+@pytest.mark.parametrize("fault", WRONG_RULES)
+def test_a_faulty_rule_is_a_compile_error(scale, fault):
+    function, message = WRONG_RULES[fault]
+    confluir.rule(scale)(function)
+    with pytest.raises(confluir.CompileError, match=message):
+        confluir.compile(lambda x: scale(x, 1.5), (sample(4),))
+
+
+def test_rule_wants_op_names():
+    with pytest.raises(TypeError, match="takes op names"):
+        confluir.rule(lambda x: x)

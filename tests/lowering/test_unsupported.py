@@ -1,0 +1,34 @@
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import confluir
+from tests.lowering.samples import sample
+
+
+def exotic(x):
+    spectrum = torch.fft.rfft(x).abs()
+    inverse = torch.linalg.pinv(spectrum)
+    noisy = inverse + torch.randn_like(inverse)
+    kept = noisy[noisy > 0]
+    return kept.exp(), F.dropout(x), x.nonzero()
+
+
+def test_one_error_lists_every_op_with_its_line():
+    with pytest.raises(confluir.UnsupportedError) as caught:
+        confluir.compile(exotic, (sample(3, 4),))
+    first = exotic.__code__.co_firstlineno
+    listed = re.findall(rf"aten\.(\w+)\S* at {re.escape(__file__)}:(\d+)", str(caught.value))
+    expected = {"_fft_r2c": 1, "linalg_pinv": 2, "randn_like": 3, "index": 4, "native_dropout": 5, "nonzero": 5}
+    assert {name: int(line) - first for name, line in listed} == expected
+
+
+def test_random_ops_are_refused_for_native_code_alone():
+    program = confluir.capture(lambda x: x + torch.rand(3), (sample(3),))
+    with pytest.raises(confluir.UnsupportedError, match="random numbers"):
+        confluir.compile(program)
+    text = program.mlir("torch")
+    assert "torch.aten.uniform" in text
+    assert "confluir.refusal" not in text

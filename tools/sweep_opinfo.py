@@ -1,0 +1,216 @@
+"""Compare Confluir with eager on PyTorch's OpInfo samples: `python -m tools.sweep_opinfo [PATTERN ...]`.
+
+Needs the `expecttest` package. Prints a line for each entry and then the totals; exits with 1 if any entry is wrong,
+fails inside the compiler or crashes.
+"""
+
+import argparse
+import collections
+import enum
+import fnmatch
+import math
+import multiprocessing
+import sys
+import time
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+import confluir
+from tests.helpers import assert_same
+
+SECONDS_PER_ENTRY = 120
+SPECIAL_VALUES = (math.nan, math.inf, -math.inf, -0.0, 0.0)
+UNINITIALIZED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+# These may name any of several equal elements.
+AMBIGUOUS_INDICES = ("topk", "kthvalue", "mode")
+
+
+class Verdict(enum.IntEnum):
+    """An entry gets the worst verdict of its samples."""
+
+    NO_SAMPLES = enum.auto()
+    PASS = enum.auto()
+    UNSUPPORTED = enum.auto()
+    CANNOT_EXPORT = enum.auto()
+    INTERNAL_ERROR = enum.auto()
+    CRASH = enum.auto()
+    WRONG = enum.auto()
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    detail: str = ""
+
+
+class Case:
+    """One sample, as a function of its tensors."""
+
+    def __init__(self, entry, sample):
+        self.entry = entry
+        self._leaves, self._structure = tree_flatten((sample.input, sample.args, sample.kwargs))
+        self.tensors = [leaf.detach() for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
+
+    def __str__(self):
+        def describe(x):
+            return f"{x.dtype}{list(x.shape)}".removeprefix("torch.")
+
+        return str(tree_map_only(torch.Tensor, describe, tree_unflatten(self._leaves, self._structure)))
+
+    def __call__(self, tensors):
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
+        first, args, kwargs = tree_unflatten(leaves, self._structure)
+        results = tree_flatten(self.entry.op(first, *args, **kwargs))[0]
+        if self.entry.name in UNINITIALIZED:
+            return [torch.zeros_like(result) for result in results]
+        return results[:1] if self.entry.name in AMBIGUOUS_INDICES else results
+
+    def arguments(self):
+        return [x.clone(memory_format=torch.contiguous_format) for x in self.tensors]
+
+    def runs_eagerly(self):
+        try:
+            self(self.arguments())
+        except Exception:
+            return False
+        return True
+
+    def plant_special_values(self):
+        self.tensors = self.arguments()
+        for x in self.tensors[:2]:
+            if x.is_floating_point():
+                for position, value in zip(torch.randperm(x.numel()), SPECIAL_VALUES, strict=False):
+                    x.view(-1)[position] = value
+
+    def compare(self, actual):
+        expected = self(self.arguments())
+        try:
+            assert_same(actual, expected)
+        except AssertionError as error:
+            if not self._matches_exact_result(actual, expected):
+                return Outcome(Verdict.WRONG, f"{self}: {error}")
+        return Outcome(Verdict.PASS)
+
+    def _matches_exact_result(self, actual, expected):
+        """Eager rounds too, most of all in half precision, and being nearer the truth is no fault."""
+        try:
+            exact = self([x.double() if x.is_floating_point() else x for x in self.arguments()])
+            assert_same(actual, [x.to(like.dtype) for x, like in zip(exact, expected, strict=True)])
+        except Exception:
+            return False
+        return True
+
+
+def name_of(entry):
+    return ".".join(filter(None, [entry.name, entry.variant_test_name]))
+
+
+def cases_of(entry, dtype, options):
+    if dtype not in entry.supported_dtypes("cpu"):
+        return []
+    cases = [Case(entry, sample) for sample in entry.sample_inputs("cpu", dtype)]
+    cases = [case for case in cases if all(x.layout is torch.strided for x in case.tensors)]
+    generator = torch.Generator().manual_seed(options.seed + dtype.itemsize)
+    chosen = [cases[number] for number in torch.randperm(len(cases), generator=generator)[: options.samples]]
+    if options.special:
+        for case in chosen:
+            case.plant_special_values()
+    return [case for case in chosen if case.runs_eagerly()]
+
+
+def check_together(cases, dynamic):
+    def function(arguments):
+        return [case(tensors) for case, tensors in zip(cases, arguments, strict=True)]
+
+    def every_size(x):
+        return {dim: torch.export.Dim.AUTO for dim, size in enumerate(x.shape) if size > 1}
+
+    arguments = [case.arguments() for case in cases]
+    shapes = (tree_map_only(torch.Tensor, every_size, arguments),) if dynamic else None
+    try:
+        results = confluir.compile(function, (arguments,), dynamic_shapes=shapes, threads=1)(arguments)
+    except confluir.UnsupportedError as error:
+        return Outcome(Verdict.UNSUPPORTED, str(error))
+    except Exception as error:
+        is_torchs = isinstance(error, confluir.CompileError) and str(error).startswith(("torch", "tracing"))
+        return Outcome(Verdict.CANNOT_EXPORT if is_torchs else Verdict.INTERNAL_ERROR, repr(error))
+    return max(case.compare(actual) for case, actual in zip(cases, results, strict=True))
+
+
+def check(cases, dynamic):
+    """Compiling costs more than tracing, so try all cases at once, and halve them only to find one that fails."""
+    outcome = check_together(cases, dynamic)
+    if outcome.verdict is not Verdict.INTERNAL_ERROR:
+        return outcome
+    if len(cases) == 1:
+        return outcome._replace(detail=f"{cases[0]}: {outcome.detail}")
+    for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]):
+        if (narrowed := check(half, dynamic)).verdict >= Verdict.INTERNAL_ERROR:
+            return narrowed
+    return outcome
+
+
+def serve(entries, options, connection):
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    for entry in entries:
+        cases = [case for dtype in options.dtype for case in cases_of(entry, getattr(torch, dtype), options)]
+        connection.send(check(cases, options.dynamic) if cases else Outcome(Verdict.NO_SAMPLES))
+
+
+def outcomes(entries, options):
+    """Runs the entries in a child process, and starts another after a crash or a hang."""
+    remaining = collections.deque(entries)
+    while remaining:
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        child = multiprocessing.get_context("fork").Process(target=serve, args=(list(remaining), options, sender))
+        child.start()
+        sender.close()
+        try:
+            while remaining:
+                if not receiver.poll(SECONDS_PER_ENTRY):
+                    yield remaining.popleft(), Outcome(Verdict.CRASH, "timed out")
+                    break
+                outcome = receiver.recv()
+                yield remaining.popleft(), outcome
+        except EOFError:
+            child.join()
+            yield remaining.popleft(), Outcome(Verdict.CRASH, f"exit status {child.exitcode}")
+        finally:
+            child.kill()
+            child.join()
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="names of entries, such as 'nn.functional.*'")
+    parser.add_argument("--dtype", action="append", help="may be repeated; float32 if none is given")
+    parser.add_argument("--samples", type=int, default=6, help="at most this many for each entry and dtype")
+    parser.add_argument("--seed", type=int, default=0, help="chooses among the samples")
+    parser.add_argument("--dynamic", action="store_true", help="leave every size dynamic that torch.export can")
+    parser.add_argument("--special", action="store_true", help="plant NaN, infinities and zeros in the inputs")
+    options = parser.parse_args()
+    options.dtype = options.dtype or ["float32"]
+    return options
+
+
+def main():
+    options = parse_options()
+    entries = [entry for entry in op_db if any(fnmatch.fnmatchcase(name_of(entry), p) for p in options.patterns)]
+    totals = collections.Counter()
+    started = time.monotonic()
+    for entry, (verdict, detail) in outcomes(entries, options):
+        totals[verdict] += 1
+        summary = " ".join(detail.split())[:600]
+        print(f"{verdict.name:15}{name_of(entry):50}{time.monotonic() - started:5.1f} s  {summary}", flush=True)
+        started = time.monotonic()
+    print(", ".join(f"{totals[verdict]} {verdict.name.lower().replace('_', ' ')}" for verdict in Verdict))
+    return int(max(totals, default=Verdict.PASS) >= Verdict.INTERNAL_ERROR)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
