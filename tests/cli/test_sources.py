@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,7 @@ def test_a_pt2_file_brings_its_example_inputs(cli):
         ("Affine(), 3", "expected a tuple or one tensor as args, got int"),
         ("Affine(), x, x", "got (Affine, Tensor, Tensor)"),
         ("Affine(), {'y': x}", "do not fit the source"),
+        ("lambda x: x if x.sum() > 0 else -x, x", "depends on the value of a tensor"),
         ("'absent.pt2'", "absent.pt2"),
         ("1 / 0", "calling models:make() failed: ZeroDivisionError: division by zero (at "),
         ("__import__('sys').exit(0)", "SystemExit"),
@@ -88,3 +90,10 @@ def test_sources_that_are_not_there(error_of, factory, source, message):
 def test_malformed_files(error_of, name):
     Path(name).write_bytes(b"\xff\x00 no program")
     assert name in error_of(f"run {name}")
+
+
+def test_torch_logs_no_traceback_beside_our_message(error_of, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch.export"), "handlers", [caplog.handler])
+    Path("damaged.pt2").write_text("no program")
+    error_of("run damaged.pt2")
+    assert caplog.records == []

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,6 +16,7 @@ from confluir import dtypes
 from confluir.cli import inputs
 from confluir.cli.array_files import read_inputs
 from confluir.cli.dynamic import DynamicDimension, dynamic_shapes
+from confluir.cli.noise import quiet_on_failure
 from confluir.cli.sources import Arguments, Source, load_source
 from confluir.errors import InputError, UnsupportedError
 from confluir.runtime.signature import Signature
@@ -51,9 +53,14 @@ def prepare_job(options: argparse.Namespace) -> Job:
     else:
         example, shapes = Arguments((), {}), None
 
-    capture = confluir.capture  # loading the compiler is no part of the time
+    # Imports are no part of the time, and a log handler that one of them makes must find the real stderr.
+    capture = confluir.capture
+    if source.is_traced or source.is_exported:
+        import_module("torch._dynamo")
+        import_module("confluir.frontends.torch")
     start = time.perf_counter()
-    program = capture(source.model, example.args, example.kwargs, dynamic_shapes=shapes)
+    with quiet_on_failure():
+        program = capture(source.model, example.args, example.kwargs, dynamic_shapes=shapes)
     seconds = time.perf_counter() - start
 
     if source.is_traced or files is None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import confluir
+from confluir.cli.noise import quiet_on_failure
 from confluir.errors import Error, InputError
 
 
@@ -131,7 +132,8 @@ def _source(model: Any, example: Arguments | None) -> Source:
         # `capture` takes the path too, but would keep neither the example inputs nor the eager program.
         from confluir.frontends.torch import load_exported
 
-        model = load_exported(Path(model))
+        with quiet_on_failure():
+            model = load_exported(Path(model))
     if example is None and Source(model).is_exported and model.example_inputs:
         example = Arguments(*model.example_inputs)
     return Source(model, example)
