@@ -62,6 +62,16 @@ class EngineProcess(contextlib.AbstractContextManager):
             raise EngineError(f"its process ended with status {self._process.exitcode}") from None
 
 
+def keep_to_cores(count):
+    """Confines this process and its children, since compilers start a helper for every core that they can see."""
+    one_cpu_per_core = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        one_cpu_per_core.setdefault(siblings.read_text() if siblings.exists() else cpu, cpu)
+    if len(one_cpu_per_core) >= count:
+        os.sched_setaffinity(0, list(one_cpu_per_core.values())[:count])
+
+
 def _serve(pipe, set_up, row, folder):
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
     os.dup2(2, 1)  # stdout is for the tables

@@ -1,13 +1,16 @@
 """Compare Confluir with eager PyTorch, Inductor, ONNX Runtime and OpenVINO. Exits with 1 if a goal is missed."""
 
 import argparse
+import os
 import statistics
 import sys
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.engines import ENGINES, THREADS
 from benchmarks.goals import assess, relative_speed
+from benchmarks.isolation import keep_to_cores
 from benchmarks.markdown import print_goals, print_table
 from benchmarks.measure import measure_row
 from benchmarks.rows import ROWS
@@ -16,7 +19,10 @@ from benchmarks.rows import ROWS
 def main():
     options = _parse_arguments()
     engines = [name for name in ENGINES if name == "eager" or name in options.engines]
-    results = [measure_row(ROWS[name], engines, options.rounds, options.seconds) for name in options.rows]
+    keep_to_cores(THREADS)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # an earlier run's cache would hide the compile time
+        results = [measure_row(ROWS[name], engines, options.rounds, options.seconds) for name in options.rows]
     _print_setting(engines)
     _print_results(results, engines)
     goals = assess(results)
