@@ -13,8 +13,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: $(DEV_TOOLS)
 	$(BIN)/python examples/demo.py
 
+# Two test processes share the cores, so the idle threads of one must not spin.
 test: lint
-	$(BIN)/pytest -n 2 $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 $(ARGS)
 
 lint: $(DEV_TOOLS)
 	$(BIN)/ruff check
