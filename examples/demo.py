@@ -68,13 +68,13 @@ def embed(encoder, inputs):
     return total / total.norm(dim=1, keepdim=True)
 
 
-def median_milliseconds(encoders, inputs, rounds=4, calls=10):
+def median_milliseconds(encoders, inputs, rounds=4, seconds=0.15):
     """The encoders take turns, so that a machine whose speed drifts favours neither."""
     samples = [[] for _ in encoders]
     for _ in range(rounds):
         for encoder, times in zip(encoders, samples, strict=True):
-            for _ in range(calls):
-                start = time.perf_counter()
+            deadline = time.perf_counter() + seconds
+            while (start := time.perf_counter()) < deadline:
                 encoder(**inputs)
                 times.append(time.perf_counter() - start)
     return [1e3 * statistics.median(times) for times in samples]
