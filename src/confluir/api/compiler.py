@@ -68,6 +68,8 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
         raise InputError(f"args: expected a tuple of example arguments, such as (x,), got {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs: expected a mapping of example arguments, got {type(kwargs).__name__}")
+    if isinstance(source, type):
+        raise InputError(f"source: expected an instance, got the class {source.__name__}")
     is_traced = callable(source) and not _is_instance(source, "torch.export", "ExportedProgram")
     if dynamic_shapes is not None and not is_traced:
         raise InputError("dynamic_shapes: the sizes of a program that is already captured cannot be changed")

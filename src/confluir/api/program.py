@@ -4,10 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from confluir.errors import InputError, UnsupportedError
+from torch_mlir import ir
+
+from confluir.errors import InputError
 from confluir.frontends import mlir
 from confluir.frontends.captured import Captured
-from confluir.ir.context import to_text, working_in
+from confluir.ir.context import new_context, to_bytecode, to_text, working_in
 from confluir.lowering.pipelines import lower, pipeline_to
 from confluir.lowering.unit import Unit
 
@@ -20,8 +22,9 @@ class Program:
 
     def __repr__(self) -> str:
         unit = self._captured.unit
-        inputs = ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in unit.signature.inputs)
-        return f"<confluir.Program({inputs}) with {len(unit.weights)} weights>"
+        inputs = ", ".join(map(str, unit.signature.inputs))
+        size = sum(weight.nbytes for weight in self._captured.weights)
+        return f"<confluir.Program({inputs}), weights={len(unit.weights)} ({size:,} bytes)>"
 
     def mlir(self, output_type: str = "torch") -> str:
         """The program as text, for reading: weights appear as named arguments."""
@@ -30,25 +33,30 @@ class Program:
 
     def save(self, path: str | os.PathLike[str], output_type: str = "torch") -> None:
         """Write a self-contained module, weights included: bytecode if `path` ends in `.mlirbc`, else text."""
-        path = Path(path)
-        if not path.parent.is_dir() or path.is_dir():
-            raise InputError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'no such folder'}")
+        target = Path(path).resolve()
+        if not target.parent.is_dir():
+            raise InputError(f"cannot write {path}: there is no such folder")
+        if target.exists() and not target.is_file():
+            raise InputError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
         with working_in(self._captured.unit.module.context):
-            module = mlir.self_contained(self._lowered(output_type), self._captured, output_type)
-            # Renaming at the end leaves an existing file whole if writing fails.
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                draft = Path(folder, path.name)
-                with draft.open("wb") as file:
-                    if path.suffix == ".mlirbc":
-                        module.operation.write_bytecode(file)
-                    else:
-                        module.operation.print(file=file, binary=True, enable_debug_info=True)
-                draft.replace(path)
+            unit = self._lowered(output_type)
+        # A context never frees an attribute, so the weights go into one that ends with this call.
+        with working_in(new_context()):
+            module = mlir.self_contained(unit, self._captured, output_type)
+            try:
+                _write(module, target, as_bytecode=Path(path).suffix == ".mlirbc")
+            except OSError as error:
+                raise InputError(f"cannot write {path}: {error.strerror}") from error
 
     def _lowered(self, output_type: str) -> Unit:
-        steps, dialect = pipeline_to(output_type), self._captured.dialect
-        if dialect == "torch":
-            return lower(self._captured.unit, steps)
-        if output_type == dialect:
-            return self._captured.unit
-        raise UnsupportedError(f"a program that was read as {dialect} cannot be written as {output_type}")
+        return lower(self._captured.unit, pipeline_to(output_type, self._captured.dialect))
+
+
+def _write(module: ir.Module, path: Path, *, as_bytecode: bool) -> None:
+    # An exception that a file raises inside MLIR's printer would end the process.
+    contents = to_bytecode(module) if as_bytecode else module.operation.get_asm(binary=True, enable_debug_info=True)
+    # Renaming at the end leaves an existing file whole if writing fails.
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.write_bytes(contents)
+        draft.replace(path)

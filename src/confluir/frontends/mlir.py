@@ -3,16 +3,17 @@
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch_mlir import ir
 
-from confluir.errors import CompileError, InputError, UnsupportedError
+from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.formula import estimate, symbol
 from confluir.frontends.captured import Captured
 from confluir.ir import literals
 from confluir.ir.context import create, main_function, nested_ops, to_bytecode, verify
-from confluir.ir.passes import run_passes
+from confluir.ir.passes import read_file
 from confluir.ir.types import is_tensor, read_tensor_type, scalar_dtype
 from confluir.lowering.unit import Unit
 from confluir.runtime.signature import Signature, Spec
@@ -31,7 +32,7 @@ def self_contained(unit: Unit, captured: Captured, output_type: str) -> ir.Modul
     module = ir.Module.parse(to_bytecode(unit.module))
     function = main_function(module)
     block, kept = function.regions[0].blocks[0], len(unit.arguments) - len(unit.weights)
-    name = _CONSTANT_FOR.get(output_type, "torch.vtensor.literal")
+    name = _CONSTANT_FOR.get(captured.dialect if output_type == "raw" else output_type, "torch.vtensor.literal")
     with ir.InsertionPoint.at_block_begin(block):
         for argument, spec, data in zip(list(block.arguments)[kept:], unit.weights, captured.weights, strict=True):
             is_builtin = isinstance(argument.type, ir.RankedTensorType)
@@ -52,45 +53,58 @@ def self_contained(unit: Unit, captured: Captured, output_type: str) -> ir.Modul
 
 def read(path: Path) -> Captured:
     try:
-        module = ir.Module.parse(path.read_bytes())
-    except ir.MLIRError as error:
-        raise CompileError(f"{path} is not valid MLIR: {str(error)[:1000]}") from None
+        module = read_file(path)
+    except CompileError as error:
+        raise CompileError(f"{path} is not valid MLIR: {error}") from None
+    try:
+        return _captured(module)
+    except Error as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def _captured(module: ir.Module) -> Captured:
     function, attributes = main_function(module), module.operation.attributes
-    if not len(function.regions[0].blocks) == 1:
-        raise UnsupportedError(f"{path}: the function must have a body of one block")
-    signature = _recorded_signature(path, attributes[_SIGNATURE], function) if _SIGNATURE in attributes else None
-    signature = signature or _plain_signature(function)
-    state = tuple(map(literals.to_array, attributes[_STATE])) if _STATE in attributes else ()
+    if len(function.regions[0].blocks) != 1:
+        raise UnsupportedError("the function must have a body of one block")
+    is_ours = _SIGNATURE in attributes
+    signature = _recorded_signature(attributes[_SIGNATURE], function) if is_ours else _plain_signature(function)
+    state = _initial_state(attributes, signature)
     for name in (_SIGNATURE, _STATE):
         if name in attributes:
             del attributes[name]
-    try:
-        specs, weights = _lift_literals(function)
-    except ValueError as error:
-        raise CompileError(f"{path}: {error}") from None
+    specs, weights = _lift_literals(function, named_are_weights=is_ours)
     verify(module, "lift-literals")
-    dialects = {op.name.partition(".")[0] for op in nested_ops(module.operation)}
-    dialect = next((name for name in ("torch", "tosa", "stablehlo") if name in dialects), None)
-    if dialect is None:
-        dialect = "torch" if "!torch" in str(function.type) else "linalg-on-tensors"
-    if any(op.name == "func.call" for op in nested_ops(function)):
-        module = run_passes(module, ["inline"])
     examples = {name: estimate(name.formula) for name in signature.symbols}
-    return Captured(Unit(module, signature, specs), weights, state, examples, dialect)
+    return Captured(Unit(module, signature, specs), weights, state, examples, _dialect_of(function))
 
 
-def _recorded_signature(path: Path, attribute: ir.Attribute, function: ir.OpView) -> Signature:
+def _dialect_of(function: ir.OpView) -> str:
+    dialects = {op.name.partition(".")[0] for op in nested_ops(function)}
+    if "!torch" in str(function.type):
+        return "torch"
+    return next((name for name in ("torch", "tosa", "stablehlo") if name in dialects), "linalg-on-tensors")
+
+
+def _initial_state(attributes: Any, signature: Signature) -> tuple[np.ndarray, ...]:
+    given = list(attributes[_STATE]) if _STATE in attributes and isinstance(attributes[_STATE], ir.ArrayAttr) else []
+    state = tuple(literals.to_array(item) for item in given if isinstance(item, ir.DenseElementsAttr))
+    if [(data.shape, data.dtype) for data in state] != [(spec.shape, spec.dtype.numpy) for spec in signature.state]:
+        raise CompileError(f"the {_STATE} attribute does not match the function")
+    return state
+
+
+def _recorded_signature(attribute: ir.Attribute, function: ir.OpView) -> Signature:
     try:
         record = json.loads(attribute.value)
         if record["version"] > _FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer Confluir (format version {record['version']})")
+            raise UnsupportedError(f"it was written by a newer Confluir (format version {record['version']})")
         signature = Signature.from_json(record)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise CompileError(f"{path}: the {_SIGNATURE} attribute is damaged: {error!r}") from None
+        raise CompileError(f"the {_SIGNATURE} attribute is damaged: {error!r}") from None
     recorded, actual = signature.inputs + signature.state, _plain_signature(function).inputs
-    results = len(signature.updates) + len(list(signature.results.leaf_names("")))
-    if list(map(_outline, recorded)) != list(map(_outline, actual)) or results != len(function.type.results):
-        raise CompileError(f"{path}: the {_SIGNATURE} attribute does not match the function; remove it after edits")
+    same_inputs = list(map(_outline, recorded)) == list(map(_outline, actual))
+    if not same_inputs or signature.result_count != len(function.type.results):
+        raise CompileError(f"the {_SIGNATURE} attribute does not match the function; remove it after edits")
     return signature
 
 
@@ -120,7 +134,7 @@ def _plain_signature(function: ir.OpView) -> Signature:
     return Signature(names, dict.fromkeys(names, LEAF), tuple(specs), results, unsigned_results=unsigned)
 
 
-def _lift_literals(function: ir.OpView) -> tuple[tuple[Spec, ...], tuple[np.ndarray, ...]]:
+def _lift_literals(function: ir.OpView, *, named_are_weights: bool) -> tuple[tuple[Spec, ...], tuple[np.ndarray, ...]]:
     block = function.regions[0].blocks[0]
     known = list(function.attributes["arg_attrs"]) if "arg_attrs" in function.attributes else None
     attributes = known or [ir.DictAttr.get({})] * len(block.arguments)
@@ -130,7 +144,8 @@ def _lift_literals(function: ir.OpView) -> tuple[tuple[Spec, ...], tuple[np.ndar
         attribute = op.attributes[_CONSTANT_OPS[op.name]]
         sizes, dtype = read_tensor_type(op.result.type)
         is_named, is_dense = isinstance(op.location, ir.NameLoc), isinstance(attribute, ir.DenseElementsAttr)
-        if is_dense and (attribute.is_splat or math.prod(size or 0 for size in sizes) <= _LARGEST_LITERAL):
+        is_small = is_dense and (attribute.is_splat or math.prod(size or 0 for size in sizes) <= _LARGEST_LITERAL)
+        if is_small and not (is_named and named_are_weights):
             continue
         weights.append(literals.to_array(attribute))
         specs.append(Spec(op.location.name_str if is_named else f"constant{len(specs)}", dtype, weights[-1].shape))

@@ -18,8 +18,9 @@ def new_context() -> ir.Context:
     context.enable_multithreading(False)
     torch_dialect.register_dialect(context)
     with context, ir.Location.unknown():
-        # Nothing but a pass that depends on the torch_c dialect can load it.
-        PassManager.parse("builtin.module(torch-func-backend-type-conversion)").run(ir.Module.create().operation)
+        # Nothing but a pass that depends on the torch_c or the tm_tensor dialect can load it.
+        loaders = "builtin.module(torch-func-backend-type-conversion,func.func(tm-tensor-bufferize))"
+        PassManager.parse(loaders).run(ir.Module.create().operation)
     return context
 
 
@@ -54,11 +55,15 @@ def verify(module: ir.Module, step: str) -> None:
 
 
 def main_function(module: ir.Module) -> ir.OpView:
-    functions = [op for op in module.body if op.operation.name == "func.func" and "sym_visibility" not in op.attributes]
+    functions = [op for op in module.body if op.operation.name == "func.func" and _is_public(op)]
     chosen = [op for op in functions if op.attributes["sym_name"].value == "main"] or functions
     if len(chosen) != 1:
         raise CompileError(f"expected one public function, or one named main, but the module has {len(functions)}")
     return chosen[0]
+
+
+def _is_public(function: ir.OpView) -> bool:
+    return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
 
 
 def nested_ops(op: ir.Operation) -> Iterator[ir.Operation]:

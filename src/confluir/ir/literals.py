@@ -8,6 +8,7 @@ import numpy as np
 from torch_mlir import _mlir_libs, ir
 
 from confluir import dtypes
+from confluir.errors import CompileError, UnsupportedError
 from confluir.ir.types import read_tensor_type
 
 
@@ -26,7 +27,12 @@ def to_array(attribute: ir.Attribute) -> np.ndarray:
     if count == 0:
         return np.empty(shape, dtype.numpy)
     if isinstance(attribute, ir.DenseResourceElementsAttr):
-        return np.frombuffer(_resource_bytes(attribute), dtype.numpy, count).reshape(shape)
+        blob = _resource_bytes(attribute)
+        if len(blob) < count * dtype.numpy.itemsize:
+            raise CompileError(f"the data of {attribute} is cut short")
+        return np.frombuffer(blob, dtype.numpy, count).reshape(shape)
+    if not isinstance(attribute, ir.DenseElementsAttr):
+        raise UnsupportedError(f"a constant of {attribute.type} must be `dense` or `dense_resource`")
     if dtype is dtypes.bool_:
         return np.array(attribute).reshape(shape)
     # The buffer protocol leaves out bf16 and index, so ask the C API where the data is.
@@ -51,5 +57,5 @@ def _resource_bytes(attribute: ir.Attribute) -> bytes:
     holder.operation.attributes["confluir.blob"] = attribute
     _, found, blob = holder.operation.get_asm().rpartition('"0x')
     if not found:
-        raise ValueError(f"the data of {attribute} was left out of the file")
+        raise CompileError(f"the data of {attribute} was left out of the file")
     return bytes.fromhex(blob[8 : blob.index('"')])

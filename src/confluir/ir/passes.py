@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch_mlir import ir
@@ -74,6 +75,11 @@ def run_passes(module: ir.Module | bytes, passes: Sequence[str]) -> ir.Module:
     """A transformed copy of `module`, in the current context."""
     source = module if isinstance(module, bytes) else to_bytecode(module)
     return ir.Module.parse(_run("run_passes", [(source, passes)])[0])
+
+
+def read_file(path: Path) -> ir.Module:
+    """The module in a text or bytecode file, calls inlined. Upstream's parsers and verifiers can crash on a bad one."""
+    return ir.Module.parse(_run("read_file", [(str(path.absolute()),)])[0])
 
 
 def compile_objects(modules: Sequence[tuple[ir.Module, Sequence[str], Sequence[str]]]) -> list[bytes]:

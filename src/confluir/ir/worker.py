@@ -20,6 +20,13 @@ def run_passes(source: bytes, passes: Sequence[str]) -> bytes:
     return to_bytecode(_transform(source, passes))
 
 
+def read_file(path: str) -> bytes:
+    module = ir.Module.parseFile(path)
+    if sum(op.operation.name == "func.func" for op in module.body) > 1:
+        PassManager.parse("builtin.module(inline{default-pipeline=},symbol-dce)").run(module.operation)
+    return to_bytecode(module)
+
+
 def compile_object(source: bytes, passes: Sequence[str], functions: Sequence[str]) -> bytes:
     engine = ExecutionEngine(_transform(source, passes), opt_level=2)
     # Code is generated on the first lookup, and a symbol that is missing only shows as a null address.
@@ -47,7 +54,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # some passes print
-    jobs = {"run_passes": run_passes, "compile_object": compile_object}
+    jobs = {"run_passes": run_passes, "read_file": read_file, "compile_object": compile_object}
     while True:
         try:
             name, arguments = pickle.load(sys.stdin.buffer)

@@ -33,6 +33,10 @@ class NumpyArrays:
     def overwrite(self, destination: Any, source: Any) -> None:
         destination[...] = source
 
+    def footprint(self, value: Any) -> np.ndarray:
+        """An array that lies where `value` does."""
+        return np.asarray(value)
+
 
 class TorchArrays:
     @property
@@ -50,9 +54,10 @@ class TorchArrays:
             came = "a nested tensor" if value.is_nested else value.layout
             raise InputError(f"input {spec.name!r}: expected a dense tensor, got {came}")
         dense = value.resolve_neg().contiguous()
-        if self.address(dense) == 0 and dense.numel():
+        address = self.address(dense)
+        if address == 0 and dense.numel():
             raise InputError(f"input {spec.name!r}: expected a tensor with data, got a {type(value).__name__} without")
-        return dense
+        return dense.clone() if address % dense.element_size() else dense
 
     def address(self, array: Any) -> int:
         try:
@@ -70,7 +75,12 @@ class TorchArrays:
         return all(stride or size <= 1 for size, stride in zip(value.shape, value.stride(), strict=True))
 
     def overwrite(self, destination: Any, source: Any) -> None:
-        destination.detach().copy_(source)
+        with self.torch.inference_mode(destination.is_inference()):
+            destination.detach().copy_(source)
+
+    def footprint(self, value: Any) -> np.ndarray:
+        same_width = getattr(self.torch, f"int{8 * value.element_size()}")
+        return value.detach().resolve_neg().view(same_width).numpy()
 
 
 Arrays = NumpyArrays | TorchArrays

@@ -1,6 +1,8 @@
 """A compiled program that can be called like its source."""
 
 import ctypes
+import sys
+import threading
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ import numpy as np
 
 from confluir.errors import ArtifactError, InputError
 from confluir.formula import Size, Symbol, substitute
-from confluir.runtime import host, threads
+from confluir.runtime import host, threads, updates
 from confluir.runtime.abi import CACHE_LINE, TEAM_HEADER_BYTES, Binary, Entry, Slot
 from confluir.runtime.arrays import NUMPY, TORCH, Arrays, framework_of
 from confluir.runtime.loader import Image
@@ -34,7 +36,7 @@ class _Plan:
 
 
 class Executable:
-    """Native code with its prepared weights. Calls may overlap, unless the program has state."""
+    """Native code with its prepared weights. Calls may overlap; if the program has state, they take turns."""
 
     def __init__(
         self,
@@ -49,6 +51,7 @@ class Executable:
         self._state = [np.array(tensor, order="C") for tensor in state]
         self._plans: dict[tuple[tuple[int, ...], ...], _Plan] = {}
         self._arenas = ArenaPool()
+        self._state_lock = threading.Lock()
         arena_bytes = int(substitute(binary.run.arena_bytes, example_sizes))
         self.report = Report(list(binary.kernels), arena_bytes, binary.prepared_bytes)
 
@@ -61,11 +64,23 @@ class Executable:
         prepare = _EntryPoint(self._image.address(binary.prepare.symbol))
         self._invoke(prepare, binary.prepare, plan, Block(plan.total_bytes), list(map(NUMPY.address, weights)))
 
+    def __repr__(self) -> str:
+        inputs = ", ".join(map(str, self._signature.inputs))
+        return f"<confluir.Executable({inputs}), kernels={len(self.report.kernels)}, threads={self._threads}>"
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._state:
+            return self._call(args, kwargs)
+        with self._state_lock:
+            return self._call(args, kwargs)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         signature = self._signature
         leaves = signature.flatten(args, kwargs)
         arrays, dense, addresses, shapes = self._accept(leaves)
         plan = self._plans.get(shapes) or self._plan_call(shapes)
+        if signature.updates:
+            updates.check(signature, leaves)
         specs = self._binary.results
         results = [arrays.empty(shape, spec.dtype) for shape, spec in zip(plan.result_shapes, specs, strict=True)]
         addresses += map(NUMPY.address, self._state)
@@ -78,11 +93,11 @@ class Executable:
             self._arenas.give_back(arena)
         del dense  # copies of non-contiguous inputs had to outlive the call
 
-        if signature.updates:
-            self._write_back(leaves, results, arrays)
+        if signature.updates:  # only now, so that a failed call changes nothing
+            updates.write_back(signature, leaves + self._state, results, arrays)
         for number in signature.numbers:
             results[number] = results[number].item()
-        return signature.results.unflatten(iter(results[len(signature.updates) :]))
+        return signature.unflatten(iter(results[len(signature.updates) :]), args, kwargs)
 
     def _accept(self, leaves: list[Any]) -> tuple[Arrays, list[Any], list[int], tuple[tuple[int, ...], ...]]:
         chosen: Arrays | None = None
@@ -99,7 +114,9 @@ class Executable:
             dense.append(arrays.accept(value, spec))
             addresses.append(arrays.address(dense[-1]))
             shapes.append(tuple(value.shape))
-        return chosen or (TORCH if self._signature.framework == "torch" else NUMPY), dense, addresses, tuple(shapes)
+        if chosen is None:
+            chosen = TORCH if self._signature.framework == "torch" and "torch" in sys.modules else NUMPY
+        return chosen, dense, addresses, tuple(shapes)
 
     def _plan_call(self, shapes: tuple[tuple[int, ...], ...]) -> _Plan:
         plan = self._plan(self._binary.run, self._signature.bind(shapes), self._binary.results)
@@ -137,15 +154,3 @@ class Executable:
         names = ", ".join(repr(specs[position].name) for position in check.inputs)
         values = f": expected an index into {limit} elements, got {offender}" if check.reports_values else ""
         return f"{f'input {names}: ' if names else ''}{check.message}{values} (at {check.location})"
-
-    def _write_back(self, leaves: list[Any], results: list[Any], arrays: Arrays) -> None:
-        """Repeat the source's in-place updates; only now, so that a failed call changes nothing."""
-        specs, targets = self._signature.inputs + self._signature.state, leaves + self._state
-        owners = {position: framework_of(targets[position], specs[position]) for position in self._signature.updates}
-        for position, owner in owners.items():
-            if not owner.is_writable(targets[position]):
-                raise InputError(f"input {specs[position].name!r} is updated in place: expected a writable tensor")
-        for (position, owner), result in zip(owners.items(), results, strict=False):
-            value = owner.empty(result.shape, specs[position].dtype)
-            ctypes.memmove(owner.address(value), arrays.address(result), value.nbytes)
-            owner.overwrite(targets[position], value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,8 @@ from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import InputError
 from confluir.formula import Size, Symbol, coefficient, parse, substitute, symbols
-from confluir.runtime.tree import Tree, same_constant
+from confluir.runtime.adapters import overwrite
+from confluir.runtime.tree import Path, Tree, decode, encode
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Spec:
     def sizes(self) -> tuple[Size, ...]:
         """What an argument must supply: its shape, or its value."""
         return self.shape if self.number is None else (self.number,)
+
+    def __str__(self) -> str:
+        name = self.name if self.name.isprintable() else repr(self.name)
+        return f"{name}: {self.dtype}{list(self.shape)}" if self.number is None else f"{name}: int"
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,13 @@ class Signature:
     unsigned_results: tuple[int, ...] = ()
     guards: tuple[Guard, ...] = ()
     framework: str = "numpy"  # whose tensors to return when no input tells
+    # The new contents of containers among the arguments, such as a cache. Their leaves are the last results.
+    edits: tuple[tuple[Path, Tree], ...] = ()
+
+    @property
+    def result_count(self) -> int:
+        trees = [self.results, *(tree for _, tree in self.edits)]
+        return len(self.updates) + sum(len(list(tree.leaf_names(""))) for tree in trees)
 
     @property
     def symbols(self) -> list[Symbol]:
@@ -58,13 +70,22 @@ class Signature:
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """One value for each of `inputs`."""
-        given = dict(zip(self.positional, args, strict=False), **kwargs)
-        if len(given) != len(args) + len(kwargs) or given.keys() != self.arguments.keys():
-            self._reconcile(given, args, kwargs)
+        given = self._by_name(args, kwargs)
         leaves: list[Any] = []
         for name, tree in self.arguments.items():
             tree.flatten(given[name], name, leaves)
         return leaves
+
+    def unflatten(self, leaves: Iterator[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """What the source would return, once the caller's containers have been changed as it would change them."""
+        if not self.edits:
+            return self.results.unflatten(leaves)
+        given = self._by_name(args, kwargs)
+        parts = dict(part for name, tree in self.arguments.items() for part in tree.parts(given[name], (name,)))
+        result = self.results.unflatten(leaves, parts)
+        for path, contents in self.edits:
+            overwrite(parts[path], contents.unflatten(leaves, parts))
+        return result
 
     def bind(self, shapes: Sequence[tuple[int, ...]]) -> dict[Symbol, Size]:
         """The value of each dynamic size, given the shape of each input."""
@@ -76,7 +97,8 @@ class Signature:
             if tuple(substitute(size, values) for size in spec.sizes) != shape:
                 known = {s: v for s, v in values.items() if any(s in symbols(size) for size in spec.sizes)}
                 where = f" with {_spell(known)}" if known and len(shape) == len(spec.sizes) else ""
-                raise InputError(f"input {spec.name!r}: expected shape {list(spec.sizes)}{where}, got {list(shape)}")
+                what = "shape" if spec.number is None else "the value"
+                raise InputError(f"input {spec.name!r}: expected {what} {list(spec.sizes)}{where}, got {list(shape)}")
         for symbol, value in values.items():
             assert isinstance(value, int)
             if value < symbol.low or (isinstance(symbol.high, int) and value > symbol.high):
@@ -113,6 +135,7 @@ class Signature:
             "unsigned_results": self.unsigned_results,
             "guards": [[str(guard.condition), guard.message] for guard in self.guards],
             "framework": self.framework,
+            "edits": [[encode(path), tree.to_json()] for path, tree in self.edits],
         }
 
     @staticmethod
@@ -135,7 +158,14 @@ class Signature:
             unsigned_results=tuple(data["unsigned_results"]),
             guards=tuple(Guard(parse(condition, names), message) for condition, message in data["guards"]),
             framework=data["framework"],
+            edits=tuple((decode(path), Tree.from_json(tree)) for path, tree in data["edits"]),
         )
+
+    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self.positional, args, strict=False), **kwargs)
+        if len(given) != len(args) + len(kwargs) or given.keys() != self.arguments.keys():
+            self._reconcile(given, args, kwargs)
+        return given
 
     def _reconcile(self, given: dict[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Allow for defaults, spelled out or left out, and refuse every other difference."""
@@ -145,12 +175,14 @@ class Signature:
         for name in self.positional[: len(args)]:
             if name in kwargs:
                 raise InputError(f"argument {name!r} was given both by position and by name")
-        for name in given.keys() - self.arguments.keys():
-            if name not in self.defaults or not same_constant(self.defaults[name], given[name]):
-                raise InputError(f"unexpected argument {name!r}: {expected}, got {len(given)}")
+        came = f"got {len(given)} ({', '.join(given)})"
+        for name in [name for name in given if name not in self.arguments]:
+            if name not in self.defaults:
+                raise InputError(f"unexpected argument {name!r}: {expected}, {came}")
+            Tree("constant", value=self.defaults[name]).flatten(given[name], name, [])
         for name, tree in self.arguments.items():
             if name not in given and (name not in self.defaults or tree.kind != "constant"):
-                raise InputError(f"missing argument {name!r}: {expected}, got {len(args) + len(kwargs)}")
+                raise InputError(f"missing argument {name!r}: {expected}, {came}")
             given.setdefault(name, self.defaults.get(name))
 
 

@@ -63,7 +63,7 @@ def uses_openmp() -> bool:
 
 def _before_fork() -> None:
     # A child would wait for ever on libgomp threads that it did not inherit.
-    if _openmp is not None and hasattr(_openmp, "omp_pause_resource_all"):
+    if uses_openmp() and _openmp is not None and hasattr(_openmp, "omp_pause_resource_all"):
         _openmp.omp_pause_resource_all(_PAUSE_SOFTLY)
 
 

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import enum
-import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from confluir.errors import InputError, UnsupportedError
+from confluir.runtime.adapters import Adapter, Container, default_adapter
 
-Container: TypeAlias = tuple[Any, ...] | list[Any] | Mapping[Any, Any]
-
-
-@dataclass(frozen=True)
-class Adapter:
-    """Converts between a class of the user's and a plain container. It is not saved with the program."""
-
-    read: Callable[[Any], Container]
-    build: Callable[[Any], Any]
+# The name of an argument, then the keys that lead to a part of it.
+Path: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Tree:
-    kind: Literal["leaf", "constant", "tuple", "list", "dict"]
+    """A "reference" stands for the caller's own object, at the path `value`."""
+
+    kind: Literal["leaf", "constant", "reference", "tuple", "list", "dict"]
     keys: tuple[Any, ...] = ()
     children: tuple[Tree, ...] = ()
     value: Any = None
@@ -36,21 +32,30 @@ class Tree:
         elif self.kind == "constant":
             if not same_constant(self.value, given):
                 raise InputError(f"input {name!r} was fixed as {self.value!r} at compile time, got {_brief(given)}")
-        else:
+        elif self.kind != "reference":
             container = self._container(given, name)
             for key, child in zip(self.keys, self.children, strict=True):
                 child.flatten(container[key], f"{name}[{key!r}]", leaves)
 
-    def unflatten(self, leaves: Iterator[Any]) -> Any:
+    def unflatten(self, leaves: Iterator[Any], parts: Mapping[Path, Any] | None = None) -> Any:
         if self.kind == "leaf":
             return next(leaves)
         if self.kind == "constant":
             return self.value
-        items = [child.unflatten(leaves) for child in self.children]
+        if self.kind == "reference":
+            return (parts or {})[self.value]
+        items = [child.unflatten(leaves, parts) for child in self.children]
         plain: Container = items if self.kind == "list" else tuple(items)
         if self.kind == "dict":
             plain = dict(zip(self.keys, items, strict=True))
         return self.adapter.build(plain) if self.adapter else plain
+
+    def parts(self, given: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+        """`given` and everything in it, outermost first."""
+        yield path, given
+        container = self._container(given, path[0]) if self.keys else {}
+        for key, child in zip(self.keys, self.children, strict=True):
+            yield from child.parts(container[key], (*path, key))
 
     def leaf_names(self, name: str) -> Iterator[str]:
         if self.kind == "leaf":
@@ -59,20 +64,24 @@ class Tree:
             yield from child.leaf_names(f"{name}[{key!r}]")
 
     def to_json(self) -> dict[str, Any]:
-        if self.kind == "constant":
-            return {"kind": self.kind, "value": _plain(self.value)}
-        keys = [_plain(key) for key in self.keys]
-        return {"kind": self.kind, "keys": keys, "children": [child.to_json() for child in self.children]}
+        if self.kind == "leaf":
+            return {"kind": self.kind}
+        if self.kind in ("constant", "reference"):
+            return {"kind": self.kind, "value": encode(self.value)}
+        children = [child.to_json() for child in self.children]
+        return {"kind": self.kind, "keys": encode(self.keys), "children": children}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> Tree:
         children = tuple(Tree.from_json(child) for child in data.get("children", ()))
-        return Tree(data["kind"], tuple(data.get("keys", ())), children, data.get("value"))
+        return Tree(data["kind"], decode(data.get("keys", [])), children, decode(data.get("value")))
 
     def _container(self, given: Any, name: str) -> Any:
-        if not isinstance(given, tuple | list | Mapping):
-            adapter = self.adapter or default_adapter(given)
-            given = adapter.read(given) if adapter and hasattr(given, "__dict__") else given
+        if not isinstance(given, tuple | list | Mapping) and (adapter := self.adapter or default_adapter(given)):
+            try:
+                given = adapter.read(given)
+            except (AttributeError, TypeError):  # the adapter is that of another class
+                raise InputError(f"input {name!r}: expected the class of the example, got {_brief(given)}") from None
         if self.kind == "dict":
             if not isinstance(given, Mapping) or set(given) != set(self.keys):
                 came = f"keys {list(given)}" if isinstance(given, Mapping) else _brief(given)
@@ -86,34 +95,15 @@ class Tree:
 LEAF = Tree("leaf")
 
 
-def default_adapter(value: Any) -> Adapter | None:
-    """How to take apart and rebuild a subclass of a container, or an object that is just its attributes."""
-    cls = type(value)
-    if cls in (tuple, list, dict) or callable(value) or isinstance(value, enum.Enum | types.ModuleType):
-        return None
-    if isinstance(value, tuple | list):
-        return Adapter(lambda given: given, getattr(cls, "_make", cls))
-    if isinstance(value, Mapping):
-        return Adapter(lambda given: given, cls)
-    if not hasattr(value, "__dict__") or cls.__new__ is not object.__new__:
-        return None
-
-    def build(attributes: dict[str, Any]) -> Any:
-        rebuilt = object.__new__(cls)
-        vars(rebuilt).update(attributes)
-        return rebuilt
-
-    return Adapter(vars, build)
-
-
 def describe(
     value: Any,
-    is_leaf: Callable[[Any], bool],
+    end_of: Callable[[Any], Tree | None],
     adapter_of: Callable[[Any], Adapter | None] = default_adapter,
     parents: tuple[int, ...] = (),
 ) -> Tree:
-    if is_leaf(value):
-        return LEAF
+    """`end_of` gives the tree for a value that is not to be looked into, such as a tensor."""
+    if (end := end_of(value)) is not None:
+        return end
     if id(value) in parents:
         raise UnsupportedError(f"an argument or result of type {type(value).__name__} contains itself")
     adapter = adapter_of(value)
@@ -121,25 +111,33 @@ def describe(
     if not isinstance(plain, tuple | list | Mapping):
         return Tree("constant", value=value)
     keys = tuple(plain) if isinstance(plain, Mapping) else tuple(range(len(plain)))
-    children = tuple(describe(plain[key], is_leaf, adapter_of, (*parents, id(value))) for key in keys)
+    children = tuple(describe(plain[key], end_of, adapter_of, (*parents, id(value))) for key in keys)
     kind: Any = "dict" if isinstance(plain, Mapping) else "list" if isinstance(plain, list) else "tuple"
     return Tree(kind, keys, children, adapter=adapter)
 
 
 def is_plain(value: Any) -> bool:
-    return value is None or isinstance(value, bool | int | float | str)
+    return value is None or type(value) in (bool, int, float, str)
 
 
 def same_constant(expected: Any, given: Any) -> bool:
-    if is_plain(expected):
+    if is_plain(expected) or isinstance(expected, np.generic):
         # Comparing spellings tells 1 from 1.0 and 0.0 from -0.0, and lets NaN equal itself.
-        return repr(expected) == repr(given if is_plain(given) else _plain(given))
+        return repr(encode(expected)) == repr(encode(given))
     return expected is given or (type(expected) is type(given) and bool(expected == given))
 
 
-def _plain(value: Any) -> Any:
+def encode(value: Any) -> Any:
+    """A constant or key as JSON can hold it; any other object is known by its spelling."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, tuple):
+        return [encode(item) for item in value]
     return value if is_plain(value) else str(value)
 
 
+def decode(value: Any) -> Any:
+    return tuple(map(decode, value)) if isinstance(value, list) else value
+
+
 def _brief(value: Any) -> str:
-    return repr(value) if is_plain(value) else f"a {type(value).__name__}"
+    return repr(value) if is_plain(value) or isinstance(value, np.generic) else f"a {type(value).__name__}"

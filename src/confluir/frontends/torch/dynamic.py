@@ -1,63 +1,68 @@
-"""Reads `dynamic_shapes`, in torch.export's form or with plain names, into one request for each input."""
+"""Reads `dynamic_shapes`, in torch.export's form or with plain names, into a request for each dimension."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-from torch.export import Dim
+from torch.export import AdditionalInputs, Dim, ShapesCollection
 
 from confluir.errors import InputError
 from confluir.frontends.torch.structure import Call
 from confluir.runtime.tree import LEAF, Tree
 
+_UNBOUNDED = 1 << 62
+
 
 @dataclass(frozen=True)
 class Request:
-    """The dynamic dimensions of one input; an integer input has only dimension 0."""
+    """A size is to be `slope * n + offset`, for any `n` from `low` to `high`. All `n` of one name are equal."""
 
-    dims: Mapping[int, Any] = field(default_factory=dict)
-    is_number: bool = False
+    name: str | None = None
+    low: int = 0
+    high: int | None = None
+    slope: int = 1
+    offset: int = 0
+    required: bool = True  # or else the size may turn out to be fixed
 
-    def __bool__(self) -> bool:
-        return bool(self.dims)
+    def size(self, n: Any) -> Any:
+        return self.slope * n + self.offset
 
-    def for_torch(self) -> Any:
-        # A named Dim would make export fail on limits that it can find out for itself.
-        dims = {dim: Dim.DYNAMIC if isinstance(spec, str) else spec for dim, spec in self.dims.items()}
-        return dims[0] if self.is_number else dims or None
-
-    def name(self, dim: int) -> str | None:
-        spec = self.dims.get(dim)
-        return spec if isinstance(spec, str) else getattr(getattr(spec, "root", spec), "__name__", None)
-
-    def least(self, dim: int) -> int:
-        """The smallest value that the user allows for the symbol behind this dimension."""
-        spec = self.dims.get(dim)
-        return int(getattr(getattr(spec, "root", spec), "min", None) or 0)
-
-    def grown(self, example: Any) -> dict[int, int]:
-        """New sizes for the dimensions whose symbol would be 0 or 1."""
-        if self.is_number:
-            return {}
-        wanted = {dim: spec.fn(2) if hasattr(spec, "fn") else 2 for dim, spec in self.dims.items()}
-        return {dim: size for dim, size in wanted.items() if example.shape[dim] < size}
+    def solve(self, size: Any) -> Any:
+        return (size - self.offset) // self.slope
 
 
-def resized(example: Any, sizes: Mapping[int, int]) -> Any:
-    """A dense copy, cut or repeated to these sizes. Export would merge two inputs that are one object."""
-    if not isinstance(example, torch.Tensor):
-        return sizes.get(0, example)
-    example = example.detach()
-    for dim, size in sizes.items():
-        if example.shape[dim] == 0:
-            example = example.new_ones((*example.shape[:dim], 1, *example.shape[dim + 1 :]))
-        example = example[(slice(None),) * dim + (torch.arange(size) % example.shape[dim],)]
-    return torch.empty(example.shape, dtype=example.dtype).copy_(example)
+# For each input, by dimension; an integer input has only dimension 0.
+Requests = Sequence[Mapping[int, Request]]
 
 
-def requests_for(call: Call, dynamic_shapes: Any) -> list[Request]:
+def sizes_of(value: Any) -> list[Any]:
+    return list(value.shape) if hasattr(value, "shape") else [value]
+
+
+def requests_for(source: Any, call: Call, dynamic_shapes: Any) -> Requests:
     """Also turns the integers that are asked to be dynamic into leaves of `call`."""
+    found: list[Any] = []
+    if isinstance(dynamic_shapes, ShapesCollection):
+        found += _collected(dynamic_shapes, call.leaves)
+    else:
+        if isinstance(dynamic_shapes, AdditionalInputs):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(source, *call.spread(call.arguments))
+        specs = _by_argument(call, dynamic_shapes)
+        call.trees = {name: _walk(tree, specs.get(name), name, found) for name, tree in call.trees.items()}
+    requests = [_requests(*row) for row in zip(call.names, found, call.leaves, strict=True)]
+    _require_example_to_fit(call, requests)
+    return requests
+
+
+def _collected(collection: Any, leaves: Sequence[Any]) -> Sequence[Any]:
+    """Asking about the leaves alone also finds those in classes that torch cannot look into."""
+    try:
+        return collection.dynamic_shapes(lambda leaves: None, (list(leaves),))["leaves"]
+    except ValueError:
+        raise InputError("dynamic_shapes: the collection has a tensor that is not among the arguments") from None
+
+
+def _by_argument(call: Call, dynamic_shapes: Any) -> dict[str, Any]:
     if isinstance(dynamic_shapes, Mapping):
         specs = dict(dynamic_shapes)
         if call.star_args not in call.arguments and call.star_args in specs:
@@ -71,19 +76,18 @@ def requests_for(call: Call, dynamic_shapes: Any) -> list[Request]:
         specs = {}
     else:
         raise InputError(f"dynamic_shapes: expected an entry for each of {list(call.arguments)}, got {dynamic_shapes}")
-    if unknown := specs.keys() - call.arguments.keys():
-        raise InputError(f"dynamic_shapes names {sorted(unknown)}, but the arguments are {list(call.arguments)}")
-
-    found: list[tuple[str, Any]] = []
-    call.trees = {name: _walk(tree, specs.get(name), name, found) for name, tree in call.trees.items()}
-    return [_request(name, spec, leaf) for (name, spec), leaf in zip(found, call.leaves, strict=True)]
+    if unknown := [name for name in specs if name not in call.arguments]:
+        raise InputError(f"dynamic_shapes names {unknown}, but the arguments are {list(call.arguments)}")
+    return specs
 
 
-def _walk(tree: Tree, spec: Any, name: str, found: list[tuple[str, Any]]) -> Tree:
-    if tree.kind == "leaf" or (type(tree.value) is int and _is_dynamic(spec)):
-        found.append((name, spec))
+def _walk(tree: Tree, spec: Any, name: str, found: list[Any]) -> Tree:
+    if tree.kind == "leaf" or (type(tree.value) is int and _request(name, spec)):
+        found.append(spec)
         return LEAF
     if tree.kind == "constant":
+        if isinstance(tree.value, float | bool) and _request(name, spec):
+            raise InputError(f"dynamic_shapes for {name!r}: only an int can be dynamic; pass {tree.value} as a tensor")
         return tree
     if isinstance(spec, Sequence) and not isinstance(spec, str) and len(spec) == len(tree.keys):
         spec = dict(zip(tree.keys, spec, strict=True))
@@ -94,17 +98,42 @@ def _walk(tree: Tree, spec: Any, name: str, found: list[tuple[str, Any]]) -> Tre
     return replace(tree, children=children)
 
 
-def _request(name: str, spec: Any, example: Any) -> Request:
-    if not isinstance(example, torch.Tensor):
-        return Request({0: spec}, is_number=True)
+def _requests(name: str, spec: Any, example: Any) -> dict[int, Request]:
+    rank = len(sizes_of(example))
+    spec = [spec] if isinstance(example, int) else spec
     if not isinstance(spec, Mapping | tuple | list | None):
         raise InputError(f"dynamic_shapes for {name!r}: expected a mapping such as {{0: 'batch'}}, got {spec!r}")
     dims = dict(spec) if isinstance(spec, Mapping) else dict(enumerate(spec or ()))
     for dim in dims:
-        if not isinstance(dim, int) or not -example.dim() <= dim < example.dim():
-            raise InputError(f"dynamic_shapes for {name!r}: a tensor of rank {example.dim()} has no dimension {dim!r}")
-    return Request({dim % example.dim(): item for dim, item in dims.items() if _is_dynamic(item)})
+        if not isinstance(dim, int) or not -rank <= dim < rank:
+            raise InputError(f"dynamic_shapes for {name!r}: a tensor of rank {rank} has no dimension {dim!r}")
+    return {dim % rank: request for dim, item in dims.items() if (request := _request(name, item))}
 
 
-def _is_dynamic(spec: Any) -> bool:
-    return not (spec is None or isinstance(spec, int) or spec == Dim.STATIC)
+def _request(name: str, spec: Any) -> Request | None:
+    if spec is None or isinstance(spec, int):
+        return None
+    if isinstance(spec, str):
+        return Request(spec)
+    if not isinstance(spec, Dim | type(Dim.AUTO)):
+        raise InputError(f"dynamic_shapes for {name!r}: expected a name, a Dim or None for a size, got {spec!r}")
+    root = getattr(spec, "root", spec)
+    limits = Request(low=int(root.min or 0), high=int(root.max) if root.max and root.max < _UNBOUNDED else None)
+    if not isinstance(spec, Dim):
+        return None if spec.type == Dim.STATIC.type else replace(limits, required=spec.type != Dim.AUTO.type)
+    size = getattr(spec, "fn", lambda n: n)
+    return replace(limits, name=root.__name__, slope=size(1) - size(0), offset=size(0))
+
+
+def _require_example_to_fit(call: Call, requests: Requests) -> None:
+    values: dict[str | None, int] = {}
+    for name, example, dims in zip(call.names, call.leaves, requests, strict=True):
+        for dim, request in dims.items():
+            size = sizes_of(example)[dim]
+            n = request.solve(size) if request.name is None else values.setdefault(request.name, request.solve(size))
+            problem = f"dynamic_shapes for {name!r}: dimension {dim} of the example is {size}, but"
+            if request.size(n) != size:
+                raise InputError(f"{problem} {request.name} = {n} makes it {request.size(n)}")
+            if n < request.low or (request.high is not None and n > request.high):
+                limits = f"at least {request.low}" if request.high is None else f"from {request.low} to {request.high}"
+                raise InputError(f"{problem} {request.name or 'it'} must be {limits}")

@@ -1,140 +1,153 @@
-"""torch's symbolic sizes and guards, as our formulas."""
+"""The dynamic sizes of a trace: a symbol of ours for each, its range, and what is assumed of them together."""
 
-import ast
+import bisect
 import keyword
-import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch.export.graph_signature import InputKind
 
-from confluir.errors import UnsupportedError
-from confluir.formula import Size, Symbol, ceildiv, from_ast, is_nonnegative, maximum, minimum, product
-from confluir.frontends.torch.dynamic import Request
+from confluir.formula import Size, Symbol, ceildiv, is_equal, is_nonnegative, substitute, symbols
+from confluir.frontends.torch.dynamic import Request, Requests, sizes_of
+from confluir.frontends.torch.symbolic import to_formula
 from confluir.runtime.signature import Guard
 
-_FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
-    **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
-    "Add": operator.add,
-    "Mul": operator.mul,
-    "Max": maximum,
-    "Min": minimum,
-    "CeilDiv": ceildiv,
-}
+_UNBOUNDED = 1 << 62
+LEAST_TRACED = 2  # torch.export assumes a dynamic size to be neither 0 nor 1
 
 
 class SizeTable:
-    """A symbol of ours for each of torch's; dimensions that the user named alike share one."""
+    """Symbols are known by label, because a symbol changes with its range; for that reason, too, guards are lazy.
 
-    def __init__(self, program: Any, names: Sequence[str], requests: Sequence[Request] | None) -> None:
+    `requests` is None for a program that the user exported.
+    """
+
+    def __init__(self, program: Any, names: Sequence[str], requests: Requests | None) -> None:
         nodes = {node.name: node for node in program.graph.nodes}
         specs = [spec for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
         self.names = list(names)
         self.inputs = [nodes[spec.arg.name] for spec in specs if not hasattr(spec.arg, "value")]
         self.examples: dict[str, int] = {}
         self.allowed: dict[str, int] = {}  # the least value that the user asked to be able to pass
-        self._label: dict[sympy.Symbol, str] = {}
+        self._meanings: dict[sympy.Symbol, tuple[str, Request]] = {}
         self._ranges: dict[str, tuple[int, int | None]] = {}
-        self._extra_guards: list[Callable[[], Guard]] = []
+        self._guards: list[Callable[[], Guard]] = []
 
-        found = [
-            (variable, size, requests[position] if requests else Request(), dim)
-            for position, node in enumerate(self.inputs)
-            for dim, size in enumerate(sizes_of(node))
-            if isinstance(size, torch.SymInt)
-            for variable in size.node.expr.free_symbols
-        ]
-        for variable, size, request, dim in found:
-            if (name := request.name(dim)) and (size.node.expr == variable or hasattr(request.dims[dim], "root")):
-                old = self._label.setdefault(variable, _identifier(name))
-                self._label.update({v: old for v, label in self._label.items() if label == _identifier(name)})
-        for variable, size, request, dim in found:
-            label = self._label.setdefault(variable, str(variable))
-            environment = size.node.shape_env
-            limits = program.range_constraints.get(variable) or environment.var_to_range[variable]
-            low, high = self._ranges.get(label, (0, None))
-            highs = [int(bound) for bound in (high, limits.upper) if bound is not None and bound < 1 << 62]
-            traced_low = int(environment.var_to_range[variable].lower) if requests else int(limits.lower)
-            # An exported program accepts 1 where it says 2, and there is no source to check that against.
-            least = min(traced_low, 1) if requests is None and traced_low <= 2 else traced_low
-            self._ranges[label] = max(low, least, request.least(dim)), min(highs, default=None)
-            self.allowed[label] = max(self.allowed.get(label, 0), request.least(dim))
-            hint = environment.backed_var_to_val.get(variable)
-            self.examples[label] = max(self._ranges[label][0], 1) if hint is None else int(hint)
+        dims = list(self._dimensions(requests))
+        for size, request, _ in dims:
+            if request.name is not None and isinstance(size.node.expr, sympy.Symbol):
+                self._meanings.setdefault(size.node.expr, (_identifier(request.name), request))
+        for size, _, is_number in dims:
+            for variable in size.node.expr.free_symbols:
+                self._add(variable, size.node.shape_env, program, is_traced=requests is not None and not is_number)
+        self._honour([(size, request) for size, request, _ in dims])
 
     def symbol(self, label: str) -> Symbol:
         return Symbol(label, *self._ranges[label])
+
+    def convert(self, size: Any) -> Size:
+        """Raises KeyError for a size that depends on data."""
+
+        def meaning(variable: sympy.Symbol) -> Size:
+            label, request = self._meanings[variable]
+            return request.size(self.symbol(label).formula)
+
+        return to_formula(size.node.expr if isinstance(size, torch.SymInt) else size, meaning)
+
+    def variables(self, values: Mapping[str, int]) -> dict[sympy.Symbol, int]:
+        """The value of each of torch's symbols, given ours."""
+        return {variable: request.size(values[label]) for variable, (label, request) in self._meanings.items()}
+
+    def assume(self, guard: Callable[[], Guard]) -> None:
+        self._guards.append(guard)
+
+    def guards(self) -> tuple[Guard, ...]:
+        made = {guard.condition: guard for guard in (make() for make in self._guards)}
+        return tuple(guard for guard in made.values() if not is_nonnegative(guard.condition))
+
+    def tighten(self) -> None:
+        """Fold the guards on one symbol into its range where they can be, and forget those that the ranges imply."""
+        for guard in self.guards():
+            if len(used := symbols(guard.condition)) == 1:
+                (symbol,) = used
+                self._limit(symbol.name, *_limits_under(guard.condition, symbol, self.examples[symbol.name]))
+        self._guards = [make for make in self._guards if not is_nonnegative(make().condition)]
 
     def admit(self, lows: Mapping[str, int]) -> None:
         """Widen the ranges to take in small sizes that were found to work."""
         self._ranges.update({label: (low, self._ranges[label][1]) for label, low in lows.items()})
 
-    def forbid_together(self, labels: Sequence[str]) -> None:
-        message = f"{', '.join(labels)} not all to be 1, where the source takes another path"
-        self._extra_guards.append(
-            lambda: Guard(maximum(*(self.symbol(label).formula for label in labels)) - 2, message)
-        )
+    def _dimensions(self, requests: Requests | None) -> Iterator[tuple[Any, Request, bool]]:
+        for position, node in enumerate(self.inputs):
+            value = node.meta["val"]
+            for dim, size in enumerate(sizes_of(value)):
+                if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                    yield size, requests[position].get(dim, Request()) if requests else Request(), size is value
 
-    def convert(self, size: Any) -> Size:
-        """Raises KeyError for a size that depends on data."""
-        expression = size.node.expr if isinstance(size, torch.SymInt) else size
-        if isinstance(expression, int | sympy.Integer):
-            return int(expression)
-        if isinstance(expression, sympy.Symbol):
-            return self.symbol(self._label[expression]).formula
-        if type(expression).__name__ in ("Pow", "PowByNatural") and expression.args[1].is_Integer:
-            return product([self.convert(expression.args[0])] * int(expression.args[1]))
-        return reduce(_FUNCTIONS[type(expression).__name__], map(self.convert, expression.args))
+    def _add(self, variable: sympy.Symbol, environment: Any, program: Any, *, is_traced: bool) -> None:
+        label, request = self._meanings.setdefault(variable, (str(variable), Request()))
+        limits = program.range_constraints.get(variable) or environment.var_to_range[variable]
+        low = int(max(limits.lower, 0))
+        if is_traced:
+            low = max(low, LEAST_TRACED)
+        elif low == LEAST_TRACED and variable.is_positive:
+            low = 1  # an exported program accepts 1 where it says 2
+        high = request.solve(int(limits.upper)) if limits.upper < _UNBOUNDED else None
+        self._limit(label, int(ceildiv(low - request.offset, request.slope)), high)
+        hint = environment.backed_var_to_val.get(variable)
+        self.examples[label] = max(self._ranges[label][0], 1) if hint is None else request.solve(int(hint))
+        self.allowed.setdefault(label, 0)
 
-    def guards(self, exported: Any, locals_of: Callable[[Sequence[Any]], Mapping[str, Any]]) -> tuple[Guard, ...]:
-        """What the trace assumed about sizes. Only its source text survives saving, so that is what we read."""
-        scope = locals_of([node.meta["val"] for node in self.inputs]) if exported._guards_code else {}
-        guards = [make() for make in self._extra_guards]
-        for code in exported._guards_code:
-            tree = ast.parse(code, mode="eval").body
-            try:
-                condition = from_ast(tree, lambda node: self.convert(_look_up(node, scope)))
-            except (KeyError, AttributeError, TypeError) as error:
-                raise UnsupportedError(f"the trace assumes {code}, which is no formula of integer sizes") from error
-            if not is_nonnegative(condition):
-                guards.append(Guard(condition, ast.unparse(_Renamer(self, scope).visit(tree))))
-        return tuple(guards)
+    def _limit(self, label: str, low: int, high: int | None) -> None:
+        old_low, old_high = self._ranges.get(label, (0, None))
+        highs = [bound for bound in (high, old_high) if bound is not None]
+        self._ranges[label] = max(low, old_low), min(highs, default=None)
+
+    def _honour(self, dims: Sequence[tuple[Any, Request]]) -> None:
+        """Hold sizes to the user's limits, and those of one name to one value, even if the trace has related them."""
+        firsts: dict[str, tuple[Any, Request]] = {}
+        for size, request in dims:
+            label, own = self._meanings.get(size.node.expr, (None, Request()))
+            if label is not None and (own.slope, own.offset) == (request.slope, request.offset):
+                self._limit(label, request.low, request.high)
+                self.allowed[label] = max(self.allowed[label], request.low)
+            else:
+                self._assume_between(size, request)
+            if request.name is not None:
+                self._assume_related(size, request, *firsts.setdefault(request.name, (size, request)))
+
+    def _assume_between(self, size: Any, request: Request) -> None:
+        low = request.size(request.low)
+        self.assume(lambda: Guard(self.convert(size) - low, f"{self.convert(size)} >= {low}"))
+        if request.high is not None:
+            high = request.size(request.high)
+            self.assume(lambda: Guard(high - self.convert(size), f"{self.convert(size)} <= {high}"))
+
+    def _assume_related(self, size: Any, request: Request, first: Any, first_request: Request) -> None:
+        def guard() -> Guard:
+            actual, expected = self.convert(size), request.size(first_request.solve(self.convert(first)))
+            return Guard(is_equal(actual, expected), f"{actual} == {expected}")
+
+        self.assume(guard)
 
 
-def sizes_of(node: Any) -> list[Any]:
-    value = node.meta["val"]
-    return list(value.shape) if isinstance(value, torch.Tensor) else [value]
+def _limits_under(condition: Size, symbol: Symbol, example: int) -> tuple[int, int | None]:
+    """A range that holds every value for which `condition` holds, as it does for `example`."""
 
+    def fails(value: int) -> bool:
+        return int(substitute(condition, {symbol: value})) < 0
 
-class _Renamer(ast.NodeTransformer):
-    def __init__(self, table: SizeTable, scope: Mapping[str, Any]) -> None:
-        self._table, self._scope = table, scope
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        return ast.parse(str(self._table.convert(_look_up(node, self._scope))), mode="eval").body
-
-
-def _look_up(node: ast.expr, scope: Mapping[str, Any]) -> Any:
-    """The value of a path such as `L['x'][0].size()[1]`."""
-    match node:
-        case ast.Name(id="L"):
-            return scope
-        case ast.Subscript(value=value, slice=ast.Constant(value=key)):
-            return _look_up(value, scope)[key]
-        case ast.Call(func=ast.Attribute(value=value, attr="size" | "stride" | "storage_offset" as name), args=[]):
-            return getattr(_look_up(value, scope), name)()
-        case ast.Attribute(value=value, attr=name):
-            return getattr(_look_up(value, scope), name)
-    raise KeyError(ast.unparse(node))
+    low = symbol.low + (symbol.low < example and fails(symbol.low))
+    beyond = bisect.bisect_left(range(_UNBOUNDED), True, lo=example, key=fails)
+    always_fails = is_nonnegative(-1 - substitute(condition, {symbol: Symbol(symbol.name, beyond).formula}))
+    return low, beyond - 1 if beyond < _UNBOUNDED and always_fails else None
 
 
 def _identifier(name: str) -> str:
     """Formulas are stored as Python expressions, so other characters are spelled out, keeping names distinct."""
-    spelled = re.sub(r"[^A-Za-z0-9_]", lambda match: f"_x{ord(match[0]):x}", name)
-    reserved = keyword.iskeyword(spelled) or spelled in ("min", "max") or re.fullmatch(r"s\d+|[^A-Za-z].*|", spelled)
+    spelled = re.sub(r"[^A-Za-z0-9_]|_(?=x[0-9a-f]+_)", lambda match: f"_x{ord(match[0]):x}_", name)
+    reserved = keyword.iskeyword(spelled) or re.fullmatch(r"min|max|[su]\d+|dim_.*|[^A-Za-z].*|", spelled)
     return f"dim_{spelled}" if reserved else spelled

@@ -1,85 +1,161 @@
 """Finds out whether a trace also holds for sizes 0 and 1.
 
-torch.export assumes that a dynamic size is at least 2, so a branch such as `if length > 1` leaves no guard behind.
-We run the source and the trace on the example cut down to those sizes, and admit a size only where they agree.
+torch.export assumes that a dynamic size is at least 2, so a branch such as `if length == 0` leaves no guard behind,
+while `if length > 1` leaves one even if both ways come to the same. We run the source again on fake tensors with some
+sizes made small and the others symbolic, and admit such a case only if it asks just the same of torch.
 """
 
-import warnings
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+import sympy
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
 
-from confluir.formula import substitute
-from confluir.frontends.torch.dynamic import resized
-from confluir.frontends.torch.importer import stored_tensor
-from confluir.frontends.torch.sizes import SizeTable, sizes_of
+from confluir.errors import Error
+from confluir.formula import Size, is_equal, is_nonnegative, maximum, minimum, substitute, symbols
+from confluir.frontends.torch.dynamic import sizes_of
+from confluir.frontends.torch.sizes import SizeTable
+from confluir.frontends.torch.symbolic import to_formula
+from confluir.frontends.torch.tracing import Example, Run, Tracer
+from confluir.runtime.signature import Guard
+
+_STEPS_BELOW = 3  # down to 0 from where `n - 1` is 2
+_MAX_CASES = 4096
+_MIN_RUNS, _TOKEN_BUDGET = 10, 50_000  # a small program gets more runs
+
+# The labels of the small sizes, with their values.
+Case = Mapping[str, int]
 
 
-def probe(flat: Any, program: Any, sizes: SizeTable, examples: Sequence[Any]) -> dict[str, int]:
-    """The least value of each symbol for which that is below 2."""
-    # Sizes that are equal in the example may have to stay equal, though the trace has not noticed.
+@dataclass(frozen=True)
+class _Admitted:
+    case: Case
+    branches: Callable[[], list[Size]]  # what the source assumed of the other sizes in this case
+
+
+def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable) -> None:
+    lows = {label: sizes.symbol(label).low for label in sizes.examples}
+    runs_left = max(_MIN_RUNS, _TOKEN_BUDGET // max(len(run.log.tokens), 1))
+    admitted: list[_Admitted] = []
+    failed: list[Case] = []
+    for case in _cases(sizes):
+        if runs_left == 0 or not _is_possible(sizes, case) or any(known.items() <= case.items() for known in failed):
+            continue
+        runs_left -= 1
+        if result := _try(tracer, run, sizes, case):
+            admitted.append(result)
+        elif 0 in case.values():  # what cannot be empty alone seldom can in company
+            failed.append(case)
+
+    least = {label: min([low, *(each.case.get(label, low) for each in admitted)]) for label, low in lows.items()}
+    sizes.admit(least)
+    possible = math.prod(low - least[label] + 1 for label, low in lows.items())
+    if len(admitted) + 1 < possible or any(each.branches() for each in admitted):
+        sizes.assume(lambda: _one_of([_Admitted({}, list), *admitted], lows, sizes))
+
+
+def _cases(sizes: SizeTable) -> list[Case]:
+    """The likeliest first: sizes that are equal in the example stay equal, and few are empty."""
+    small = {}
+    for label in sizes.examples:
+        low = sizes.symbol(label).low
+        if low <= _STEPS_BELOW:
+            small[label] = range(low - 1, sizes.allowed[label] - 1, -1)
     groups: dict[int, list[str]] = {}
-    for label, example in sizes.examples.items():
-        if sizes.symbol(label).low == 2 and sizes.allowed[label] < 2:
-            groups.setdefault(example, []).append(label)
+    for label in small:
+        groups.setdefault(sizes.examples[label], []).append(label)
 
-    def holds(labels: Sequence[str], size: int) -> bool:
-        return _agree(flat, program, _inputs(sizes, examples, dict.fromkeys(labels, size)))
-
-    lows: dict[str, int] = {}
-    passed = [labels for labels in groups.values() if holds(labels, 1)]
-    for labels in passed:
-        low = 0 if any(sizes.allowed[label] == 0 for label in labels) and holds(labels, 0) else 1
-        lows.update({label: max(low, sizes.allowed[label]) for label in labels})
-    if len(passed) > 1 and not holds(list(lows), 1):
-        sizes.forbid_together(list(lows))
-    return lows
+    cases: dict[frozenset[tuple[str, int]], None] = {}
+    for partition in (list(groups.values()), [[label] for label in small]):
+        choices = [[None, *small[labels[0]]] for labels in partition]
+        found = []
+        for values in itertools.islice(itertools.product(*choices), 1, _MAX_CASES):
+            pairs = zip(partition, values, strict=True)
+            found.append({label: value for labels, value in pairs for label in labels if value in small[label]})
+        found.sort(key=lambda case: (list(case.values()).count(0), len(case)))
+        cases.update(dict.fromkeys(frozenset(case.items()) for case in found if case))
+    return sorted(map(dict, cases), key=lambda case: 0 in case.values())
 
 
-def _inputs(sizes: SizeTable, examples: Sequence[Any], changes: Mapping[str, int]) -> list[Any]:
-    values = {sizes.symbol(label): size for label, size in {**sizes.examples, **changes}.items()}
-    generator = torch.Generator().manual_seed(0)
-    inputs = []
-    for node, example in zip(sizes.inputs, examples, strict=True):
-        shape = [int(substitute(sizes.convert(size), values)) for size in sizes_of(node)]
-        value = resized(example, dict(enumerate(shape)))
-        if isinstance(value, torch.Tensor) and value.is_floating_point() and (value == value.round()).all():
-            value += torch.rand(value.shape, generator=generator) / 2  # zeros and ones would hide a difference
-        inputs.append(value)
-    return inputs
-
-
-def _agree(flat: Any, program: Any, inputs: Sequence[Any]) -> bool:
-    specs, given = program.graph_signature, iter(inputs)
-    stored = {spec.target: stored_tensor(program, spec) for spec in specs.input_specs if spec.target}
-    updated = {spec.target: stored[spec.target].clone() for spec in specs.output_specs if spec.target in stored}
-    operands = [next(given) if spec.kind is InputKind.USER_INPUT else stored[spec.target] for spec in specs.input_specs]
+def _is_possible(sizes: SizeTable, case: Case) -> bool:
+    values = {sizes.symbol(label): value for label, value in {**sizes.examples, **case}.items()}
+    conditions = [guard.condition for guard in sizes.guards()]
+    conditions += [sizes.convert(size) for node in sizes.inputs for size in sizes_of(node.meta["val"])]
     try:
-        with torch.no_grad(), warnings.catch_warnings(), torch.random.fork_rng([]):
-            warnings.simplefilter("ignore")
-            traced = zip(program.graph_module(*operands), specs.output_specs, strict=True)
-            actual = [_snapshot(value) for value, spec in traced if spec.kind is OutputKind.USER_OUTPUT]
-            expected = [_snapshot(value) for value in flat.run(inputs)]
-        return len(actual) == len(expected) and all(map(_close, actual, expected))
-    except Exception:  # whatever either of them raises, the size is not one that we can vouch for
+        return all(int(substitute(condition, values)) >= 0 for condition in conditions)
+    except ZeroDivisionError:
         return False
-    finally:
-        for target, before in updated.items():
-            stored[target].detach().copy_(before)
 
 
-def _snapshot(value: Any) -> torch.Tensor:
-    return torch.as_tensor(value).clone()
+def _try(tracer: Tracer, run: Run, sizes: SizeTable, case: Case) -> _Admitted | None:
+    values = {**sizes.examples, **case}
+    traced = [node.meta["val"] for node in sizes.inputs]
+    try:
+        rehearsal = tracer.rehearse([_example(value, sizes, values, case) for value in traced])
+        if run.log.evaluated(_evaluator(sizes.variables(values))) != rehearsal.log.evaluated(_own_value):
+            return None
+        pairs = zip(_all_sizes(rehearsal.inputs), _all_sizes(traced), strict=True)
+        origins = {size.node._expr: origin for size, origin in pairs if isinstance(size, torch.SymInt)}
+
+        def condition(branch: Any) -> Size:
+            return to_formula(branch, lambda variable: sizes.convert(origins[variable]))
+
+        known = {guard.condition for guard in sizes.guards()}
+        new = [
+            each for each in rehearsal.log.branches if not (is_nonnegative(condition(each)) or condition(each) in known)
+        ]
+    except (Error, KeyError, ZeroDivisionError):  # the source fails at this size, or we cannot follow it
+        return None
+    return _Admitted(case, lambda: list(map(condition, new)))
 
 
-def _close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    if actual.shape != expected.shape or actual.dtype != expected.dtype:
-        return False
-    if not expected.is_floating_point() or not expected.numel():
-        return torch.equal(actual, expected)
-    # The two run the same kernels, but may take different shortcuts through them.
-    tolerance = 1e-4 if expected.element_size() > 2 else 2e-2
-    scale = expected.nan_to_num(0, 0, 0).abs().max().item()
-    return torch.allclose(actual, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
+def _example(traced: Any, sizes: SizeTable, values: Mapping[str, int], case: Case) -> Example:
+    formulas = [sizes.convert(size) for size in sizes_of(traced)]
+    shape = [int(substitute(size, {sizes.symbol(label): n for label, n in values.items()})) for size in formulas]
+    dynamic = [dim for dim, size in enumerate(formulas) if {symbol.name for symbol in symbols(size)} - case.keys()]
+    return Example.like(traced, shape, dynamic)
+
+
+def _all_sizes(values: Sequence[Any]) -> list[Any]:
+    return [size for value in values for size in sizes_of(value)]
+
+
+def _evaluator(variables: Mapping[sympy.Symbol, int]) -> Callable[[Any], Any]:
+    @cache
+    def evaluate(expression: Any) -> Any:
+        return _number(expression.xreplace({symbol: sympy.Integer(value) for symbol, value in variables.items()}))
+
+    return lambda token: evaluate(token.node.expr)
+
+
+def _own_value(token: Any) -> Any:
+    return token.node.hint
+
+
+def _number(expression: Any) -> Any:
+    """None for a value that depends on data."""
+    if expression.free_symbols:
+        return None
+    if expression in (sympy.true, sympy.false):
+        return bool(expression)
+    return int(expression) if expression.is_Integer else float(expression)
+
+
+def _one_of(admitted: Sequence[_Admitted], lows: Mapping[str, int], sizes: SizeTable) -> Guard:
+    def holds(each: _Admitted) -> Size:
+        condition: Size = 0
+        for label, low in lows.items():
+            size = sizes.symbol(label).formula
+            condition = minimum(condition, is_equal(size, each.case[label]) if label in each.case else size - low)
+        for branch in each.branches():
+            condition = minimum(condition, branch)
+        return condition
+
+    condition = holds(admitted[0])
+    for each in admitted[1:]:
+        condition = maximum(condition, holds(each))
+    return Guard(condition, "sizes for which the source is known to take the path that was traced")

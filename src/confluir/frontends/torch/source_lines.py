@@ -1,5 +1,6 @@
 """Ties each traced op to the user's source lines. Export itself records only frames that are named `forward`."""
 
+import contextlib
 import os
 import sys
 import traceback
@@ -8,13 +9,14 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch.fx.traceback import annotate
+from torch.fx.traceback import annotate, preserve_node_meta
 from torch.overrides import TorchFunctionMode
 
 import confluir
 
 _KEY = "confluir.frames"
 _TORCH, _OURS = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(confluir.__file__) + os.sep
+_NOT_USERS = (_TORCH, _OURS, contextlib.__file__)
 _MAX_FRAMES = 6
 
 Frames = list[tuple[str, int]]
@@ -22,13 +24,20 @@ Frames = list[tuple[str, int]]
 
 class RecordSourceLines(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with annotate({_KEY: _own_frames(traceback.walk_stack(sys._getframe(1)))}):
+        with preserve_node_meta(), annotate({_KEY: _own_frames(traceback.walk_stack(sys._getframe(1)))}):
             return function(*args, **(kwargs or {}))
 
-    @staticmethod
-    def line_of(error: BaseException) -> str:
-        frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
-        return f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}" if frames else "an unknown line"
+
+def line_of(error: BaseException) -> str | None:
+    return _first_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def current_line() -> str | None:
+    return _first_line(traceback.walk_stack(sys._getframe(1)))
+
+
+def _first_line(stack: Iterable[tuple[FrameType, int]]) -> str | None:
+    return next((f"{frame.f_code.co_filename}:{line}" for frame, line in stack if _is_users(frame)), None)
 
 
 def frames_of(node: Any) -> Frames:
@@ -60,4 +69,4 @@ def _own_frames(stack: Iterable[tuple[FrameType, int]]) -> Frames:
 
 
 def _is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith((_TORCH, _OURS))
+    return not frame.f_code.co_filename.startswith(_NOT_USERS)

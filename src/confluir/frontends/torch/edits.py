@@ -1,0 +1,54 @@
+"""Finds the changes that a call makes to the containers it is given, as a model does to its cache."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from confluir.frontends.torch.structure import adapter_of, describe
+from confluir.runtime.tree import Path, Tree, is_plain
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """All that a call hands back: its result, and the new contents of containers among its arguments."""
+
+    results: Tree
+    edits: tuple[tuple[Path, Tree], ...]
+    leaves: tuple[Any, ...]
+
+
+class ArgumentWatch:
+    """Made before the call."""
+
+    def __init__(self, trees: Mapping[str, Tree], arguments: Mapping[str, Any]) -> None:
+        self._parts = dict(part for name, tree in trees.items() for part in tree.parts(arguments[name], (name,)))
+        self._contents = {path: _contents(part) for path, part in self._parts.items()}
+
+    def outputs(self, result: Any) -> Outputs:
+        edited = [path for path, part in self._parts.items() if not _identical(_contents(part), self._contents[path])]
+        paths = {id(part): path for path, part in self._parts.items() if not is_plain(part)}
+        # A result is the caller's own container only where that has changed; all else is a fresh copy.
+        changed = {key: path for key, path in paths.items() if any(edit[: len(path)] == path for edit in edited)}
+
+        leaves: list[Any] = []
+        results = describe(result, changed)
+        results.flatten(result, "result", leaves)
+        edits = []
+        for path in edited:
+            container = self._parts[path]
+            contents = describe(container, {key: other for key, other in paths.items() if other != path})
+            contents.flatten(container, path[0], leaves)
+            edits.append((path, replace(contents, adapter=None) if isinstance(container, Mapping) else contents))
+        return Outputs(results, tuple(edits), tuple(leaves))
+
+
+def _contents(part: Any) -> list[tuple[Any, Any]]:
+    adapter = adapter_of(part)
+    plain = adapter.read(part) if adapter else part
+    if isinstance(plain, Mapping):
+        return list(plain.items())
+    return list(enumerate(plain)) if isinstance(plain, list) and not isinstance(part, tuple) else []
+
+
+def _identical(first: list[tuple[Any, Any]], second: list[tuple[Any, Any]]) -> bool:
+    return [(key, id(item)) for key, item in first] == [(key, id(item)) for key, item in second]

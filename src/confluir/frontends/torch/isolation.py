@@ -1,0 +1,60 @@
+"""Keeps a capture from disturbing the rest of the process."""
+
+import logging
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
+
+from confluir.errors import UnsupportedError
+from confluir.frontends.torch.source_lines import current_line
+
+STATE_ADVICE = "make it a buffer of fixed shape, with register_buffer, or an argument"
+
+# torch.export patches globals, even `builtins.max`, while it traces.
+_LOCK = threading.RLock()
+_IN_PLACE = re.compile(r"(?!requires_grad_)[a-z]\w*_|__setitem__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|.shift)__")
+
+
+@contextmanager
+def alone_and_quiet() -> Iterator[None]:
+    """One capture at a time. What torch warns of concerns a wrapper of ours, or comes back as an exception."""
+    thread = threading.get_ident()
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.thread != thread or record.levelno < logging.WARNING
+
+    with _LOCK, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        handlers = _torch_log_handlers()
+        for handler in handlers:
+            handler.addFilter(is_wanted)
+        try:
+            yield
+        finally:
+            for handler in handlers:
+                handler.removeFilter(is_wanted)
+
+
+class ProtectRealTensors(TorchFunctionMode):
+    """Export does not replace a tensor in a closure or a global by a fake one, and would really update it."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        updates = args and _IN_PLACE.fullmatch(getattr(function, "__name__", ""))
+        target = args[0] if updates else (kwargs or {}).get("out")
+        if isinstance(target, torch.Tensor) and not is_fake(target):
+            raise UnsupportedError(f"the tensor that is updated in place at {current_line()} is state; {STATE_ADVICE}")
+        return function(*args, **(kwargs or {}))
+
+
+def _torch_log_handlers() -> set[logging.Handler]:
+    loggers = [
+        logger for name, logger in list(logging.root.manager.loggerDict.items()) if name.split(".")[0] == "torch"
+    ]
+    return {handler for logger in loggers for handler in getattr(logger, "handlers", ())}

@@ -1,0 +1,93 @@
+"""The modules that hold a source's weights. Export names their tensors, and follows updates of their buffers."""
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+_MAX_DEPTH = 4
+_MAX_ITEMS = 256
+
+
+def owner_of(source: Any, arguments: Mapping[str, Any]) -> torch.nn.Module:
+    """The source's own module, or else one that holds each module it can reach, under its variable's name."""
+    for candidate in (source, getattr(source, "__self__", None)):
+        if isinstance(candidate, torch.nn.Module):
+            return candidate
+    holder = torch.nn.Module()
+    for start, value in [("self", source), *arguments.items()]:
+        for name, module in _reachable(start, value, _MAX_DEPTH):
+            if module not in holder.modules():
+                while hasattr(holder, name):
+                    name += "_"
+                holder.add_module(name, module)
+    return holder
+
+
+def _reachable(name: str, value: Any, depth: int) -> Iterator[tuple[str, torch.nn.Module]]:
+    if isinstance(value, torch.nn.Module):
+        yield name, value
+    elif depth:
+        for key, item in list(_references(value).items())[:_MAX_ITEMS]:
+            inner = key if isinstance(key, str) and key.isidentifier() else name
+            yield from _reachable(inner, item, depth - 1)
+
+
+def _references(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, types.FunctionType):
+        with contextlib.suppress(ValueError):  # a variable of the closure is not yet assigned
+            found = inspect.getclosurevars(value)
+            return {**found.globals, **found.nonlocals, **dict(enumerate(value.__defaults__ or ()))}
+    if isinstance(value, types.MethodType):
+        return {0: value.__self__}
+    if isinstance(value, functools.partial):
+        return {**dict(enumerate([value.func, *value.args])), **value.keywords}
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value[:_MAX_ITEMS]))
+    if isinstance(value, dict):
+        return value
+    return {} if isinstance(value, type | types.ModuleType) else getattr(value, "__dict__", {})
+
+
+@contextlib.contextmanager
+def restored_afterwards(owner: torch.nn.Module) -> Iterator[None]:
+    """Export leaves behind the attributes that `forward` adds, fake tensors and all, and swaps lists for copies."""
+    namespaces = [vars(module) for module in owner.modules()]
+    held = [value for namespace in namespaces for value in namespace.values() if isinstance(value, list | dict | set)]
+    saved = [(container, _contents(container)) for container in [*namespaces, *held]]
+    try:
+        yield
+    finally:
+        for container, contents in saved:
+            if not _identical(_contents(container), contents):
+                container.clear()
+                _refill(container, contents)
+
+
+def held_tensors(owner: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Parameters, buffers and plain attributes, by name."""
+    return {
+        f"{path}.{name}".removeprefix("."): value
+        for path, module in owner.named_modules()
+        for name, value in {**vars(module), **module._parameters, **module._buffers}.items()
+        if isinstance(value, torch.Tensor)
+    }
+
+
+def _contents(container: Any) -> list[Any]:
+    return [part for pair in container.items() for part in pair] if isinstance(container, dict) else list(container)
+
+
+def _identical(first: list[Any], second: list[Any]) -> bool:
+    return list(map(id, first)) == list(map(id, second))
+
+
+def _refill(container: Any, contents: list[Any]) -> None:
+    if isinstance(container, list):
+        container.extend(contents)
+    else:
+        container.update(zip(contents[::2], contents[1::2], strict=True) if isinstance(container, dict) else contents)

@@ -1,0 +1,48 @@
+"""Makes a program functional, refusing the kinds of state that an executable could not keep as the source does."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from confluir.errors import CompileError, UnsupportedError
+from confluir.frontends.torch.decompositions import decompose
+from confluir.frontends.torch.importer import stored_tensor
+from confluir.frontends.torch.isolation import STATE_ADVICE
+from confluir.frontends.torch.tracing import WEIGHT_PREFIX
+from confluir.runtime.arrays import TORCH
+from confluir.runtime.updates import overlap
+
+
+def functional(exported: Any, reassigned: Collection[str] = ()) -> Any:
+    stored = _used_tensors(exported)
+    for name in stored.keys() & reassigned:
+        raise UnsupportedError(f"the attribute {name!r} is read and then replaced, so it is state; {STATE_ADVICE}")
+    try:
+        program = decompose(exported)
+    except CompileError as error:
+        if mutated := re.search(r"Constant (\S+) is mutated", str(error)):
+            what = repr(mutated[1].removeprefix(WEIGHT_PREFIX)) if "lifted_" not in mutated[1] else "from outside"
+            raise UnsupportedError(f"the tensor {what} is updated in place, so it is state; {STATE_ADVICE}") from None
+        if "expected compiled_fn to be GraphModule" in str(error):  # how torch fails on updates of shared memory
+            _require_unshared(stored, stored)
+        raise
+    updated = [spec.target.removeprefix(WEIGHT_PREFIX) for spec in program.graph_signature.output_specs if spec.target]
+    _require_unshared(stored.keys() & updated, stored)
+    return program
+
+
+def _used_tensors(program: Any) -> dict[str, torch.Tensor]:
+    used = {node.name for node in program.graph.nodes if node.op == "placeholder" and node.users}
+    specs = [spec for spec in program.graph_signature.input_specs if spec.target and spec.arg.name in used]
+    stored = {spec.target.removeprefix(WEIGHT_PREFIX): stored_tensor(program, spec) for spec in specs}
+    return {name: x for name, x in stored.items() if torch.is_tensor(x) and x.is_cpu and x.layout == torch.strided}
+
+
+def _require_unshared(updated: Collection[str], stored: dict[str, torch.Tensor]) -> None:
+    """The program takes stored tensors to be apart, so an update of one would not show in another."""
+    for name in updated:
+        for other, tensor in stored.items():
+            if other != name and overlap(TORCH.footprint(stored[name]), TORCH.footprint(tensor)):
+                raise UnsupportedError(f"{name!r} shares its memory with {other!r}, and one is updated in place")

@@ -1,0 +1,158 @@
+"""Runs a source under torch.export, leaving it as it was."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.export import Dim
+from torch.fx.experimental import _config as shape_config
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true, sym_eq
+
+from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.frontends.torch import owners
+from confluir.frontends.torch.call_log import CallLog
+from confluir.frontends.torch.edits import ArgumentWatch, Outputs
+from confluir.frontends.torch.isolation import ProtectRealTensors
+from confluir.frontends.torch.recurrent import KeepRecurrencesWhole
+from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
+from confluir.frontends.torch.structure import Call
+
+WEIGHT_PREFIX = "owner."
+
+
+@dataclass(frozen=True)
+class Example:
+    """A tensor or an integer to trace with, and those of its sizes that are to stay symbolic."""
+
+    value: Any
+    dynamic: frozenset[int]
+
+    @staticmethod
+    def like(value: Any, shape: Sequence[int], dynamic: Iterable[int]) -> "Example":
+        """Export reads no data, and would merge two inputs that are one object."""
+        blank = torch.empty(shape, dtype=value.dtype, device="cpu") if isinstance(value, torch.Tensor) else shape[0]
+        return Example(blank, frozenset(dynamic))
+
+    def for_torch(self) -> Any:
+        # Under any stricter request export fails on limits that we can find out and check for ourselves.
+        dims = dict.fromkeys(self.dynamic, Dim.AUTO)
+        return (dims if isinstance(self.value, torch.Tensor) else dims.get(0)) or None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of the source on fake tensors."""
+
+    inputs: tuple[Any, ...]
+    outputs: Outputs
+    log: CallLog
+    reassigned: frozenset[str]  # the tensor attributes that it replaced, except by updating a buffer
+
+
+class _Rehearsed(Exception):
+    """Ends an export of which only the run is wanted."""
+
+
+class _Flat(torch.nn.Module):
+    """Takes and returns leaves alone, so that torch.export need not know the classes around them."""
+
+    def __init__(self, owner: torch.nn.Module, run: Callable[[Sequence[Any]], Any]) -> None:
+        super().__init__()
+        self.owner, self.run = owner, run
+
+    def forward(self, *leaves: Any) -> Any:
+        return self.run(leaves)
+
+
+class Tracer:
+    def __init__(self, source: Callable[..., Any], call: Call) -> None:
+        self._source, self._call = source, call
+        self._owner = owners.owner_of(source, call.arguments)
+
+    def trace(self, examples: Sequence[Example]) -> tuple[Any, Run]:
+        """The exported program, and the run that it records."""
+        runs = []
+
+        def forward(leaves: Sequence[Any]) -> tuple[Any, ...]:
+            is_dynamic = any(example.dynamic for example in examples)
+            runs.append(self._run(leaves, logged=is_dynamic, lines=True))
+            return runs[0].outputs.leaves
+
+        return self._export(forward, examples), runs[0]
+
+    def rehearse(self, examples: Sequence[Example]) -> Run:
+        """A run as `trace` would make it, without the cost of building a graph."""
+        runs = []
+
+        def forward(leaves: Sequence[Any]) -> None:
+            with disable_proxy_modes_tracing():
+                runs.append(self._run(leaves, logged=True, lines=False))
+            raise _Rehearsed
+
+        with contextlib.suppress(_Rehearsed):
+            self._export(forward, examples)
+        return runs[0]
+
+    def _export(self, forward: Callable[[Sequence[Any]], Any], examples: Sequence[Example]) -> Any:
+        values = tuple(example.value for example in examples)
+        is_dynamic = any(example.dynamic for example in examples)
+        shapes = {"leaves": tuple(example.for_torch() for example in examples)} if is_dynamic else None
+        try:
+            # Oblivious of the example's sizes, torch takes no shortcut that holds for some sizes alone.
+            with (
+                owners.restored_afterwards(self._owner),
+                torch.no_grad(),
+                shape_config.patch(backed_size_oblivious=True),
+            ):
+                return torch.export.export(_Flat(self._owner, forward), values, dynamic_shapes=shapes, strict=False)
+        except (Error, _Rehearsed):
+            raise
+        except Exception as error:
+            message = str(error).partition("\nThe error above occurred")[0].strip()
+            for position, name in enumerate(self._call.names):
+                message = message.replace(f"L['leaves'][{position}]", name)
+            where = f" at {line}" if (line := line_of(error)) else ""
+            raise CompileError(f"tracing failed{where}: {type(error).__name__}: {message}") from error
+
+    def _run(self, leaves: Sequence[Any], *, logged: bool, lines: bool) -> Run:
+        owner, call = self._owner, self._call
+        arguments = call.around(leaves)
+        args, kwargs = call.spread(arguments)
+        watch, held = ArgumentWatch(call.trees, arguments), owners.held_tensors(owner)
+        log = CallLog(leaves, held)
+        # The mode entered last sees a call first, and so has the user's frames right above it.
+        modes = [KeepRecurrencesWhole(), ProtectRealTensors(), *[log] * logged, *[RecordSourceLines()] * lines]
+        try:
+            with contextlib.ExitStack() as stack:
+                for mode in modes:
+                    stack.enter_context(mode)
+                result = self._source(*args, **kwargs)
+        except GuardOnDataDependentSymNode as error:
+            where, advice = line_of(error) or "an unknown line", "use tensor ops such as torch.where instead"
+            raise UnsupportedError(f"Python code at {where} depends on the value of a tensor; {advice}") from error
+        outputs = watch.outputs(result)
+        now = owners.held_tensors(owner)
+        reassigned = {name: now.get(name) for name, tensor in held.items() if now.get(name) is not tensor}
+        log.add(outputs.leaves, reassigned)
+        for path, tree in [((), outputs.results), *outputs.edits]:
+            log.add_tree(path, tree)
+        buffers = [name for name, buffer in owner.named_buffers() if name in reassigned and _fits(buffer, held[name])]
+        if buffers:
+            outputs = _assign_in_place([(held[name], now[name]) for name in buffers], outputs)
+        return Run(tuple(leaves), outputs, log, frozenset(reassigned).difference(buffers))
+
+
+def _fits(new: torch.Tensor, old: torch.Tensor) -> bool:
+    return new.dtype == old.dtype and statically_known_true(sym_eq(new.shape, old.shape))
+
+
+def _assign_in_place(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]], outputs: Outputs) -> Outputs:
+    """Export drops `self.buffer = value` in any module but the root, and says nothing."""
+    # Any of these may be a view of an old buffer.
+    leaves = tuple(leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in outputs.leaves)
+    for old, new in [(old, new.clone()) for old, new in pairs]:
+        old.copy_(new)
+    return replace(outputs, leaves=leaves)

@@ -1,0 +1,70 @@
+"""How the user's own classes are taken apart into plain containers, and put together again."""
+
+import dataclasses
+import enum
+import types
+from collections import deque
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any, TypeAlias
+
+Container: TypeAlias = tuple[Any, ...] | list[Any] | Mapping[Any, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Adapter:
+    """Converts between a class of the user's and a plain container. It is not saved with the program."""
+
+    read: Callable[[Any], Container]
+    build: Callable[[Any], Any]
+
+
+def default_adapter(value: Any) -> Adapter | None:
+    """For a subclass of a container, or an object that is just its attributes."""
+    cls = type(value)
+    if cls in (tuple, list, dict) or callable(value) or isinstance(value, enum.Enum | types.ModuleType):
+        return None
+    if isinstance(value, tuple | list):
+        return Adapter(lambda given: given, getattr(cls, "_make", cls))
+    if isinstance(value, Mapping):
+        return Adapter(lambda given: given, cls)
+    is_python_object = hasattr(value, "__dict__") and cls.__new__ is object.__new__
+    if not (is_python_object or dataclasses.is_dataclass(value) or cls is types.SimpleNamespace):
+        return None
+
+    def build(attributes: dict[str, Any]) -> Any:
+        rebuilt = cls.__new__(cls)
+        _set_attributes(rebuilt, attributes)
+        return rebuilt
+
+    return Adapter(_attributes, build)
+
+
+def overwrite(target: Any, source: Any) -> None:
+    """Give the container `target` the contents of `source`, in place."""
+    if isinstance(target, list | deque):
+        target.clear()
+        target.extend(source)
+    elif isinstance(target, MutableMapping):
+        for key in [key for key in target if key not in source]:
+            del target[key]
+        for key, item in source.items():
+            target[key] = item
+    else:
+        attributes = source if isinstance(source, Mapping) else _attributes(source)
+        getattr(target, "__dict__", {}).clear()
+        _set_attributes(target, attributes)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return vars(value)
+
+
+def _set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:
+    """Bypasses `__setattr__`, which a frozen dataclass forbids."""
+    if hasattr(target, "__dict__"):
+        vars(target).update(attributes)
+        return
+    for name, item in attributes.items():
+        object.__setattr__(target, name, item)

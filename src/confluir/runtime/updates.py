@@ -1,0 +1,45 @@
+"""Repeats the source's in-place updates of its inputs and its state, which native code computes as results."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from confluir.errors import InputError
+from confluir.runtime.arrays import Arrays, framework_of
+from confluir.runtime.signature import Signature
+
+_MAX_OVERLAP_WORK = 10_000
+
+
+def check(signature: Signature, inputs: Sequence[Any]) -> None:
+    """An updated input must be writable, and share no memory with another: the program took them to be apart."""
+    specs = signature.inputs
+    updated = [position for position in signature.updates if position < len(specs)]
+    if not updated:
+        return
+    owners = {n: framework_of(inputs[n], spec) for n, spec in enumerate(specs) if spec.number is None}
+    footprints = {position: owner.footprint(inputs[position]) for position, owner in owners.items()}
+    for position in updated:
+        problem = f"input {specs[position].name!r} is updated in place: expected"
+        if not owners[position].is_writable(inputs[position]):
+            raise InputError(f"{problem} a writable tensor, got one that is read-only or expanded")
+        for other, footprint in footprints.items():
+            if other != position and overlap(footprints[position], footprint):
+                raise InputError(f"{problem} memory of its own, got memory that {specs[other].name!r} shares")
+
+
+def overlap(first: np.ndarray, second: np.ndarray) -> bool:
+    """Errs towards yes where the strides make the answer too hard to find."""
+    return np.may_share_memory(first, second, max_work=_MAX_OVERLAP_WORK)  # type: ignore[arg-type]
+
+
+def write_back(signature: Signature, targets: Sequence[Any], results: Sequence[Any], arrays: Arrays) -> None:
+    specs = signature.inputs + signature.state
+    for position, result in zip(signature.updates, results, strict=False):
+        owner, value = framework_of(targets[position], specs[position]), result
+        if owner is not arrays:
+            value = owner.empty(result.shape, specs[position].dtype)
+            ctypes.memmove(owner.address(value), arrays.address(result), value.nbytes)
+        owner.overwrite(targets[position], value)

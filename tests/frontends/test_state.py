@@ -1,0 +1,117 @@
+"""Weights, buffers and updates in place."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import confluir
+from tests.helpers import assert_matches_eager, assert_same
+
+
+class Accumulator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+        self.register_buffer("calls", torch.tensor(0), persistent=False)
+
+    def forward(self, x):
+        self.total.add_(x.sum(0))
+        self.calls = self.calls + 1
+        return self.total / self.calls
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x)], ids=["module", "closure"])
+def test_an_executable_keeps_its_own_buffers(wrap):
+    model, reference = Accumulator(), Accumulator()
+    executable = confluir.compile(wrap(model), (torch.randn(2, 3),), dynamic_shapes=[{0: "n"}])
+    for rows in (2, 1, 5):
+        x = torch.randn(rows, 3)
+        assert_same(executable(x), reference(x))
+    assert (model.total.tolist(), model.calls.item()) == ([0, 0, 0], 0)
+
+
+def test_each_executable_of_a_program_starts_from_the_captured_state():
+    x = torch.ones(2, 3)
+    program = confluir.capture(Accumulator(), (x,))
+    confluir.compile(program)(x * 5)
+    assert confluir.compile(program)(x).tolist() == [2, 2, 2]
+
+
+def test_inputs_are_updated_in_place():
+    def source(x, y):
+        x[1:].mul_(2)
+        y += x
+        return x, y.sum()
+
+    assert_matches_eager(source, torch.randn(3), torch.randn(3))
+
+
+def test_weights_are_a_snapshot():
+    model, bias, x = nn.Linear(4, 40), torch.randn(40), torch.randn(2, 4)
+
+    def source(x):
+        return model(x) + bias
+
+    expected = source(x).detach()
+    program, executable = confluir.capture(source, (x,)), confluir.compile(source, (x,))
+    for tensor in (model.weight, model.bias, bias):
+        tensor.detach().zero_()
+    assert_same(executable(x), expected)
+    assert_same(confluir.compile(program)(x), expected)
+
+
+class Untidy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.seen, self.calls = nn.Linear(3, 3), [], 0
+
+    def forward(self, x):
+        self.calls += 1
+        self.seen.append(x)
+        self.last = self.linear(x)
+        return self.last
+
+
+def test_compile_leaves_the_model_untouched():
+    model = Untidy()
+    seen, weight, before = model.seen, model.linear.weight, copy.deepcopy(model.state_dict())
+    generator = torch.get_rng_state()
+    confluir.compile(model, (torch.ones(2, 3),), dynamic_shapes=[{0: "n"}])
+    assert (model.calls, model.seen, model.training, hasattr(model, "last")) == (0, [], True, False)
+    assert model.seen is seen and model.linear.weight is weight and weight.requires_grad
+    assert_same(model.state_dict(), before)
+    assert torch.equal(torch.get_rng_state(), generator)
+
+
+class Undeclared(nn.Module):
+    def __init__(self, in_place):
+        super().__init__()
+        self.total, self.in_place = torch.zeros(3), in_place
+
+    def forward(self, x):
+        self.total = self.total.add_(x) if self.in_place else self.total + x
+        return self.total * 2
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_state_that_is_no_buffer_is_refused(in_place):
+    model = Undeclared(in_place)
+    with pytest.raises(confluir.UnsupportedError, match=r"'total'.*register_buffer"):
+        confluir.capture(model, (torch.ones(3),))
+    assert model.total.tolist() == [0, 0, 0]
+
+
+def test_an_update_of_a_tensor_in_a_closure_is_refused():
+    total = torch.zeros(3)
+    with pytest.raises(confluir.UnsupportedError, match="register_buffer"):
+        confluir.capture(lambda x: total.add_(1) + x, (torch.ones(3),))
+    assert total.tolist() == [0, 0, 0]
+
+
+def test_an_updated_buffer_that_another_views_is_refused():
+    model = Accumulator()
+    model.register_buffer("head", model.total[:1])
+    with pytest.raises(confluir.Error, match=r"shares its memory|alias"):
+        confluir.capture(lambda x: model(x) + model.head, (torch.ones(2, 3),))
