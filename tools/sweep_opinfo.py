@@ -6,12 +6,12 @@ fails inside the compiler or crashes.
 
 import argparse
 import collections
+import contextlib
 import enum
 import fnmatch
 import math
 import multiprocessing
 import sys
-import time
 import warnings
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 import confluir
+from confluir.lowering.registry import ops_with_rules
+from confluir.lowering.unsupported import op_name, torch_ops
 from tests.helpers import assert_same
 
 SECONDS_PER_ENTRY = 120
@@ -32,7 +34,6 @@ AMBIGUOUS_INDICES = ("topk", "kthvalue", "mode")
 class Verdict(enum.IntEnum):
     """An entry gets the worst verdict of its samples."""
 
-    NO_SAMPLES = enum.auto()
     PASS = enum.auto()
     UNSUPPORTED = enum.auto()
     CANNOT_EXPORT = enum.auto()
@@ -87,13 +88,15 @@ class Case:
                     x.view(-1)[position] = value
 
     def compare(self, actual):
-        expected = self(self.arguments())
+        """None if `actual` is right."""
+        # As tensors, so that one NaN equals another.
+        actual, expected = tree_map_only(float, torch.DoubleTensor().new_tensor, (actual, self(self.arguments())))
         try:
             assert_same(actual, expected)
         except AssertionError as error:
             if not self._matches_exact_result(actual, expected):
                 return Outcome(Verdict.WRONG, f"{self}: {error}")
-        return Outcome(Verdict.PASS)
+        return None
 
     def _matches_exact_result(self, actual, expected):
         """Eager rounds too, most of all in half precision, and being nearer the truth is no fault."""
@@ -122,7 +125,9 @@ def cases_of(entry, dtype, options):
     return [case for case in chosen if case.runs_eagerly()]
 
 
-def check_together(cases, dynamic):
+def run_together(cases, dynamic):
+    """An outcome for each case, from one compile."""
+
     def function(arguments):
         return [case(tensors) for case, tensors in zip(cases, arguments, strict=True)]
 
@@ -131,35 +136,52 @@ def check_together(cases, dynamic):
 
     arguments = [case.arguments() for case in cases]
     shapes = (tree_map_only(torch.Tensor, every_size, arguments),) if dynamic else None
-    try:
-        results = confluir.compile(function, (arguments,), dynamic_shapes=shapes, threads=1)(arguments)
-    except confluir.UnsupportedError as error:
+    program = confluir.capture(function, (arguments,), dynamic_shapes=shapes)
+    results = confluir.compile(program, threads=1)(arguments)
+    names = {op_name(op) for op in torch_ops(program._captured.unit.module)} - ops_with_rules()
+    unruled = " ".join(sorted(name for name in names if name.startswith(("aten.", "prims."))))
+    passed = Outcome(Verdict.PASS, f"lowered by upstream: {unruled}" if unruled else "")
+    return [case.compare(actual) or passed for case, actual in zip(cases, results, strict=True)]
+
+
+def failure(error):
+    if isinstance(error, confluir.UnsupportedError):
         return Outcome(Verdict.UNSUPPORTED, str(error))
-    except Exception as error:
-        is_torchs = isinstance(error, confluir.CompileError) and str(error).startswith(("torch", "tracing"))
-        return Outcome(Verdict.CANNOT_EXPORT if is_torchs else Verdict.INTERNAL_ERROR, repr(error))
-    return max(case.compare(actual) for case, actual in zip(cases, results, strict=True))
+    is_torchs = isinstance(error, confluir.CompileError) and str(error).startswith(("torch", "tracing"))
+    return Outcome(Verdict.CANNOT_EXPORT if is_torchs else Verdict.INTERNAL_ERROR, repr(error))
 
 
 def check(cases, dynamic):
-    """Compiling costs more than tracing, so try all cases at once, and halve them only to find one that fails."""
-    outcome = check_together(cases, dynamic)
+    """The worst outcome. After an internal error, halves the cases to find one that causes it."""
+    try:
+        return max(run_together(cases, dynamic))
+    except Exception as error:
+        outcome = failure(error)
     if outcome.verdict is not Verdict.INTERNAL_ERROR:
         return outcome
     if len(cases) == 1:
         return outcome._replace(detail=f"{cases[0]}: {outcome.detail}")
-    for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]):
-        if (narrowed := check(half, dynamic)).verdict >= Verdict.INTERNAL_ERROR:
-            return narrowed
-    return outcome
+    halves = (check(half, dynamic) for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]))
+    return next((narrowed for narrowed in halves if narrowed.verdict >= Verdict.INTERNAL_ERROR), outcome)
+
+
+def check_entry(entry, options):
+    """An outcome for each dtype that has samples. Compiling costs more than tracing, so first try all at once."""
+    groups = {dtype: cases for dtype in options.dtype if (cases := cases_of(entry, getattr(torch, dtype), options))}
+    if options.alone:
+        return {dtype: max(check([case], options.dynamic) for case in cases) for dtype, cases in groups.items()}
+    if len(groups) > 1:
+        with contextlib.suppress(Exception):
+            found = iter(run_together([case for cases in groups.values() for case in cases], options.dynamic))
+            return {dtype: max(next(found) for _ in cases) for dtype, cases in groups.items()}
+    return {dtype: check(cases, options.dynamic) for dtype, cases in groups.items()}
 
 
 def serve(entries, options, connection):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     for entry in entries:
-        cases = [case for dtype in options.dtype for case in cases_of(entry, getattr(torch, dtype), options)]
-        connection.send(check(cases, options.dynamic) if cases else Outcome(Verdict.NO_SAMPLES))
+        connection.send(check_entry(entry, options))
 
 
 def outcomes(entries, options):
@@ -173,13 +195,13 @@ def outcomes(entries, options):
         try:
             while remaining:
                 if not receiver.poll(SECONDS_PER_ENTRY):
-                    yield remaining.popleft(), Outcome(Verdict.CRASH, "timed out")
+                    yield remaining.popleft(), dict.fromkeys(options.dtype, Outcome(Verdict.CRASH, "timed out"))
                     break
                 outcome = receiver.recv()
                 yield remaining.popleft(), outcome
         except EOFError:
             child.join()
-            yield remaining.popleft(), Outcome(Verdict.CRASH, f"exit status {child.exitcode}")
+            yield remaining.popleft(), dict.fromkeys(options.dtype, Outcome(Verdict.CRASH, f"status {child.exitcode}"))
         finally:
             child.kill()
             child.join()
@@ -193,6 +215,7 @@ def parse_options():
     parser.add_argument("--seed", type=int, default=0, help="chooses among the samples")
     parser.add_argument("--dynamic", action="store_true", help="leave every size dynamic that torch.export can")
     parser.add_argument("--special", action="store_true", help="plant NaN, infinities and zeros in the inputs")
+    parser.add_argument("--alone", action="store_true", help="so that an unsupported sample hides no other; slow")
     options = parser.parse_args()
     options.dtype = options.dtype or ["float32"]
     return options
@@ -201,15 +224,14 @@ def parse_options():
 def main():
     options = parse_options()
     entries = [entry for entry in op_db if any(fnmatch.fnmatchcase(name_of(entry), p) for p in options.patterns)]
-    totals = collections.Counter()
-    started = time.monotonic()
-    for entry, (verdict, detail) in outcomes(entries, options):
-        totals[verdict] += 1
-        summary = " ".join(detail.split())[:600]
-        print(f"{verdict.name:15}{name_of(entry):50}{time.monotonic() - started:5.1f} s  {summary}", flush=True)
-        started = time.monotonic()
-    print(", ".join(f"{totals[verdict]} {verdict.name.lower().replace('_', ' ')}" for verdict in Verdict))
-    return int(max(totals, default=Verdict.PASS) >= Verdict.INTERNAL_ERROR)
+    totals = {dtype: collections.Counter() for dtype in options.dtype}
+    for entry, by_dtype in outcomes(entries, options):
+        for dtype, (verdict, detail) in by_dtype.items():
+            totals[dtype][verdict] += 1
+            print(f"{verdict.name:15}{name_of(entry):50}{dtype:9}{' '.join(detail.split())[:600]}", flush=True)
+    for dtype, counts in totals.items():
+        print(f"{dtype}:", ", ".join(f"{counts[v]} {v.name.lower().replace('_', ' ')}" for v in Verdict))
+    return int(any(verdict >= Verdict.INTERNAL_ERROR for counts in totals.values() for verdict in counts))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import confluir
+from tests.helpers import assert_matches_eager
 from tests.lowering.samples import sample
 
 
@@ -32,3 +33,13 @@ def test_random_ops_are_refused_for_native_code_alone():
     text = program.mlir("torch")
     assert "torch.aten.uniform" in text
     assert "confluir.refusal" not in text
+
+
+def test_an_op_without_a_rule_is_left_to_upstream():
+    def gradient(x):
+        pooled, indices = F.max_pool2d(x, 2, return_indices=True)
+        return torch.ops.aten.max_pool2d_with_indices_backward(
+            pooled, x, [2, 2], [2, 2], [0, 0], [1, 1], False, indices
+        )
+
+    assert_matches_eager(gradient, sample(1, 2, 4, 6))

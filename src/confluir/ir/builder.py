@@ -77,10 +77,16 @@ class Builder:
         results = [Tensor(value, *type_) for value, type_ in zip(op.results, types, strict=True)]
         return results[0] if isinstance(inferred, TensorType) else results
 
-    def emit(self, name: str, operands: Sequence[Any], kinds: Sequence[str], types: Sequence[ir.Type]) -> ir.Operation:
-        """An op with given result types; a `torch.operator` if the dialect does not know it."""
+    def emit(
+        self, name: str, operands: Sequence[Any], kinds: Sequence[str], types: Sequence[ir.Type], opaque: bool = False
+    ) -> ir.Operation:
+        """An op with given result types; a `torch.operator` if the dialect does not know it, or on request."""
+        is_known = schemas.in_dialect(name) and not opaque
+        if is_known:  # the dialect has no boolean Scalar
+            pairs = zip(operands, kinds, strict=True)
+            operands = [int(x) if isinstance(x, bool) and "number" in kind else x for x, kind in pairs]
         values = [self.operand(*pair) for pair in zip(operands, kinds, strict=True)]
-        if schemas.in_dialect(name):
+        if is_known:
             return ir.Operation.create(f"torch.{name}", types, values)
         return ir.Operation.create("torch.operator", types, values, {"name": ir.StringAttr.get(f"torch.{name}")})
 
@@ -130,8 +136,6 @@ class Builder:
             return self.integer(value.code)
         if isinstance(value, int | float) and kind in ("float", "bool"):
             value = float(value) if kind == "float" else bool(value)
-        if isinstance(value, bool) and kind == "number":
-            value = int(value)  # the dialect has no boolean Scalar
         if isinstance(value, Formula) or type(value) is int:
             return self.integer(value)
         return self._constant(value, kind)

@@ -19,16 +19,16 @@ from confluir.lowering.unit import Unit
 from confluir.lowering.unsupported import Refusal, op_name
 
 _NUMBER_TYPES = {"!torch.int": dtypes.int64, "!torch.float": dtypes.float64, "!torch.bool": dtypes.bool_}
-_KINDS = {"!torch.Device": "Device", "!torch.float": "float"}
+_KINDS = {"!torch.Device": "Device", "!torch.float": "float", "!torch.bool": "bool"}
 _LIST_KINDS = {"vtensor": "Tensor", "tensor": "Tensor", "optional<vtensor>": "Optional[Tensor]"}
 
 # Marks an op that a rule turned down, with the reason, so that one error can list them all.
 REFUSAL = "confluir.refusal"
 
 
-def apply_rules(unit: Unit, *, to_linalg: bool) -> tuple[Unit, list[Refusal]]:
+def apply_rules(unit: Unit, *, to_linalg: bool, rules: RuleSet | None = None) -> tuple[Unit, list[Refusal]]:
     """The rewritten unit, and the ops that a rule knows it cannot lower. Ops without a rule are copied."""
-    rules = RuleSet(to_linalg)
+    rules = rules or RuleSet(to_linalg)
     with Builder(unit.arguments, builtin=to_linalg, intercept=rules) as builder:
         replay = _Replay(builder, rules)
         module = builder.finish(replay.run(main_function(unit.module).regions[0].blocks[0]))

@@ -64,7 +64,7 @@ def failing_alone(ops: Sequence[ir.Operation], passes: Sequence[str]) -> list[Re
                 verdicts[text] = _lowers(module, passes)
             if verdicts[text]:
                 continue
-        elif op.name == "torch.prim.ListConstruct":
+        elif op.name in ("torch.prim.ListConstruct", "torch.prim.ListUnpack"):
             continue
         refusals.append(Refusal(op_name(op), locations.describe(op.location)))
     return refusals

@@ -40,3 +40,18 @@ def test_convolutions_with_dynamic_sizes():
     shapes = {"x": {0: "batch", 2: "height", 3: "width"}}
     other = sample(3, 4, 8, 11), weight, bias
     assert_matches_eager(function, sample(2, 4, 7, 6), weight, bias, dynamic_shapes=shapes, also=[other])
+
+
+def test_transposed_convolutions_whose_stride_divides_the_window():
+    def function(x, weight, bias):
+        return [
+            F.conv_transpose2d(x, weight, bias, stride=(2, 3), padding=(1, 0), output_padding=(1, 2), groups=2),
+            F.conv_transpose2d(x, weight, stride=(4, 1), padding=(0, 2)),
+            F.conv_transpose1d(x[:, :, 0].half(), weight[:, :, 0].half(), bias[:3].half(), stride=3),
+        ]
+
+    parameters = sample(4, 3, 4, 6), sample(6)
+    other = sample(2, 4, 2, 9), *parameters
+    assert_matches_eager(
+        function, sample(2, 4, 3, 5), *parameters, dynamic_shapes={"x": {2: "h", 3: "w"}}, also=[other]
+    )

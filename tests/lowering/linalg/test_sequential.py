@@ -26,3 +26,11 @@ def test_scatter_out_of_range_fails_the_call():
     executable = assert_matches_eager(lambda x, index: x.scatter(0, index, 1.0), x, index)
     with pytest.raises(confluir.InputError, match="index"):
         executable(x, index + 1)
+
+
+@pytest.mark.parametrize("length", [1, 40])
+def test_sequential_ops_on_bfloat16(length):
+    def function(x, index):
+        return [x.index_add(0, index, x), x.index_put((index,), -x), x.cumsum(0), x.sort().values]
+
+    assert_matches_eager(function, sample(length, dtype=torch.bfloat16), torch.randperm(length))

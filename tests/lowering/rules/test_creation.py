@@ -17,6 +17,13 @@ def test_constants():
     assert_matches_eager(function, sample(3, dtype=torch.int8))
 
 
+def test_integer_ranges_with_fractional_bounds():
+    def function():
+        return [torch.arange(2.1, -2.9, -1.0, dtype=torch.int64), torch.linspace(4.3, 50, 50, dtype=torch.int64)]
+
+    assert_matches_eager(function)
+
+
 def test_ranges():
     bounds = [(5,), (2, 11, 3), (7, -2, -2), (3, 3), (0, 1, 0.1), (0.5, 4), (5.0,), (1, -1, -0.3)]
     assert_matches_eager(lambda: [torch.arange(*b) for b in bounds] + [torch.arange(250, 256, dtype=torch.uint8)])

@@ -1,4 +1,3 @@
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -33,6 +32,7 @@ def test_binary_functions_on_special_values():
         torch.logical_xor,
         torch.clamp_min,
         torch.rsub,
+        torch.ldexp,
     ]
     assert_matches_eager(lambda a, b: [function(a, b) for function in functions], *all_pairs(special()))
 
@@ -72,3 +72,18 @@ def test_numbers_known_only_at_run_time():
 
     other = sample(3), torch.tensor(-0.25)
     assert_matches_eager(function, sample(6), torch.tensor(0.5), dynamic_shapes={"x": {0: "n"}}, also=[other])
+
+
+def test_another_default_dtype():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_matches_eager(lambda n: [n / 3, n.sqrt(), n * 0.1, torch.where(n > 1, 0.1, 0.2)], torch.arange(5))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_boolean_numbers_keep_a_result_boolean():
+    def function(flags):
+        return [flags | True, flags * False, flags + 1, flags.masked_fill(flags.flip(0), True), torch.full((2,), True)]
+
+    assert_matches_eager(function, sample(9, dtype=torch.bool))

@@ -18,3 +18,9 @@ def test_bags_that_are_empty_padded_or_weighted():
     second = table, torch.tensor([2, 3, 0, 1]), torch.tensor([0, 1, 4]), sample(4)
     shapes = {"indices": {0: "n"}, "offsets": {0: "bags"}, "weights": {0: "n"}}
     assert_matches_eager(function, *first, dynamic_shapes=shapes, also=[second])
+
+
+def test_max_norm_shrinks_the_rows_that_are_used():
+    assert_matches_eager(
+        lambda table, i: F.embedding(i, table, max_norm=1.5), sample(6, 4), torch.tensor([[0, 3, 3, 5]])
+    )

@@ -41,3 +41,9 @@ def test_other_ranks_and_dtypes():
 def test_blending_integers_is_refused():
     with pytest.raises(confluir.UnsupportedError, match="convert them to float"):
         confluir.compile(lambda x: F.interpolate(x, 3, mode="bilinear"), (sample(1, 3, 4, 4, dtype=torch.uint8),))
+
+
+def test_antialiasing_keeps_an_infinity():
+    x = sample(1, 1, 4, 20)
+    x[0, 0, 1, 7] = torch.inf
+    assert_matches_eager(lambda x: F.interpolate(x, (4, 7), mode="bilinear", antialias=True), x)

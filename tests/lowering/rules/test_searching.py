@@ -31,3 +31,16 @@ def test_searchsorted(length):
 
 def test_repeat_interleave_with_a_given_size():
     assert_matches_eager(lambda x, n: x.repeat_interleave(n, 0, output_size=5), sample(3, 2), torch.tensor([2, 0, 3]))
+
+
+def test_counting():
+    def function(x):
+        return [x.histc(4, -1, 1), x.histc(3), torch.nonzero_static(x > 0, size=15), x[0, 0].kthvalue(1).values]
+
+    assert_matches_eager(function, sample(4, 5))
+
+
+def test_nan_hides_no_member_from_isin():
+    assert_matches_eager(
+        lambda x, members: [torch.isin(x, members), torch.isin(x, 1, invert=True)], special(), special().repeat(3)
+    )

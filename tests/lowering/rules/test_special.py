@@ -11,6 +11,7 @@ from tests.lowering.samples import all_pairs, special
     [
         (torch.erfc, torch.linspace(-6, 26, 257)),
         (torch.special.erfcx, torch.linspace(-5, 60, 257)),
+        (torch.i0, torch.linspace(-30, 80, 257)),
         (torch.erfinv, torch.cat([torch.linspace(-1, 1, 101), 1 - torch.logspace(-7, -2, 9), torch.tensor([1e-20])])),
         (torch.lgamma, torch.cat([torch.linspace(-9.03, 30, 257), torch.tensor([1e-20, 1e20, -3, 2])])),
         (torch.digamma, torch.cat([torch.linspace(-9.03, 30, 257), torch.tensor([1e-20, 1e20, -3])])),

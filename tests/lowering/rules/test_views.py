@@ -79,3 +79,25 @@ def test_scaled_sizes_stay_sizes():
 
     others = [(sample(length),) for length in (10, 13, 20, 33)]
     assert_matches_eager(function, sample(12), dynamic_shapes={"x": {0: "n"}}, also=others)
+
+
+def test_functions_that_torch_would_trace_with_static_sizes():
+    def function(x):
+        grid = F.affine_grid(x[:, :2, :3], (x.shape[0], 1, 2, x.shape[2]), align_corners=False)
+        return [
+            grid,
+            torch.linspace(-1, 2, x.shape[2]),
+            x.take_along_dim(x.argsort(2)[:1], 2),
+            F.max_pool1d(x, 3, 2, 1),
+        ]
+
+    assert_matches_eager(
+        function, sample(2, 3, 6), dynamic_shapes={"x": {0: "batch", 2: "n"}}, also=[(sample(3, 3, 9),)]
+    )
+
+
+def test_overlapping_windows_from_dynamic_strides():
+    def function(x):
+        return x.as_strided((x.shape[0], x.shape[1] - 2, 3), (x.stride(0), 1, 1))
+
+    assert_matches_eager(function, sample(2, 6), dynamic_shapes={"x": {1: "n"}}, also=[(sample(2, 9),)])

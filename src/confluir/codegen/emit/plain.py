@@ -21,7 +21,7 @@ from confluir.ir.types import is_tensor
 from confluir.runtime.abi import Check, Slot
 
 _TO_BRANCHES = [
-    "func.func(convert-elementwise-to-linalg,tm-tensor-bufferize)",
+    "func.func(convert-elementwise-to-linalg)",
     "one-shot-bufferize{allow-return-allocs-from-loops}",
     "canonicalize,cse,canonicalize",
     "buffer-deallocation-pipeline,convert-bufferization-to-memref",
@@ -44,12 +44,23 @@ def emit_plain(
     code = Code(target)
     for name, kernel in kernels.items():
         _outline(code, name, kernel, symbols, checks)
-    module = run_passes(code.module, _TO_BRANCHES)
+    module = run_passes(_without_tm_tensor_values(code.module), _TO_BRANCHES)
     for function in (op for op in module.body if op.operation.name == "func.func"):
         function.attributes["llvm.passthrough"] = passthrough(target)
         function.attributes["no_inline"] = ir.UnitAttr.get()
         for op in [op for op in nested_ops(function) if op.name == "cf.assert"]:
             _return_on_failure(code, op, function, checks)
+    return module
+
+
+def _without_tm_tensor_values(module: ir.Module) -> ir.Module:
+    """Their own pass gives those ops fresh buffers, but does not say so, and one-shot bufferization has to know."""
+    if not any(op.name.startswith("tm_tensor.") for op in nested_ops(module.operation)):
+        return module
+    module = run_passes(module, ["func.func(tm-tensor-bufferize)"])
+    for op in nested_ops(module.operation):
+        if op.name == "bufferization.to_tensor":
+            op.attributes["restrict"] = ir.UnitAttr.get()
     return module
 
 

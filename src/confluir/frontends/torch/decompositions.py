@@ -1,6 +1,7 @@
 """Makes an exported program functional, and lets torch decompose the ops that have no rule of ours."""
 
 import warnings
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -18,6 +19,11 @@ _BEYOND_CORE = (
     "native_batch_norm",
     "tril_indices",
     "triu_indices",
+)
+# A tensor is a value to us, so these are the views that they are named after.
+_COPIES = (
+    *("as_strided_copy.default", "narrow_copy.default", "permute_copy.default", "view_copy.default"),
+    *("select_copy.int", "slice_copy.Tensor", "split_copy.Tensor", "unbind_copy.int"),
 )
 
 
@@ -45,4 +51,7 @@ def _core(exported: Any) -> dict[Any, Any]:
 
 def _beyond_core() -> dict[Any, Any]:
     chosen = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
-    return {op: function for op, function in chosen.items() if not op._schema.is_mutable}
+    views = {
+        attrgetter(name)(torch.ops.aten): attrgetter(name.replace("_copy", ""))(torch.ops.aten) for name in _COPIES
+    }
+    return views | {op: function for op, function in chosen.items() if not op._schema.is_mutable}

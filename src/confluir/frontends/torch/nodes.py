@@ -28,6 +28,15 @@ def dtype_of(dtype: torch.dtype) -> dtypes.DType:
     return dtypes.lookup(str(dtype).removeprefix("torch."))
 
 
+def _yields_default_float(node: Any) -> bool:
+    """Whether it computes on integers in a default dtype other than float32, of which rules cannot know."""
+    example, sources = node.meta.get("val"), [source.meta.get("val") for source in node.all_input_nodes]
+    if torch.Tag.pointwise not in node.target.tags and node.target is not _ATEN.where.Scalar:
+        return False
+    is_unusual = isinstance(example, torch.Tensor) and example.is_floating_point() and example.dtype != torch.float32
+    return is_unusual and not any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in sources)
+
+
 class NodeImporter:
     def __init__(self, builder: Builder, sizes: SizeTable, values: dict[Any, Any]) -> None:
         self._builder, self._sizes, self.values = builder, sizes, values
@@ -63,6 +72,9 @@ class NodeImporter:
             return args[0].shape[args[1]]
         if target is _ATEN.sym_numel.default:
             return args[0].numel
+        if target in (_ATEN.sym_stride.int, _ATEN.sym_storage_offset.default):
+            with contextlib.suppress(KeyError):
+                return self._sizes.convert(node.meta["val"])
         if target is _ATEN._assert_scalar.default:
             if isinstance(args[0], numbers.Condition):
                 self._builder.require(args[0].formula, args[1])
@@ -85,6 +97,10 @@ class NodeImporter:
         kinds = [str(argument.type) for argument in schema.arguments]
         if name in ("aten.as_strided", "aten.as_strided_scatter"):
             return strides.as_strided(node, operands, self.values, self._sizes)
+        if _yields_default_float(node) and name == "aten.where.Scalar":
+            return ops.where(operands[0], *(as_tensor(x, dtype_of(example.dtype)) for x in operands[1:]))
+        if _yields_default_float(node):
+            operands = [x.to(dtype_of(example.dtype)) if isinstance(x, Tensor) else x for x in operands]
 
         # A trace passes Python numbers for tensors; the dialect has Scalar overloads for that.
         boxed = [i for i, kind in enumerate(kinds) if kind == "Tensor" and not isinstance(operands[i], Tensor)]
@@ -102,7 +118,9 @@ class NodeImporter:
             packed = self._builder.emit(name, operands, kinds, [torch_type("list<vtensor>")]).result
             op = ir.Operation.create("torch.prim.ListUnpack", types, [packed])
         else:
-            op = self._builder.emit(name, operands, kinds, types)
+            # The dialect's verifier rejects kthvalue of a rank-0 tensor.
+            is_opaque = name == "aten.kthvalue" and operands[0].rank == 0
+            op = self._builder.emit(name, operands, kinds, types, opaque=is_opaque)
         results = [self._result(value, item) for value, item in zip(op.results, examples, strict=True)]
         return results if isinstance(example, tuple | list) else results[0]
 

@@ -3,9 +3,8 @@
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-_KINDS = {getattr(torch, kind): kind for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
+KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _SCHEMA = (
     "(str kind, Tensor input, Tensor[] states, Tensor[] weights, bool has_biases, int layers, float dropout,"
     " bool train, bool bidirectional, bool batch_first) -> Tensor[]"
@@ -25,10 +24,10 @@ def _result_shapes(kind: str, x: Any, states: list[Any], *settings: Any) -> list
     return [output, *(state.new_empty(state.shape) for state in states)]
 
 
-class KeepRecurrencesWhole(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # The other overload, for packed sequences, has the weights in fourth place.
-        if function not in _KINDS or kwargs or not isinstance(args[3], bool):
-            return function(*args, **(kwargs or {}))
-        kind, (x, states, weights, *settings) = _KINDS[function], args
-        return tuple(_recurrent_layers(kind, x, list(states) if kind == "lstm" else [states], list(weights), *settings))
+def as_one_op(kind: str, *args: Any, **kwargs: Any) -> Any:
+    """Takes the arguments of `torch.lstm` and its kin."""
+    # The other overload, for packed sequences, has the weights in fourth place.
+    if kwargs or not isinstance(args[3], bool):
+        return NotImplemented
+    x, states, weights, *settings = args
+    return tuple(_recurrent_layers(kind, x, list(states) if kind == "lstm" else [states], list(weights), *settings))

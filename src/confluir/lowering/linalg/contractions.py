@@ -1,12 +1,16 @@
 """Matrix products and convolutions of any rank."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
+from confluir.formula import product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, TensorType, emit
 from confluir.lowering.linalg.loops import Elements, Index, reduce
 from confluir.lowering.linalg.scalar import Scalar
 from confluir.lowering.registry import linalg_rule
+
+Item = TypeVar("Item")
 
 
 @linalg_rule("matmul")
@@ -35,6 +39,8 @@ def convolution(
     groups: int,
 ) -> Tensor:
     windows = shapes.windows(x.rank - 2, weight.shape[2:], stride, padding, dilation)
+    if transposed and _splits_into_phases(windows):
+        return _with_bias(_by_phases(ops.widen(x), ops.widen(weight), windows, groups, out.shape), bias).to(out.dtype)
     if transposed:
         x, weight = _spread(x, windows, out.shape[2:]), _mirrored(weight, groups)
         windows = [window._replace(stride=1) for window in windows]
@@ -57,7 +63,35 @@ def convolution(
     else:
         grouped = TensorType((out.shape[0], groups, outputs, *out.shape[2:]), wide)
         total = reduce(grouped, "sum", weight.shape[1:], element).reshape(out.shape)
-    return (total if bias is None else total + bias.reshape([out.shape[1]] + [1] * len(windows))).to(out.dtype)
+    return _with_bias(total, bias).to(out.dtype)
+
+
+def _with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else x + bias.reshape([x.shape[1]] + [1] * (x.rank - 2))
+
+
+def _splits_into_phases(windows: Sequence[shapes.Window]) -> bool:
+    return any(w.stride != 1 for w in windows) and all(w.dilation == 1 and w.size % w.stride == 0 for w in windows)
+
+
+def _by_phases(x: Tensor, weight: Tensor, windows: Sequence[shapes.Window], groups: int, shape: Index) -> Tensor:
+    """A strided transposed convolution that multiplies no zeros: each offset within a stride is a channel."""
+    rank, strides = len(windows), [window.stride for window in windows]
+    taps = [window.size // window.stride for window in windows]
+    split = weight.reshape([*weight.shape[:2], *_interleaved(taps, strides)])
+    phased = split.permute([0, 1, *range(3, split.rank, 2), *range(2, split.rank, 2)])
+    phased = phased.reshape([weight.shape[0], weight.shape[1] * product(strides), *taps])
+    phases = emit("convolution", x, phased, None, [1] * rank, [0] * rank, [1] * rank, True, [0] * rank, groups)
+
+    lengths = [length * stride for length, stride in zip(phases.shape[2:], strides, strict=True)]
+    phases = phases.reshape([*shape[:2], *strides, *phases.shape[2:]])
+    woven = phases.permute([0, 1, *_interleaved(range(2 + rank, phases.rank), range(2, 2 + rank))])
+    after = [size + window.padding - n for size, window, n in zip(shape[2:], windows, lengths, strict=True)]
+    return ops.pad(woven.reshape([*shape[:2], *lengths]), [-window.padding for window in windows], after)
+
+
+def _interleaved(first: Sequence[Item], second: Sequence[Item]) -> list[Item]:
+    return [item for pair in zip(first, second, strict=True) for item in pair]
 
 
 def _spread(x: Tensor, windows: Sequence[shapes.Window], sizes: Index) -> Tensor:

@@ -102,9 +102,11 @@ def scatter(_: TensorType, x: Tensor, dim: int, index: Tensor, source: Tensor, k
 def index_put(_: TensorType, x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:
     extents = (*shapes.broadcast(*(index.shape for index in indices)), *x.shape[len(indices) :])
     values = values.reshape(values.shape[max(values.rank - len(extents), 0) :]).expand(extents)
+    values = ops.widen(values) if accumulate else values
 
     def step(at: Elements, i: Index, current: Tensor) -> tuple[list[Size | Scalar], Scalar]:
-        where, element = leading(at, x, indices, i), at.read(values, i).to(x.dtype)
+        where, element = leading(at, x, indices, i), at.read(values, i).to(current.dtype)
         return where, at.read(current, where) + element if accumulate else element
 
-    return _updated(x, extents, step)
+    # For arithmetic on bf16 in these loops, LLVM calls a helper that nothing provides.
+    return _updated(ops.widen(x) if accumulate else x, extents, step).to(x.dtype)

@@ -21,7 +21,7 @@ from confluir.lowering.registry import linalg_rule
 def sort(outs: Sequence[TensorType], x: Tensor, dim: int, descending: bool) -> list[Tensor]:
     if x.rank == 0 or x.numel == 0:
         return [x, ops.full(x.shape, 0, dtypes.int64)]
-    order = _sorted_order(x.transpose(dim, -1), descending).transpose(dim, -1)
+    order = _sorted_order(ops.widen(x).transpose(dim, -1), descending).transpose(dim, -1)
     return [emit("gather", x, dim, order), order]
 
 

@@ -59,11 +59,16 @@ rule("aten.empty_strided", "aten.empty_permuted")(lambda shape, _, *options: _co
 rule("aten.zeros_like", "aten.empty_like")(lambda x, *options: full_like(x, 0, *options))
 rule("aten.ones_like")(lambda x, *options: full_like(x, 1, *options))
 rule("aten.new_zeros", "aten.new_empty")(lambda x, shape, *options: new_full(x, shape, 0, *options))
+rule("aten.new_empty_strided")(lambda x, shape, _, *options: new_full(x, shape, 0, *options))
 rule("aten.new_ones")(lambda x, shape, *options: new_full(x, shape, 1, *options))
 
 
 def _whole(bound: Any) -> Any:
     return int(bound) if isinstance(bound, float) and bound.is_integer() else bound
+
+
+def _truncated(bound: Any) -> Any:
+    return int(bound) if isinstance(bound, float) else bound
 
 
 def _range_length(start: Any, end: Any, step: Any) -> Size:
@@ -83,10 +88,11 @@ def _range_length(start: Any, end: Any, step: Any) -> Size:
 def arange(start: Any, end: Any, step: Any, dtype: int | None, *_: Any) -> Tensor:
     has_floats = any(isinstance(bound, float) for bound in (start, end, step))
     result = _chosen(dtype, dtypes.float32 if has_floats else dtypes.int64)
-    start, end, step = map(_whole, (start, end, step))
+    # PyTorch drops the fractions of int64 bounds before it counts the elements, and those of other integers after.
+    start, end, step = map(_truncated if result is dtypes.int64 else _whole, (start, end, step))
     values = ops.arange(_range_length(start, end, step))
     if not result.is_float:
-        start, step = (int(bound) if isinstance(bound, float) else bound for bound in (start, step))
+        start, step = _truncated(start), _truncated(step)
     elif isinstance(start, float) or isinstance(step, float):
         values = values.to(dtypes.float64)
     values = values if step == 1 else values * step
@@ -103,3 +109,13 @@ def arange_to(end: Any, dtype: int | DType | None, *options: Any) -> Any:
     if dtype is not None and dtypes.lookup(dtype) is dtypes.int64 and isinstance(end, int | Formula):
         return NotImplemented
     return arange(0, end, 1, dtype, *options)  # type: ignore[arg-type]
+
+
+@rule("aten.linspace", "aten.linspace.Tensor_Tensor", "aten.linspace.Tensor_Scalar", "aten.linspace.Scalar_Tensor")
+def linspace(start: Operand, end: Operand, count: Size, dtype: int | None, *_: Any) -> Tensor:
+    # torch's decomposition does not round the ends to an integer dtype first, as its kernel does.
+    result = _chosen(dtype, dtypes.float32)
+    wide = result.wide if result.is_float else dtypes.float64
+    first, last = (as_tensor(bound, result).to(wide) for bound in (start, end))
+    step, steps = (last - first) / maximum(count - 1, 1), ops.arange(count)
+    return ops.where(steps < maximum(count // 2, 1), first + step * steps, last - step * (count - 1 - steps)).to(result)

@@ -60,6 +60,14 @@ def exp2(x: Tensor) -> Tensor:
     return power_of_number(2.0, to_float(x))
 
 
+@rule("aten.ldexp.Tensor")
+def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    # In two halves, since the whole power may overflow where the result does not.
+    power = exponent.to(dtypes.float64)
+    half = ops.clamp((power / 2).floor(), -1000, 1000)
+    return (x.to(dtypes.float64) * exp2(half) * exp2(power - half)).to(result_type(x, exponent, 1.0))
+
+
 @rule("aten.fmax")
 def fmax(a: Tensor, b: Tensor) -> Tensor:
     return where(isnan(a), b, where(isnan(b), a, maximum(a, b)))
@@ -73,6 +81,12 @@ def fmin(a: Tensor, b: Tensor) -> Tensor:
 @rule("aten.sign")
 def sign(x: Tensor) -> Tensor:
     return x if x.dtype is dtypes.bool_ else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+@rule("aten.angle")
+def angle(x: Tensor) -> Tensor:
+    x = to_float(x)
+    return where(isnan(x), x, (x < 0).to(x.dtype) * math.pi)
 
 
 @rule("aten.signbit")

@@ -1,9 +1,10 @@
-"""Bags of embeddings. Upstream lowers only the plain sum."""
+"""Embeddings beyond the plain lookup. Of the bags, upstream lowers only the plain sum."""
 
 from confluir import dtypes
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
+from confluir.lowering.rules.reductions import vector_norm
 from confluir.lowering.rules.searching import searchsorted
 
 _SUM, _MEAN, _MAX = range(3)
@@ -35,3 +36,12 @@ def embedding_bag(
     total = emit("scatter_reduce.two", start, 0, targets, rows, "amax" if mode == _MAX else "sum", True)
     result = (total / counts.unsqueeze(1) if mode == _MEAN else total).where(counts.unsqueeze(1) > 0, 0)
     return [result.narrow(0, 0, bags).to(table.dtype), None, None, None]
+
+
+@rule("aten.embedding_renorm")
+def renormalize(table: Tensor, indices: Tensor, limit: float, order: float) -> Tensor:
+    used = emit(
+        "index_put", ops.full([table.shape[0], 1], False, dtypes.bool_), [indices], ops.full((), True, dtypes.bool_)
+    )
+    norms = vector_norm(ops.widen(table), order, 1, True, None)
+    return ops.where(used & (norms > limit), table * (limit / (norms + 1e-7)), table).to(table.dtype)

@@ -60,7 +60,7 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners:
             inside = inside & (position >= 0) & (position < size)
             flat = flat * size + position.where(inside, 0).to(dtypes.int64)
         values = emit("gather", pixels, 2, flat.expand([batch, channels, points.shape[2]]))
-        return values.where(inside, 0) * math.prod(tap.weight for tap in corner)  # type: ignore[arg-type]
+        return values.where(inside, 0) * math.prod(tap.weight for tap in corner)
 
     first, *rest = map(contribution, itertools.product(*axes))
     return sum(rest, first).reshape([batch, channels, *grid.shape[1:-1]]).to(x.dtype)

@@ -62,6 +62,11 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return _put_by_mask(x.expand(shape), 0, mask.expand(shape), source.reshape([source.numel]), False)
 
 
+@rule("aten.take")
+def take(x: Tensor, positions: Tensor) -> Tensor:
+    return index(x.reshape([x.numel]), [positions])
+
+
 @rule("aten.put")
 def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     flat_x, flat_index, flat_source = (part.reshape([part.numel]) for part in (x, index, source))

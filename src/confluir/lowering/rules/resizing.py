@@ -44,7 +44,11 @@ class _Axis:
         return taken.reshape([*x.shape[: self.dim], *positions.shape, *x.shape[self.dim + 1 :]])
 
     def weigh(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
-        return self.take(x, positions) * weights.reshape(weights.shape + (1,) * (x.rank - 1 - self.dim))
+        return self.take(x, positions) * self.aligned(weights, x)
+
+    def aligned(self, values: Tensor, x: Tensor) -> Tensor:
+        """`values`, ready to broadcast against what is taken from `x`."""
+        return values.reshape(values.shape + (1,) * (x.rank - 1 - self.dim))
 
 
 def _nearest(offset: float, x: Tensor, axis: _Axis) -> Tensor:
@@ -92,7 +96,8 @@ def _antialiased(radius: int, kernel: Callable[[Tensor], Tensor], x: Tensor, axi
     taps = ops.maximum((centres - stretch * radius + 0.5).floor(), 0) + ops.arange(widest).to(x.dtype)
     end = ops.minimum((centres + stretch * radius + 0.5).floor(), axis.old)
     weights = kernel(abs(taps - centres + 0.5) / stretch).where(taps < end, 0)
-    filtered = axis.weigh(x, ops.minimum(taps, end - 1), weights / weights.sum(1, keepdim=True)).sum(axis.dim + 1)
+    weighed = axis.weigh(x, taps, weights / weights.sum(1, keepdim=True))
+    filtered = weighed.where(axis.aligned(taps < end, x), 0).sum(axis.dim + 1)  # an infinity times 0 would be NaN
     return (
         filtered if axis.factor is None else ops.where(axis.grows_by(1), axis.take(x, ops.arange(axis.new)), filtered)
     )

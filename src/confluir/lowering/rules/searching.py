@@ -1,11 +1,11 @@
-"""Ops that order elements or look for one."""
+"""Ops that order elements, look for them or count them."""
 
 from functools import partial
 from typing import Any
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
-from confluir.formula import Size
+from confluir.formula import Size, maximum, row_major_strides
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Operand, Tensor, as_tensor, emit, result_type
 from confluir.lowering.registry import rule
@@ -114,8 +114,38 @@ def bucketize(values: Operand, edges: Tensor, as_int32: bool, right: bool) -> Te
     return searchsorted(edges, values, as_int32, right)
 
 
+@rule("aten.isin.Tensor_Tensor", "aten.isin.Tensor_Scalar", "aten.isin.Scalar_Tensor")
+def isin(elements: Operand, members: Operand, _: bool, invert: bool) -> Tensor:
+    # torch's decomposition searches a sorted copy, in which NaN hides other members.
+    elements, members = (as_tensor(x, result_type(elements, members)) for x in (elements, members))
+    matches = (elements.unsqueeze(-1) == members.reshape([members.numel])).sum(-1)
+    return matches == 0 if invert else matches != 0
+
+
 @rule("aten.repeat_interleave.Tensor")
 def repeat_interleave(counts: Tensor, total: Size | None) -> Tensor:
     if total is None:
         raise UnsupportedError("the size of its result depends on data; pass output_size")
     return searchsorted(emit("cumsum", counts, 0), ops.arange(total), right=True).to(counts.dtype)
+
+
+@rule("aten.nonzero_static")
+def nonzero_static(x: Tensor, count: Size, fill: Size) -> Tensor:
+    seen = emit("cumsum", (x != 0).reshape([x.numel]), 0)
+    flat = searchsorted(seen, ops.arange(count), right=True).unsqueeze(1)
+    strides = row_major_strides(x.shape)
+    columns = [flat // maximum(stride, 1) % maximum(size, 1) for size, stride in zip(x.shape, strides, strict=True)]
+    return ops.cat(columns, 1).where(flat < x.numel, fill) if columns else flat.narrow(1, 0, 0)
+
+
+@rule("aten.histc")
+def histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
+    values = ops.widen(x).reshape([x.numel])
+    first, last = as_tensor(low, values.dtype), as_tensor(high, values.dtype)
+    if low == high and x.numel != 0:
+        first, last = values.amin(), values.amax()
+    first, last = first.where(first != last, first - 1), last.where(first != last, last + 1)
+    chosen = ops.minimum(((values - first) * bins / (last - first)).to(dtypes.int64), bins - 1)
+    chosen = chosen.where((values >= first) & (values <= last), bins)  # a spare bin for the rest
+    counts = emit("scatter_add", ops.full([bins + 1], 0, dtypes.int64), 0, chosen, ops.full([x.numel], 1, dtypes.int64))
+    return counts.narrow(0, 0, bins).to(x.dtype)

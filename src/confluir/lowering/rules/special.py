@@ -103,6 +103,16 @@ def digamma(x: Tensor) -> Tensor:
     return where(x < 0, reflected, value)
 
 
+@rule("aten.i0")
+@_in_f64
+def bessel_i0(x: Tensor) -> Tensor:
+    size = abs(x)
+    power_series = _series(size * size / 4, [1 / math.factorial(k) ** 2 for k in range(1, 40)]) + 1
+    terms = [math.prod(range(1, 2 * k, 2)) ** 2 / math.factorial(k) for k in range(1, 16)]
+    asymptotic = (_series(1 / (size * 8), terms) + 1) * size.exp() / (size * 2 * math.pi).sqrt()
+    return where(size < 20, power_series, asymptotic)
+
+
 @rule("aten.hypot")
 def hypot(a: Tensor, b: Tensor) -> Tensor:
     dtype = result_type(a, b)

@@ -1,0 +1,70 @@
+"""Equivalents of the functions that torch.export can trace only by making a dynamic size static."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from confluir.frontends.torch.recurrent import KINDS, as_one_op
+
+
+def _max_pool1d(
+    input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, *flags: bool, **named: bool
+) -> Any:
+    def plane(across: int, along: Any) -> list[int]:
+        return [across, *along] if isinstance(along, Sequence) else [across, along]
+
+    window = plane(1, kernel_size), plane(1, stride or kernel_size), plane(0, padding), plane(1, dilation)
+    pooled = functional.max_pool2d(input.unsqueeze(-2), *window, *flags, **named)
+    return tuple(part.squeeze(-2) for part in pooled) if isinstance(pooled, tuple) else pooled.squeeze(-2)
+
+
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options: Any) -> Any:
+    if not isinstance(steps, torch.SymInt) or options.get("out") is not None or (dtype and not dtype.is_floating_point):
+        return NotImplemented
+    counted = torch.arange(steps, dtype=torch.float64, **options)
+    return (counted * (end - start) / torch.sym_max(steps - 1, 1) + start).to(dtype or torch.get_default_dtype())
+
+
+def _affine_grid(theta: Any, size: Sequence[Any], align_corners: bool | None = None) -> Any:
+    if not any(isinstance(count, torch.SymInt) for count in size):
+        return NotImplemented
+
+    def centres(count: Any) -> Any:
+        doubled = torch.arange(count, dtype=torch.float64) * 2 - (count - 1)
+        return (doubled / torch.sym_max(count - bool(align_corners), 1)).to(theta.dtype)
+
+    # A point lists its coordinates innermost first.
+    points = torch.stack(torch.meshgrid(*map(centres, size[2:]), indexing="ij")[::-1], -1)
+    matrices = theta[(slice(None), *[None] * len(size[2:]))]
+    return (points.unsqueeze(-2) * matrices[..., :-1]).sum(-1) + matrices[..., -1]
+
+
+def _take_along_dim(input: Any, indices: Any, dim: int | None = None, **options: Any) -> Any:
+    if dim is None or options or input.ndim != indices.ndim or input.ndim == 0:
+        return NotImplemented
+    source, chosen = input.movedim(dim, -1), indices.movedim(dim, -1)
+    rows = torch.broadcast_shapes(source.shape[:-1], chosen.shape[:-1])
+    chosen = torch.where(chosen < 0, chosen + source.shape[-1], chosen)
+    return source.expand(*rows, -1).gather(-1, chosen.expand(*rows, -1)).movedim(-1, dim).contiguous()
+
+
+_SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    torch.max_pool1d: _max_pool1d,
+    functional.max_pool1d: _max_pool1d,
+    torch.linspace: _linspace,
+    functional.affine_grid: _affine_grid,
+    torch.take_along_dim: _take_along_dim,
+    torch.Tensor.take_along_dim: _take_along_dim,
+    **{getattr(torch, kind): partial(as_one_op, kind) for kind in KINDS},
+}
+
+
+class KeepSizesDynamic(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = _SUBSTITUTES[function](*args, **kwargs) if function in _SUBSTITUTES else NotImplemented
+        return function(*args, **kwargs) if result is NotImplemented else result
