@@ -164,7 +164,9 @@ def test_an_example_on_the_small_side_of_a_branch_is_explained():
 
 @pytest.mark.parametrize("source", [lambda x: x + torch.ones(4), lambda x: sum(x[i] for i in range(len(x)))])
 def test_a_size_that_the_code_fixes_is_named_with_the_line(source):
-    with pytest.raises(confluir.CompileError, match=r"dimension 0 of 'x' cannot be dynamic.*test_dynamic_shapes.py:\d+"):
+    with pytest.raises(
+        confluir.CompileError, match=r"dimension 0 of 'x' cannot be dynamic.*test_dynamic_shapes.py:\d+"
+    ):
         confluir.capture(source, (torch.ones(4),), dynamic_shapes={"x": {0: "n"}})
 
 

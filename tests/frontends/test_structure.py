@@ -69,7 +69,9 @@ def test_numbers_that_depend_on_the_inputs_come_back_as_numbers():
 
 
 def test_python_scalars_as_inputs():
-    assert_matches_eager(lambda x, n, f, flag, mode: x * n + f if flag and mode else x, torch.randn(3), 2, 0.5, True, "a")
+    assert_matches_eager(
+        lambda x, n, f, flag, mode: x * n + f if flag and mode else x, torch.randn(3), 2, 0.5, True, "a"
+    )
 
 
 def test_the_same_tensor_passed_twice_is_two_inputs():

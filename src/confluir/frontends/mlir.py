@@ -72,10 +72,19 @@ def _captured(module: ir.Module) -> Captured:
     for name in (_SIGNATURE, _STATE):
         if name in attributes:
             del attributes[name]
+    _drop_shape_annotations(function)
     specs, weights = _lift_literals(function, named_are_weights=is_ours)
     verify(module, "lift-literals")
     examples = {name: estimate(name.formula) for name in signature.symbols}
     return Captured(Unit(module, signature, specs), weights, state, examples, _dialect_of(function))
+
+
+def _drop_shape_annotations(function: ir.OpView) -> None:
+    """Upstream's importer can add these; they compute nothing."""
+    for op in reversed(list(function.regions[0].blocks[0])):
+        is_used = any(True for result in op.results for _ in result.uses)
+        if op.operation.name in ("torch.bind_symbolic_shape", "torch.symbolic_int") and not is_used:
+            op.erase()
 
 
 def _dialect_of(function: ir.OpView) -> str:
@@ -147,7 +156,7 @@ def _lift_literals(function: ir.OpView, *, named_are_weights: bool) -> tuple[tup
         is_small = is_dense and (attribute.is_splat or math.prod(size or 0 for size in sizes) <= _LARGEST_LITERAL)
         if is_small and not (is_named and named_are_weights):
             continue
-        weights.append(literals.to_array(attribute))
+        weights.append(np.require(literals.to_array(attribute), requirements=["C", "A"]))
         specs.append(Spec(op.location.name_str if is_named else f"constant{len(specs)}", dtype, weights[-1].shape))
         attributes.append(ir.DictAttr.get({_NAME: ir.StringAttr.get(specs[-1].name)}))
         op.result.replace_all_uses_with(block.add_argument(op.result.type, op.location))

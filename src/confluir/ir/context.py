@@ -18,9 +18,9 @@ def new_context() -> ir.Context:
     context.enable_multithreading(False)
     torch_dialect.register_dialect(context)
     with context, ir.Location.unknown():
-        # Nothing but a pass that depends on the torch_c or the tm_tensor dialect can load it.
-        loaders = "builtin.module(torch-func-backend-type-conversion,func.func(tm-tensor-bufferize))"
-        PassManager.parse(loaders).run(ir.Module.create().operation)
+        # Nothing but a pass that depends on it can load the torch_c, the tm_tensor or the StableHLO dialect.
+        loaders = "torch-func-backend-type-conversion,func.func(tm-tensor-bufferize,convert-torch-to-stablehlo)"
+        PassManager.parse(f"builtin.module({loaders})").run(ir.Module.create().operation)
     return context
 
 

@@ -26,13 +26,13 @@ def to_array(attribute: ir.Attribute) -> np.ndarray:
     count = int(np.prod(shape))
     if count == 0:
         return np.empty(shape, dtype.numpy)
-    if isinstance(attribute, ir.DenseResourceElementsAttr):
+    if not isinstance(attribute, ir.DenseElementsAttr):
+        if not str(attribute).startswith("dense_resource"):  # the bindings give it no class of its own
+            raise UnsupportedError(f"a constant of {attribute.type} must be `dense` or `dense_resource`")
         blob = _resource_bytes(attribute)
         if len(blob) < count * dtype.numpy.itemsize:
             raise CompileError(f"the data of {attribute} is cut short")
         return np.frombuffer(blob, dtype.numpy, count).reshape(shape)
-    if not isinstance(attribute, ir.DenseElementsAttr):
-        raise UnsupportedError(f"a constant of {attribute.type} must be `dense` or `dense_resource`")
     if dtype is dtypes.bool_:
         return np.array(attribute).reshape(shape)
     # The buffer protocol leaves out bf16 and index, so ask the C API where the data is.

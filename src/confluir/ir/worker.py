@@ -47,7 +47,12 @@ def _explain(error: Exception) -> str:
     diagnostics = getattr(error, "error_diagnostics", None)
     if not diagnostics:
         return str(error)[:2000]
-    return "; ".join(f"{item.message[:500]} (at {locations.describe(item.location)})" for item in diagnostics[:3])
+    return "; ".join(f"{item.message[:500]} (at {_where(item.location)})" for item in diagnostics[:3])
+
+
+def _where(location: ir.Location) -> str:
+    # A diagnostic's location comes without its subclass.
+    return locations.describe(ir.Location.from_attr(location.attr))
 
 
 def serve() -> None:

@@ -11,6 +11,8 @@ from confluir.ir.context import main_function, nested_ops, to_bytecode, verify
 from confluir.ir.dumps import dump
 from confluir.ir.inference import INFERENCE
 from confluir.ir.passes import run_passes
+from confluir.lowering.for_export import ExportRules
+from confluir.lowering.foreign import drop_broadcast_branches, prepare_stablehlo
 from confluir.lowering.registry import ops_with_rules
 from confluir.lowering.rewrite import REFUSAL, apply_rules
 from confluir.lowering.unit import Unit
@@ -111,18 +113,46 @@ def _refuse_unsigned(unit: Unit, refusals: _Refusals) -> Unit:
     return unit
 
 
-def _report_refusals(unit: Unit, refusals: _Refusals) -> Unit:
-    if refusals:
-        raise refuse(refusals, "the torch backend contract")
-    return unit
+def _name_linalg_ops(unit: Unit, _: _Refusals) -> Unit:
+    try:
+        return unit.with_module(run_passes(unit.module, ["func.func(linalg-specialize-generic-ops)"]))
+    except CompileError:  # upstream takes some broadcasting contractions for a batch_matmul, and then rejects that
+        return unit
+
+
+def _on_a_copy(change: Callable[[ir.Module], None]) -> Callable[[Unit, _Refusals], Unit]:
+    def run(unit: Unit, _: _Refusals) -> Unit:
+        module = ir.Module.parse(to_bytecode(unit.module))
+        change(module)
+        return unit.with_module(module)
+
+    return run
+
+
+def _export_rules(output_type: str) -> Callable[[Unit, _Refusals], Unit]:
+    def run(unit: Unit, refusals: _Refusals) -> Unit:
+        types = [value.type for op in torch_ops(unit.module) for value in [*op.operands, *op.results]]
+        rules = ExportRules(output_type, has_f64=any(str(type_).endswith(",f64>") for type_ in set(types)))
+        unit, refused = apply_rules(unit, to_linalg=False, rules=rules)
+        refusals += refused
+        return unit
+
+    return run
+
+
+def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
+    return [
+        Step("export-rules", _export_rules(output_type), _has_ops_without_rule),
+        Step("upstream-decompositions", _decompose, _has_ops_without_rule),
+        Step("export-rules", _export_rules(output_type), _has_torch_ops),
+        Step(f"upstream-to-{output_type}", _upstream(goal, [_UPSTREAM_DECOMPOSE, *passes])),
+    ]
 
 
 _NORMALIZE = [
     Step("aten-rules", _rules(to_linalg=False), _has_ops_without_rule),
     Step("upstream-decompositions", _decompose, _has_ops_without_rule),
 ]
-_TO_TORCH = [*_NORMALIZE, Step("aten-rules", _rules(to_linalg=False), _has_torch_ops)]
-_SIMPLIFY = Step("simplify", _passes("func.func(canonicalize,cse)"))
 _TO_LINALG_STEPS = [
     Step("refuse-by-name", _refuse_by_name, _has_ops_without_rule),
     *_NORMALIZE,
@@ -134,38 +164,40 @@ _UPSTREAM_DECOMPOSE = "func.func(canonicalize,torch-decompose-complex-ops,canoni
 
 PIPELINES: dict[str, list[Step]] = {
     "raw": [],
-    "torch": [*_TO_TORCH, Step("report", _report_refusals), _SIMPLIFY],
+    "torch": _to_upstream("torch", "the torch backend contract", "torch-verify-backend-contract-no-decompositions"),
     "linalg-on-tensors": [
         *_TO_LINALG_STEPS,
-        Step("name-linalg-ops", _passes("func.func(canonicalize,cse,linalg-specialize-generic-ops)")),
+        Step("simplify", _passes("func.func(canonicalize,cse)")),
+        Step("name-linalg-ops", _name_linalg_ops),
     ],
-    "tosa": [
-        *_TO_TORCH,
-        Step("upstream-to-tosa", _upstream("TOSA", [_UPSTREAM_DECOMPOSE, "torch-backend-to-tosa-backend-pipeline"])),
-    ],
-    "stablehlo": [
-        *_TO_TORCH,
-        Step(
-            "upstream-to-stablehlo",
-            _upstream("StableHLO", [_UPSTREAM_DECOMPOSE, "torch-backend-to-stablehlo-backend-pipeline"]),
-        ),
-    ],
+    "tosa": _to_upstream("tosa", "TOSA", "torch-backend-to-tosa-backend-pipeline"),
+    "stablehlo": _to_upstream("stablehlo", "StableHLO", "torch-backend-to-stablehlo-backend-pipeline"),
 }
 
 _TO_LINALG_FROM = {
     "torch": _TO_LINALG_STEPS,
-    "linalg-on-tensors": [],
+    "linalg-on-tensors": [Step("elementwise-to-linalg", _passes("func.func(convert-elementwise-to-linalg)"))],
     "tosa": [
         Step(
             "tosa-to-linalg",
-            _passes("func.func(tosa-to-scf,tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor,cse)"),
-        )
+            _passes(
+                "func.func(tosa-optional-decompositions,tosa-make-broadcastable,tosa-to-scf)",
+                "func.func(tosa-to-linalg-named,tosa-to-linalg,tosa-to-arith,tosa-to-tensor,cse)",
+            ),
+        ),
+        Step("drop-broadcast-branches", _on_a_copy(drop_broadcast_branches)),
     ],
     "stablehlo": [
+        Step("drop-shape-constraints", _passes("func.func(remove-shape-constraints,canonicalize)")),
+        Step("prepare-stablehlo", _on_a_copy(prepare_stablehlo)),
         Step(
             "stablehlo-to-linalg",
-            _passes("stablehlo-convert-to-signless,stablehlo-legalize-to-linalg,convert-shape-to-std,canonicalize"),
-        )
+            _passes(
+                "stablehlo-legalize-to-linalg",
+                "func.func(shape-to-shape-lowering)",
+                "convert-shape-to-std,stablehlo-convert-to-signless,canonicalize,reconcile-unrealized-casts,cse",
+            ),
+        ),
     ],
 }
 

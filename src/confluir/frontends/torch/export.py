@@ -10,7 +10,7 @@ from torch._dynamo import OptimizedModule
 from confluir.errors import CompileError, Error, InputError
 from confluir.frontends.captured import Captured
 from confluir.frontends.torch.dynamic import Request, Requests, requests_for, sizes_of
-from confluir.frontends.torch.guards import assume_guards
+from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
 from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torch.sizes import LEAST_TRACED, SizeTable
@@ -57,6 +57,7 @@ def _capture(tracer: Tracer, call: Call, requests: Requests) -> Captured:
 
     sizes = SizeTable(program, call.names, requests)
     assume_guards(sizes, exported, {"leaves": [node.meta["val"] for node in sizes.inputs]})
+    assume_guards_of_decompositions(sizes)
     sizes.tighten()
     admit_small_sizes(tracer, run, sizes)
     signature = Signature(

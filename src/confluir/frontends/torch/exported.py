@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from confluir.errors import CompileError
 from confluir.frontends.captured import Captured
 from confluir.frontends.torch import structure
-from confluir.frontends.torch.guards import assume_guards
+from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
 from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torch.sizes import SizeTable
@@ -46,6 +46,7 @@ def capture_exported(exported: Any) -> Captured:
         given = {name: tree.unflatten(leaves) for name, tree in trees.items()}
         starred = {name: given[name] for name in kwargs}
         assume_guards(sizes, exported, {"args": [given[name] for name in positional], "kwargs": starred, **given})
+        assume_guards_of_decompositions(sizes)
         signature = Signature(tuple(positional), trees, (), results, guards=sizes.guards(), framework="torch")
         return import_program(program, signature, sizes)
 

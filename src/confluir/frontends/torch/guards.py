@@ -1,22 +1,43 @@
 """What a trace assumed about sizes. Only the source text of that survives saving, so that is what we read."""
 
 import ast
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
+
+import torch
 
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, from_ast, is_nonnegative, minimum
 from confluir.formula.scaling import scale
+from confluir.frontends.torch.dynamic import sizes_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.runtime.signature import Guard
+
+_DECOMPOSITIONS = "_decomp/decompositions.py"
 
 
 def assume_guards(sizes: SizeTable, program: Any, scope: Mapping[str, Any]) -> None:
     """`scope` holds the traced arguments, under the names that the guards use."""
     for code in program._guards_code:
         sizes.assume(_guard(code, _Scope(sizes, scope)))
+
+
+def assume_guards_of_decompositions(sizes: SizeTable) -> None:
+    """Some of torch's decompositions branch on sizes. Whatever else making a program functional assumes is of strides."""
+    symbolic = [size for node in sizes.inputs for size in sizes_of(node.meta["val"]) if isinstance(size, torch.SymInt)]
+    for guard in symbolic[0].node.shape_env.guards if symbolic else ():
+        if getattr(guard.sloc.framework_loc, "filename", "").endswith(_DECOMPOSITIONS):
+            with contextlib.suppress(KeyError):  # it is about a size that depends on data
+                sizes.convert(guard.expr)
+                sizes.assume(partial(_spelled_out, sizes, guard.expr))
+
+
+def _spelled_out(sizes: SizeTable, condition: Any) -> Guard:
+    formula = sizes.convert(condition)
+    return Guard(formula, f"{formula} >= 0")
 
 
 @dataclass(frozen=True)

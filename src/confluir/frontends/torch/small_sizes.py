@@ -16,7 +16,7 @@ import sympy
 import torch
 
 from confluir.errors import Error
-from confluir.formula import Size, is_equal, is_nonnegative, maximum, minimum, substitute, symbols
+from confluir.formula import Size, is_nonnegative, is_unequal, maximum, minimum, substitute, symbols
 from confluir.frontends.torch.dynamic import sizes_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.symbolic import to_formula
@@ -51,11 +51,8 @@ def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable) -> None:
         elif 0 in case.values():  # what cannot be empty alone seldom can in company
             failed.append(case)
 
-    least = {label: min([low, *(each.case.get(label, low) for each in admitted)]) for label, low in lows.items()}
-    sizes.admit(least)
-    possible = math.prod(low - least[label] + 1 for label, low in lows.items())
-    if len(admitted) + 1 < possible or any(each.branches() for each in admitted):
-        sizes.assume(lambda: _one_of([_Admitted({}, list), *admitted], lows, sizes))
+    sizes.admit({label: min([low, *(each.case.get(label, low) for each in admitted)]) for label, low in lows.items()})
+    _refuse_the_rest(admitted, lows, sizes)
 
 
 def _cases(sizes: SizeTable) -> list[Case]:
@@ -145,17 +142,24 @@ def _number(expression: Any) -> Any:
     return int(expression) if expression.is_Integer else float(expression)
 
 
-def _one_of(admitted: Sequence[_Admitted], lows: Mapping[str, int], sizes: SizeTable) -> Guard:
-    def holds(each: _Admitted) -> Size:
-        condition: Size = 0
-        for label, low in lows.items():
-            size = sizes.symbol(label).formula
-            condition = minimum(condition, is_equal(size, each.case[label]) if label in each.case else size - low)
-        for branch in each.branches():
-            condition = minimum(condition, branch)
-        return condition
+def _refuse_the_rest(admitted: Sequence[_Admitted], lows: Mapping[str, int], sizes: SizeTable) -> None:
+    """Numbers the cases, with a digit for each size, and forbids the gaps: a formula that lists them would be huge."""
+    digits = {label: low - sizes.symbol(label).low + 1 for label, low in lows.items()}
 
-    condition = holds(admitted[0])
-    for each in admitted[1:]:
-        condition = maximum(condition, holds(each))
-    return Guard(condition, "sizes for which the source is known to take the path that was traced")
+    def number(values: Mapping[str, Size]) -> Size:
+        result: Size = 0
+        for label, low in lows.items():
+            result = result * digits[label] + low - minimum(values.get(label, low), low)
+        return result
+
+    def forbid(allowed: Size) -> None:
+        sizes.assume(lambda: Guard(allowed, "sizes for which the source is known to take the path that was traced"))
+
+    given = number({label: sizes.symbol(label).formula for label in lows})
+    numbers = sorted([0, *(int(number(each.case)) for each in admitted), math.prod(digits.values())])
+    for below, above in itertools.pairwise(numbers):
+        if above > below + 1:
+            forbid(maximum(below - given, given - above))
+    for each in admitted:
+        for branch in each.branches():
+            forbid(maximum(is_unequal(given, number(each.case)), branch))

@@ -1,10 +1,14 @@
 """Makes a program functional, refusing the kinds of state that an executable could not keep as the source does."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
+from urllib.parse import quote, unquote
 
 import torch
+from torch.export.graph_signature import OutputKind
+from torch.fx.experimental import _config as shape_config
 
 from confluir.errors import CompileError, UnsupportedError
 from confluir.frontends.torch.decompositions import decompose
@@ -20,7 +24,7 @@ def functional(exported: Any, reassigned: Collection[str] = ()) -> Any:
     for name in stored.keys() & reassigned:
         raise UnsupportedError(f"the attribute {name!r} is read and then replaced, so it is state; {STATE_ADVICE}")
     try:
-        program = decompose(exported)
+        program = _decomposed(exported)
     except CompileError as error:
         if mutated := re.search(r"Constant (\S+) is mutated", str(error)):
             what = repr(mutated[1].removeprefix(WEIGHT_PREFIX)) if "lifted_" not in mutated[1] else "from outside"
@@ -31,6 +35,31 @@ def functional(exported: Any, reassigned: Collection[str] = ()) -> Any:
     updated = [spec.target.removeprefix(WEIGHT_PREFIX) for spec in program.graph_signature.output_specs if spec.target]
     _require_unshared(stored.keys() & updated, stored)
     return program
+
+
+def _decomposed(exported: Any) -> Any:
+    """torch writes the names of weights into Python source, where a quote or a newline breaks it."""
+    _rename_stored(exported, partial(quote, safe=""))
+    try:
+        with shape_config.patch(backed_size_oblivious=True):
+            program = decompose(exported)
+    finally:
+        _rename_stored(exported, unquote)
+    _rename_stored(program, unquote, shared_with=exported)
+    return program
+
+
+def _rename_stored(program: Any, rename: Callable[[str], str], shared_with: Any = None) -> None:
+    signature = program.graph_signature
+    updated = [spec for spec in signature.output_specs if spec.kind is not OutputKind.USER_INPUT_MUTATION]
+    for spec in [*signature.input_specs, *updated]:
+        spec.target = spec.target and rename(spec.target)
+    for name in ("state_dict", "constants"):
+        table = getattr(program, name)
+        if table is not getattr(shared_with, name, None):
+            renamed = {rename(key): value for key, value in table.items()}
+            table.clear()
+            table.update(renamed)
 
 
 def _used_tensors(program: Any) -> dict[str, torch.Tensor]:

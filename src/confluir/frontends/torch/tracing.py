@@ -16,9 +16,9 @@ from confluir.frontends.torch import owners
 from confluir.frontends.torch.call_log import CallLog
 from confluir.frontends.torch.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch.isolation import ProtectRealTensors
-from confluir.frontends.torch.recurrent import KeepRecurrencesWhole
 from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
 from confluir.frontends.torch.structure import Call
+from confluir.frontends.torch.substitutes import KeepSizesDynamic
 
 WEIGHT_PREFIX = "owner."
 
@@ -124,7 +124,7 @@ class Tracer:
         watch, held = ArgumentWatch(call.trees, arguments), owners.held_tensors(owner)
         log = CallLog(leaves, held)
         # The mode entered last sees a call first, and so has the user's frames right above it.
-        modes = [KeepRecurrencesWhole(), ProtectRealTensors(), *[log] * logged, *[RecordSourceLines()] * lines]
+        modes = [KeepSizesDynamic(), ProtectRealTensors(), *[log] * logged, *[RecordSourceLines()] * lines]
         try:
             with contextlib.ExitStack() as stack:
                 for mode in modes:
