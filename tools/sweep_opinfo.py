@@ -132,7 +132,8 @@ def run_together(cases, dynamic):
         return [case(tensors) for case, tensors in zip(cases, arguments, strict=True)]
 
     def every_size(x):
-        return {dim: torch.export.Dim.AUTO for dim, size in enumerate(x.shape) if size > 1}
+        # Without a minimum, capture would spend its time trying each combination of sizes 0 and 1.
+        return {dim: torch.export.Dim.AUTO(min=2) for dim, size in enumerate(x.shape) if size > 1}
 
     arguments = [case.arguments() for case in cases]
     shapes = (tree_map_only(torch.Tensor, every_size, arguments),) if dynamic else None

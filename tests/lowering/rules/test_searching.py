@@ -44,3 +44,8 @@ def test_nan_hides_no_member_from_isin():
     assert_matches_eager(
         lambda x, members: [torch.isin(x, members), torch.isin(x, 1, invert=True)], special(), special().repeat(3)
     )
+
+
+def test_a_trailing_nan_is_the_largest_edge():
+    edges = torch.tensor([-1, 0, 1, 2, 3, math.nan])
+    assert_matches_eager(torch.searchsorted, edges, torch.tensor([-2, 0.5, 1.5, math.nan]))

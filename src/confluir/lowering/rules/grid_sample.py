@@ -27,7 +27,9 @@ def _folded(position: Tensor, size: Size, padding: int, align_corners: bool) -> 
         span = ops.maximum(as_tensor(size - align_corners, position.dtype), 1)
         phase = abs(position - edge) % (span * 2)
         position = ops.minimum(phase, span * 2 - phase) + edge
-    return position if padding == _ZEROS else ops.clamp(position, 0, size - 1)
+    return (
+        position if padding == _ZEROS else ops.minimum(position.where(position > 0, 0), size - 1)
+    )  # NaN too goes to 0
 
 
 def _taps(coordinate: Tensor, size: Size, mode: int, padding: int, align_corners: bool) -> list[_Tap]:

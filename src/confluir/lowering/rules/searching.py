@@ -97,7 +97,7 @@ def searchsorted(
     rows = wanted.reshape([wanted.numel]) if edges.rank == 1 else wanted
 
     def comes_before(edge: Tensor, value: Tensor) -> Tensor:
-        return ~(edge > value if right or side == "right" else edge >= value)  # NaN comes after everything
+        return (edge <= value if right or side == "right" else edge < value) | ops.isnan(value)  # NaN comes last
 
     if isinstance(length, int) and length > _LONGEST_LINEAR_SEARCH:
         found = ops.full(rows.shape, 0, dtypes.int64)

@@ -15,7 +15,7 @@ def identity(x: Tensor, *_: Any) -> Tensor:
     return x
 
 
-@rule("aten._to_copy")
+@rule("aten._to_copy", "prims.convert_element_type")
 def to_copy(x: Tensor, dtype: int | None, *_: Any) -> Tensor:
     return x if dtype is None else x.to(dtype)
 
