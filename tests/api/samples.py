@@ -50,7 +50,7 @@ def indexing():
 def arithmetic():
     def source(x, n):
         floats = x.erfc(), x**2, x % 0.7, F.silu(x), x.masked_fill(x < 0, -torch.inf), x.var(1), x.cumsum(1)
-        integers = n // 2, n % 3, n.fmod(3), n**2, n + (1 << 40), n.relu()
+        integers = n // 2, n % 3, n.fmod(3), n**2, n + (1 << 40), n.relu(), -n
         return *floats, *integers, (x * 3).long(), n / 2, x.argmax(1), (x * 1e-6).expm1(), torch.arange(0, 2, 0.5) + x
 
     return source, (torch.randn(3, 4), torch.tensor([-7, 5, 1 << 20]))

@@ -80,6 +80,15 @@ def test_dynamic_sizes_survive(output_type, tmp_path):
         executable(torch.randn(21, 8))
 
 
+def test_dynamic_reshapes_and_ranges_survive_in_stablehlo(tmp_path):
+    def source(x):
+        return x.reshape(1, 5, -1, 3, 2).permute(3, 1, 2, 0, 4) + torch.arange(x.shape[1])[:, None, None]
+
+    program = confluir.capture(source, (torch.randn(5, 4, 6),), dynamic_shapes=[{1: "n"}])
+    x = torch.randn(5, 7, 6)
+    assert_same(reloaded(program, tmp_path / "model.mlir", "stablehlo")(x), source(x))
+
+
 @pytest.mark.parametrize(
     ("output_type", "op"),
     [("raw", "aten.linear"), ("torch", "aten.mm"), ("linalg-on-tensors", "linalg.matmul"), ("tosa", "tosa.matmul")],

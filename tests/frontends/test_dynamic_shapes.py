@@ -85,7 +85,7 @@ def test_limits_are_enforced():
 def test_a_limit_that_the_model_sets_is_found():
     table = torch.randn(20)
     executable = assert_matches_eager(
-        lambda x: x + table[: len(x.shape) * x.shape[0]],
+        lambda x: x + table[: x.shape[0]],
         torch.randn(4),
         dynamic_shapes=[{0: Dim("seq")}],
         also=[(torch.randn(1),), (torch.randn(20),)],
@@ -107,6 +107,9 @@ def test_a_dynamic_integer():
     executable = assert_matches_eager(lambda x, count: x.repeat(count) * count, x, 2, dynamic_shapes=shapes, also=also)
     with pytest.raises(confluir.InputError, match="'count': expected an int, got float"):
         executable(x, 2.0)
+    for count in (-1, 1 << 70):
+        with pytest.raises(confluir.InputError, match=f"'count'.*got {count}"):
+            executable(x, count)
 
 
 def test_dynamic_image_sizes():

@@ -55,6 +55,7 @@ SOURCES = {
     "callable object": Service,
     "built-in": lambda: torch.tanh,
     "hook": with_hook,
+    "data attribute": lambda: lambda x: x.data * 2,
     "decorated": lambda: torch.no_grad()(Gated().encode),
     "inference mode": lambda: torch.inference_mode()(Gated().encode),
     "parametrized": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 2)),

@@ -95,10 +95,10 @@ class Undeclared(nn.Module):
         return self.total * 2
 
 
-@pytest.mark.parametrize("in_place", [False, True])
-def test_state_that_is_no_buffer_is_refused(in_place):
+@pytest.mark.parametrize(("in_place", "culprit"), [(False, "'total'"), (True, r"test_state.py:\d+")])
+def test_state_that_is_no_buffer_is_refused(in_place, culprit):
     model = Undeclared(in_place)
-    with pytest.raises(confluir.UnsupportedError, match=r"'total'.*register_buffer"):
+    with pytest.raises(confluir.UnsupportedError, match=f"{culprit}.*register_buffer"):
         confluir.capture(model, (torch.ones(3),))
     assert model.total.tolist() == [0, 0, 0]
 

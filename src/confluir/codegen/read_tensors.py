@@ -9,6 +9,7 @@ from confluir.codegen import expr
 from confluir.codegen.expr import Expr
 from confluir.codegen.graph import Node
 from confluir.codegen.read_scalars import ScalarReader, Unreadable
+from confluir.codegen.rewriting import instantiate
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, delinearize, is_equal, linearize, maximum, product
 from confluir.ir import literals
@@ -82,7 +83,11 @@ class TensorOp:
         return shape, lambda i: source.at([linearize([i[d] for d in g], [shape[d] for d in g]) for g in groups])
 
     def _reshape(self, source: Node, sizes: Node) -> Definition:
-        shape = [_size(sizes.at([dim])) if size is None else size for dim, size in enumerate(self._static)]
+        def entry(dim: int) -> Size:
+            # `at` would give a load where the list is too long to dissolve into its reader.
+            return _size(sizes.at([dim]) if sizes.expr is None else instantiate(sizes.expr, sizes.values_at([dim])))
+
+        shape = [entry(dim) if size is None else size for dim, size in enumerate(self._static)]
         self._agree(source.numel, product(shape))
         return shape, lambda i: source.at(delinearize(linearize(i, shape), source.shape))
 

@@ -196,6 +196,7 @@ _TO_LINALG_FROM = {
                 "stablehlo-legalize-to-linalg",
                 "func.func(shape-to-shape-lowering)",
                 "convert-shape-to-std,stablehlo-convert-to-signless,canonicalize,reconcile-unrealized-casts,cse",
+                "func.func(convert-elementwise-to-linalg)",
             ),
         ),
     ],

@@ -20,7 +20,7 @@ class Adapter:
 
 def default_adapter(value: Any) -> Adapter | None:
     """For a subclass of a container, or an object that is just its attributes."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls in (tuple, list, dict) or callable(value) or isinstance(value, enum.Enum | types.ModuleType):
         return None
     if isinstance(value, tuple | list):

@@ -106,6 +106,8 @@ class Executable:
             if spec.number is not None:
                 if isinstance(value, bool) or not isinstance(value, int | np.integer):
                     raise InputError(f"input {spec.name!r}: expected an int, got {type(value).__name__}")
+                if value >= 1 << 63:
+                    raise InputError(f"input {spec.name!r}: expected an int of at most 63 bits, got {value}")
                 addresses.append(0)
                 shapes.append((int(value),))
                 continue

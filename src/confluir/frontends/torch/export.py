@@ -20,6 +20,8 @@ from confluir.frontends.torch.structure import Call
 from confluir.frontends.torch.tracing import WEIGHT_PREFIX, Example, Run, Tracer
 from confluir.runtime.signature import Signature
 
+_SMALL_EXAMPLE_ADVICE = "give an example whose dynamic sizes are at least 2, or make the small ones static"
+
 
 def capture_callable(
     source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
@@ -51,7 +53,13 @@ def _attempts(call: Call, requests: Requests) -> Iterator[Requests]:
 
 
 def _capture(tracer: Tracer, call: Call, requests: Requests) -> Captured:
-    exported, run = tracer.trace(_examples(call, requests))
+    examples = _examples(call, requests)
+    try:
+        exported, run = tracer.trace(examples)
+    except CompileError as error:
+        if [sizes_of(example.value) for example in examples] != list(map(sizes_of, call.leaves)):
+            error.args = (f"{error}\nDynamic sizes of 0 and 1 were made 2 for tracing; {_SMALL_EXAMPLE_ADVICE}",)
+        raise
     _require_dynamic(run, call.names, requests)
     program = functional(exported, run.reassigned)
 
@@ -74,8 +82,8 @@ def _capture(tracer: Tracer, call: Call, requests: Requests) -> Captured:
     try:
         example_sizes = captured.unit.signature.bind([tuple(sizes_of(leaf)) for leaf in call.leaves])
     except InputError as error:
-        advice = "give an example whose dynamic sizes are at least 2, or make the small ones static"
-        raise CompileError(f"the source treats the example unlike larger sizes ({error}); {advice}") from None
+        problem = f"the source treats the example unlike larger sizes ({error})"
+        raise CompileError(f"{problem}; {_SMALL_EXAMPLE_ADVICE}") from None
     return replace(captured, example_sizes=example_sizes)
 
 

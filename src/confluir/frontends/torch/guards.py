@@ -26,7 +26,7 @@ def assume_guards(sizes: SizeTable, program: Any, scope: Mapping[str, Any]) -> N
 
 
 def assume_guards_of_decompositions(sizes: SizeTable) -> None:
-    """Some of torch's decompositions branch on sizes. Whatever else making a program functional assumes is of strides."""
+    """Some of torch's decompositions branch on sizes. The other guards from that stage only concern strides."""
     symbolic = [size for node in sizes.inputs for size in sizes_of(node.meta["val"]) if isinstance(size, torch.SymInt)]
     for guard in symbolic[0].node.shape_env.guards if symbolic else ():
         if getattr(guard.sloc.framework_loc, "filename", "").endswith(_DECOMPOSITIONS):

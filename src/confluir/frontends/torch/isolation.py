@@ -46,6 +46,8 @@ class ProtectRealTensors(TorchFunctionMode):
     """Export does not replace a tensor in a closure or a global by a fake one, and would really update it."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function == torch.Tensor.data.__get__:  # export would lose track of the result, and take it for a constant
+            return args[0].detach()
         updates = args and _IN_PLACE.fullmatch(getattr(function, "__name__", ""))
         target = args[0] if updates else (kwargs or {}).get("out")
         if isinstance(target, torch.Tensor) and not is_fake(target):

@@ -69,7 +69,7 @@ def _cases(sizes: SizeTable) -> list[Case]:
     cases: dict[frozenset[tuple[str, int]], None] = {}
     for partition in (list(groups.values()), [[label] for label in small]):
         choices = [[None, *small[labels[0]]] for labels in partition]
-        found = []
+        found: list[dict[str, Any]] = []
         for values in itertools.islice(itertools.product(*choices), 1, _MAX_CASES):
             pairs = zip(partition, values, strict=True)
             found.append({label: value for labels, value in pairs for label in labels if value in small[label]})

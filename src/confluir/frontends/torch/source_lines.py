@@ -69,4 +69,5 @@ def _own_frames(stack: Iterable[tuple[FrameType, int]]) -> Frames:
 
 
 def _is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith(_NOT_USERS)
+    is_generated = frame.f_code.co_filename == "<string>" and frame.f_globals.get("__name__") != "__main__"
+    return not (is_generated or frame.f_code.co_filename.startswith(_NOT_USERS))

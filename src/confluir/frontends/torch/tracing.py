@@ -124,7 +124,7 @@ class Tracer:
         watch, held = ArgumentWatch(call.trees, arguments), owners.held_tensors(owner)
         log = CallLog(leaves, held)
         # The mode entered last sees a call first, and so has the user's frames right above it.
-        modes = [KeepSizesDynamic(), ProtectRealTensors(), *[log] * logged, *[RecordSourceLines()] * lines]
+        modes: list[Any] = [KeepSizesDynamic(), ProtectRealTensors(), *[log] * logged, *[RecordSourceLines()] * lines]
         try:
             with contextlib.ExitStack() as stack:
                 for mode in modes:

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from confluir.lowering.for_export import element_types, indexing, pooling, tosa
+from confluir.lowering.for_export import element_types, indexing, pooling, stablehlo, tosa
 from confluir.lowering.registry import RuleSet
 
 Table = Mapping[str, Callable[..., Any]]
 
-_COMMON = [element_types.RULES, pooling.RULES]
+_COMMON: list[Table] = [element_types.RULES, pooling.RULES]
 _TABLES: dict[str, list[Table]] = {
     "torch": _COMMON,
-    "stablehlo": [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES],
+    "stablehlo": [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES, stablehlo.RULES],
     "tosa": [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES, tosa.RULES],
 }
 

@@ -41,7 +41,7 @@ def _average_pool(rank: int, x: Tensor, *settings: Any) -> Tensor:
 
     result = average(ops.pad(ops.widen(x), padding, after))
     if divisor:
-        result *= product(sizes) / divisor  # type: ignore[operator]
+        result *= product(sizes) / divisor
     elif ceil_mode or (any(padding) and not count_padding):
         counted = ops.full([1] * (x.rank - rank) + list(x.shape[-rank:]), 1, result.dtype)
         counted = ops.pad(counted, padding, padding, int(count_padding))

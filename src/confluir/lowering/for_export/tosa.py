@@ -54,6 +54,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "view": _view,
     "add.Tensor": partial(_exact_sum, "add"),
     "sub.Tensor": partial(_exact_sum, "sub"),
+    "neg": lambda x: 0 - x if x.dtype is dtypes.int64 else NotImplemented,  # upstream cannot lower TOSA's on these
     "expm1": _expm1,
     "log1p": _log1p,
     "relu": lambda x: maximum(x, 0),  # upstream clamps infinity to the largest finite value
