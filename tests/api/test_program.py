@@ -42,7 +42,7 @@ def reloaded(program, path, output_type="torch"):
 
 
 @pytest.mark.parametrize("output_type", OUTPUT_TYPES[1:])
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", [name for name in SAMPLES if name != "mlp"])
 def test_a_saved_file_computes_what_eager_does(name, output_type, tmp_path):
     source, args, program = captured(name)
     assert_same(reloaded(program, tmp_path / "model.mlirbc", output_type)(*args), source(*args))

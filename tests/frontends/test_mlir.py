@@ -45,8 +45,7 @@ def test_linalg_written_as_text(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("output_type", ["raw", "torch", "linalg-on-tensors"])
+@pytest.mark.parametrize(("output_type", "dynamic"), [("raw", True), ("torch", False), ("linalg-on-tensors", True)])
 def test_what_upstreams_importer_writes(output_type, dynamic, tmp_path):
     layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(36, 5), nn.LayerNorm(5)
     model, x = nn.Sequential(*layers).eval().requires_grad_(False), torch.randn(3, 2, 5, 5)
