@@ -24,3 +24,8 @@ def sample(*shape, dtype=torch.float32):
 
 def all_pairs(values):
     return values.repeat_interleave(len(values)), values.repeat(len(values))
+
+
+def at_least_two(name):
+    """A dynamic size for which capture need not try 0 and 1, which takes seconds on a long trace."""
+    return torch.export.Dim(name, min=2)

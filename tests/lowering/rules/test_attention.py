@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.helpers import assert_matches_eager
-from tests.lowering.samples import sample
+from tests.lowering.samples import at_least_two, sample
 
 
 def test_masks_scales_and_shared_heads():
@@ -34,5 +34,5 @@ def test_torch_layers_with_dynamic_sizes():
     def inputs(batch, length):
         return sample(batch, length, 8), torch.arange(length).expand(batch, -1).contiguous() > 2
 
-    shapes = dict.fromkeys(("x", "padding"), {0: "batch", 1: "length"})  # noqa: RUF024
+    shapes = dict.fromkeys(("x", "padding"), {0: at_least_two("batch"), 1: at_least_two("length")})  # noqa: RUF024
     assert_matches_eager(Encoder().eval(), *inputs(2, 5), dynamic_shapes=shapes, also=[inputs(3, 9)])

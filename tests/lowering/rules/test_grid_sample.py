@@ -2,7 +2,7 @@ import pytest
 import torch.nn.functional as F
 
 from tests.helpers import assert_matches_eager
-from tests.lowering.samples import sample
+from tests.lowering.samples import at_least_two, sample
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
@@ -11,7 +11,7 @@ def test_every_mode_with_dynamic_sizes(padding):
         settings = [("bilinear", False), ("nearest", True), ("bicubic", padding == "border")]
         return [F.grid_sample(x, grid, mode, padding, align_corners) for mode, align_corners in settings]
 
-    shapes = {"x": {2: "height", 3: "width"}, "grid": {1: "rows"}}
+    shapes = {"x": {2: at_least_two("height"), 3: at_least_two("width")}, "grid": {1: at_least_two("rows")}}
     other = sample(2, 3, 7, 4), sample(2, 6, 5, 2) * 2
     assert_matches_eager(function, sample(2, 3, 5, 6), sample(2, 4, 5, 2), dynamic_shapes=shapes, also=[other])
 

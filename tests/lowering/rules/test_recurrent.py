@@ -30,6 +30,7 @@ def test_a_long_sequence_is_not_unrolled():
     assert len(executable.report.kernels) < 10
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
 def test_a_program_that_was_exported_elsewhere():
     layer, x = torch.nn.LSTM(3, 5), sample(3, 2, 3)
     with torch.no_grad():

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 import confluir
 from tests.helpers import assert_matches_eager
-from tests.lowering.samples import sample
+from tests.lowering.samples import at_least_two, sample
 
 MODES = [
     {"mode": "nearest"},
@@ -23,7 +23,12 @@ def test_dynamic_sizes(settings):
         return [F.interpolate(x, (5, 8), **settings), F.interpolate(x, scale_factor=(2, 0.7), **settings)]
 
     others = [(sample(1, 2, 5, 20),), (sample(1, 2, 17, 8),)]
-    assert_matches_eager(function, sample(1, 2, 7, 9), dynamic_shapes={"x": {2: "height", 3: "width"}}, also=others)
+    assert_matches_eager(
+        function,
+        sample(1, 2, 7, 9),
+        dynamic_shapes={"x": {2: at_least_two("height"), 3: at_least_two("width")}},
+        also=others,
+    )
 
 
 def test_other_ranks_and_dtypes():
