@@ -23,9 +23,13 @@ lint: $(DEV_TOOLS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A goal missed in the first script does not keep the second from running.
+# A goal missed in one script does not keep the next from running.
 bench: $(BENCH_TOOLS)
-	$(BIN)/python -m benchmarks.peers $(ARGS); peers=$$?; $(BIN)/python -m benchmarks.compile_scaling && exit $$peers
+	status=0; \
+	$(BIN)/python -m benchmarks.peers $(ARGS) || status=1; \
+	$(BIN)/python -m benchmarks.compile_scaling || status=1; \
+	$(BIN)/python -m benchmarks.helion_kernels || status=1; \
+	exit $$status
 
 sweep: $(DEV_TOOLS)
 	$(BIN)/python -m tools.sweep_opinfo $(ARGS)

@@ -10,6 +10,7 @@ import confluir
 # Each function, and the bound that the docs state for it.
 FUNCTIONS = {
     "exp": (torch.exp, 2),
+    "exp2": (torch.exp2, 2),
     "expm1": (torch.expm1, 6),
     "log": (torch.log, 2),
     "log1p": (torch.log1p, 4),

@@ -39,6 +39,11 @@ def test_static_edges():
     assert_matches_plain_loops(function, randn(17, 33), randn(1, 7), randn(15, 130))
 
 
+def test_large_results_that_bypass_the_cache():
+    # Rows of 1031 elements are aligned for it now and then, and leave a tail.
+    assert_matches_plain_loops(lambda x: (x + 1, F.layer_norm(x, [1031])), randn(3100, 1031))
+
+
 def test_reductions_and_normalizations():
     def function(x):
         return x.sum(0), x.sum(1), x.sum(), x.amax(1), x.softmax(1), x.softmax(0), x.var(1, correction=0)

@@ -97,6 +97,15 @@ def test_a_long_chain_is_cut_into_kernels():
     assert 1 < len(kinds(chain, randn(33))) < 40
 
 
+def test_a_long_chain_of_reshapes_and_transposes_is_cut_too():
+    def shuffle(x):
+        for _ in range(6):
+            x = x.reshape(6, 35).t().reshape(10, 21).t().reshape(2, 3, 35).permute(2, 0, 1)
+        return x
+
+    assert len(kinds(shuffle, randn(210))) > 1
+
+
 def test_the_arena_does_not_grow_with_depth():
     def arena_bytes(depth):
         model = nn.Sequential(*(nn.Linear(64, 64) for _ in range(depth)))

@@ -1,5 +1,5 @@
 """The `confluir` command. Its modules import torch and MLIR only when they need them, so that `--help` is quick."""
 
-from confluir.cli.dispatch import main
+from confluir.cli.dispatch import helion_opt, main
 
-__all__ = ["main"]
+__all__ = ["helion_opt", "main"]

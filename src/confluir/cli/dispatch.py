@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import confluir
-from confluir.cli.commands import bench, doctor, import_, run
+from confluir.cli.commands import bench, doctor, import_, opt, run
 
-_COMMANDS = {"import": import_, "run": run, "bench": bench, "doctor": doctor}
+_COMMANDS = {"import": import_, "run": run, "bench": bench, "opt": opt, "doctor": doctor}
 _KILLED_BY = 128  # shells report death by a signal as this plus its number
 
 
@@ -28,6 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"confluir: error: {str(error) or type(error).__name__}", file=sys.stderr)
         return 1
     return 0
+
+
+def helion_opt() -> int:
+    """`helion-opt` is another name for `confluir opt`."""
+    return main(["opt", *sys.argv[1:]])
 
 
 def _parser() -> argparse.ArgumentParser:

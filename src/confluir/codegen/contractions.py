@@ -88,9 +88,9 @@ def with_epilogue(contraction: Contraction, reader: Node) -> Contraction | None:
     """The contraction writing `reader` directly, if that reads each of its results once, through any reshape."""
     assert reader.expr is not None
     own = [load for load in loads(reader.expr) if load.detail.buffer is contraction.output]
-    if len(own) != 1 or reader.frozen != contraction.output.frozen:
+    if len(own) != 1 or reader.is_store or reader.frozen != contraction.output.frozen:
         return None
-    if any(part.op == "reduce" for part in walk(reader.expr)):
+    if any(part.op in ("reduce", "atomic") for part in walk(reader.expr)):
         return None
     forward = contraction.output.values_at(own[0].detail.indices)
     backward = _invert(forward, reader.variables)

@@ -11,13 +11,16 @@ integers are signless. The other ops are:
     when       like a select, but only the chosen side is evaluated, so the other may be out of bounds
     check      detail is a `Check`; args are a value, a condition, and perhaps an offender and a limit
     rounded    a product that must not become part of a fused multiply-add
-    kept       args are a value and a place to store it on the way, from which it is loaded later
+    kept       args are a value and a place in which to store it on the way
+    atomic     detail is the kind; args are a place, a value, an expected value and every loop variable
     given      detail is a name and variables: a value that an emitter supplies, such as an accumulator
 """
 
 from __future__ import annotations
 
 import itertools
+import math
+import operator
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
@@ -36,10 +39,13 @@ from confluir.formula import (
     symbols,
 )
 
+_RING = {"arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul}
+
 
 class Access(NamedTuple):
     buffer: Any
-    indices: tuple[Size, ...]  # one for each dimension; after layout, just the offset
+    indices: tuple[Size, ...]
+    is_flat: bool = False  # after layout there is one index, the offset
 
 
 class Reduction(NamedTuple):
@@ -49,7 +55,7 @@ class Reduction(NamedTuple):
 
 class Given(NamedTuple):
     name: str
-    variables: tuple[Size, ...]
+    indices: tuple[Size, ...]
 
 
 class Expr:
@@ -101,22 +107,25 @@ class Expr:
 
 
 class Indirect(Atom):
-    """An index that is computed from data. It is clamped below `limit`, so no load can leave its buffer."""
+    """An index that is computed from data.
+
+    It is clamped below `limit`, so that no load can leave its buffer. Without one, a condition has to see to that.
+    """
 
     varies = True
 
-    def __init__(self, value: Expr, limit: Size) -> None:
+    def __init__(self, value: Expr, limit: Size | None) -> None:
         self.value, self.limit = value, limit
-        self.key, self.free = f"~~{value.serial:09}[{limit}]", value.free | symbols(limit)
+        self.key, self.free = f"~~{value.serial:09}[{limit}]", value.free | symbols(0 if limit is None else limit)
 
     def __repr__(self) -> str:
         return f"<{self.value}>"
 
     def interval(self) -> tuple[float, float]:
-        return 0, max(interval(self.limit)[1] - 1, 0)
+        return (-math.inf, math.inf) if self.limit is None else (0, max(interval(self.limit)[1] - 1, 0))
 
-    def extreme(self, upper: bool) -> Size:
-        return self.limit - 1 if upper else 0
+    def extreme(self, upper: bool) -> Size | None:
+        return None if self.limit is None else self.limit - 1 if upper else 0
 
 
 def constant(value: float, dtype: DType) -> Expr:
@@ -150,12 +159,27 @@ def as_formula(value: Expr) -> Size | None:
     return value.detail if value.op in ("index", "constant") and value.dtype is dtypes.int64 else None
 
 
-def as_index(value: Expr, limit: Size) -> Size:
+def as_index(value: Expr, limit: Size | None) -> Size:
     """`value` as a position below `limit`: its own formula if that stays in range, else clamped."""
+    if limit is None:
+        return _unclamped(value)
     formula = as_formula(value)
     if formula is not None and is_nonnegative(formula) and is_nonnegative(maximum(limit, 1) - 1 - formula):
         return formula
     return Indirect(value, limit).formula
+
+
+def _unclamped(value: Expr) -> Size:
+    """Sums and products stay visible, so that `start + i` still reads a contiguous vector when `start` is data."""
+    if value.op in ("index", "constant"):
+        return value.detail
+    if value.dtype.bits >= 32 and value.op in _RING:
+        return _RING[value.op](*map(_unclamped, value.args))
+    if value.op == "arith.extsi" or (
+        value.op == "arith.trunci" and value.dtype.bits == 32 and value.args[0].op == "index"
+    ):
+        return _unclamped(value.args[0])
+    return Indirect(value if value.dtype is dtypes.int64 else Expr("arith.extsi", dtypes.int64, (value,)), None).formula
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:

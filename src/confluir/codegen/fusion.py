@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from confluir.codegen.contractions import is_contraction
 from confluir.codegen.expr import Expr, walk
-from confluir.codegen.graph import Node, is_expensive, reachable
+from confluir.codegen.graph import Node, is_expensive, is_tangled, reachable
 from confluir.codegen.rewriting import instantiate, rewrite
 from confluir.formula import Symbol, estimate, extent, product
 
@@ -29,9 +29,12 @@ class _Use:
     repeats: bool = False  # whether some element would be computed more than once
 
 
-def fuse(outputs: Sequence[Node]) -> list[Node]:
-    """The nodes that remain, producers first; their expressions now load only from each other."""
-    nodes = reachable(outputs)
+def fuse(outputs: Sequence[Node], floor: int = 0) -> list[Node]:
+    """The nodes that remain, producers first. They now load only from each other, and from nodes before `floor`."""
+    nodes = reachable(outputs, floor)
+    in_memory = {source for node in nodes if node.producer for source in node.sources}
+    for node in nodes if floor else ():
+        node.frozen = False  # a body is not worth a second pass over it just to prepare its constants
     anchors = _latest_reductions(nodes)
     uses: dict[Node, dict[Node, _Use]] = defaultdict(dict)
     inlined: dict[Expr, Expr] = {}
@@ -43,6 +46,7 @@ def fuse(outputs: Sequence[Node]) -> list[Node]:
             use = uses[load.detail.buffer].setdefault(root, _Use())
             use.loads[load] = None
             use.repeats |= _elements(load.loops) > estimate(load.detail.buffer.numel) or is_contraction(root)
+            use.repeats |= is_tangled(load)
             if load.loops != around:
                 use.rows.add(load.loops)
                 use.repeats |= is_guarded or not load.loops <= set(root.variables)
@@ -53,7 +57,8 @@ def fuse(outputs: Sequence[Node]) -> list[Node]:
             continue
         size = sum(1 for _ in walk(node.expr))
         root, use = next(iter(uses[node].items()), (node, _Use()))
-        fits = len(uses[node]) == 1 and sizes[root] + size * len(use.loads) <= _MAX_KERNEL_OPS
+        is_movable = not node.pinned and node not in in_memory
+        fits = is_movable and len(uses[node]) == 1 and sizes[root] + size * len(use.loads) <= _MAX_KERNEL_OPS
         if not (fits and _should_inline(node, root, use, anchors[node])):
             sizes[node] = size
             note_loads(node, node.expr, frozenset(node.variables), False)
@@ -70,7 +75,7 @@ def fuse(outputs: Sequence[Node]) -> list[Node]:
     for root in sizes:
         assert root.expr is not None
         root.expr = rewrite(root.expr, expansions=inlined)
-    return reachable(outputs)
+    return reachable(outputs, floor)
 
 
 def _should_inline(node: Node, root: Node, use: _Use, anchor: Node | None) -> bool:
@@ -94,7 +99,7 @@ def _latest_reductions(nodes: Sequence[Node]) -> dict[Node, Node | None]:
     """For each node, the last reduction or contraction that it is computed from, itself included."""
     latest: dict[Node, Node | None] = {}
     for node in nodes:
-        earlier = [found for source in node.sources if (found := latest[source]) and found.frozen == node.frozen]
+        earlier = [found for source in node.sources if (found := latest.get(source)) and found.frozen == node.frozen]
         is_reduction = node.expr is not None and node.expr.op == "reduce"
         latest[node] = node if is_reduction else max(earlier, key=lambda found: found.serial, default=None)
     return latest

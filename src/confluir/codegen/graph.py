@@ -10,9 +10,11 @@ from typing import Any
 from confluir.codegen.expr import Access, Expr, constant, loads, walk
 from confluir.codegen.rewriting import instantiate
 from confluir.dtypes import DType
-from confluir.formula import Formula, Size, Symbol, loop_variable, product, row_major_strides, symbols
+from confluir.formula import Formula, Operation, Size, Symbol, atoms, loop_variable, product, row_major_strides, symbols
 
 _MAX_INLINED_OPS = 12
+_MAX_DIVISIONS = 12
+_INDEX_OPS = ("load", "index", "constant", "arith.addi", "arith.subi", "arith.muli", "arith.extsi", "arith.trunci")
 _serials = itertools.count()
 
 
@@ -22,13 +24,15 @@ class Node:
     dtype: DType
     location: str
     index: tuple[Size, ...] = ()  # a loop variable for each dimension, or 0 where the size is 1
-    expr: Expr | None = None  # None for arguments, and for the results of plain loops
-    producer: PlainLoops | None = None
+    expr: Expr | None = None  # None for arguments, and for the outputs of a producer
+    producer: Producer | None = None
     slot: int | None = None  # its position among the function's arguments and results
     frozen: bool = False  # whether it depends on weights alone
     strides: tuple[Size, ...] | None = None  # set in advance where the layout is not ours to choose
     rows: frozenset[Symbol] = frozenset()  # variables that must be the outer loops, for fused reductions
-    serial: int = field(default_factory=lambda: next(_serials))
+    pinned: bool = False  # it has to be computed at its own place in the order, and only there
+    is_store: bool = False  # it has no memory of its own, and writes to an argument
+    serial: int = field(default_factory=lambda: next_serial())
 
     def __repr__(self) -> str:
         return f"t{self.serial}"
@@ -63,19 +67,25 @@ class Node:
         """One element. Views, constants and masks dissolve into their reader here, so they never become kernels."""
         if self.numel == 0:
             return constant(0, self.dtype)
-        if self.expr is not None and self.strides is None and _is_free(self.expr):
+        if self.expr is not None and self.strides is None and not self.pinned and _is_free(self.expr):
             return instantiate(self.expr, self.values_at(index))
         return self.load(index)
 
 
 @dataclass(eq=False)
-class PlainLoops:
+class Producer:
+    """What computes tensors without an expression for them."""
+
+    inputs: list[Node]
+    outputs: list[Node]
+
+
+@dataclass(eq=False)
+class PlainLoops(Producer):
     """An op that is left to upstream's bufferization and loop lowering."""
 
     op: Any
     values: list[Any]  # the SSA value behind each of `inputs`
-    inputs: list[Node]
-    outputs: list[Node]
     starts: list[int | None]  # for each output, the operand that it starts as a copy of
     checked_inputs: tuple[int, ...] = ()
 
@@ -89,10 +99,25 @@ def define(shape: Sequence[Size], location: str, element: Callable[[tuple[Size, 
     return node
 
 
+def as_node(value: Node | Expr, location: str) -> Node:
+    """A scalar as a rank-0 tensor."""
+    return value if isinstance(value, Node) else define((), location, lambda _: value)
+
+
 def dense_copy(node: Node) -> Node:
     copy = define(node.shape, node.location, node.at)
     copy.strides = row_major_strides(node.shape)
     return copy
+
+
+def pinned_copy(node: Node) -> Node:
+    copy = define(node.shape, node.location, node.at)
+    copy.pinned, copy.frozen = True, False
+    return copy
+
+
+def next_serial() -> int:
+    return next(_serials)
 
 
 def fresh_index(shape: Sequence[Size]) -> tuple[Size, ...]:
@@ -103,13 +128,13 @@ def variables_of(index: Iterable[Size]) -> list[Symbol]:
     return [entry.atom for entry in index if isinstance(entry, Formula) and isinstance(entry.atom, Symbol)]
 
 
-def reachable(results: Iterable[Node]) -> list[Node]:
-    """These nodes and all that they read, producers first."""
+def reachable(results: Iterable[Node], floor: int = 0) -> list[Node]:
+    """These nodes and all that they read, producers first, without those that were made before `floor`."""
     found, stack = set(), list(results)
     while stack:
-        if (node := stack.pop()) not in found:
+        if (node := stack.pop()) not in found and node.serial >= floor:
             found.add(node)
-            stack += node.sources
+            stack += node.sources + (node.producer.outputs if node.producer else [])
     return sorted(found, key=lambda node: node.serial)
 
 
@@ -117,8 +142,21 @@ def is_expensive(expr: Expr) -> bool:
     return expr.op.startswith(("math.", "arith.div", "arith.rem")) or expr.op == "reduce"
 
 
+def is_tangled(load: Expr) -> bool:
+    """Reshapes between transposes multiply the divisions in an index; at some point a copy is cheaper."""
+    return (
+        sum(isinstance(atom, Operation) and atom.varies for size in load.formulas for atom in atoms(size))
+        > _MAX_DIVISIONS
+    )
+
+
 def _is_free(root: Expr) -> bool:
     if root.op == "load":
-        return not root.children
+        return not root.children and not is_tangled(root)
     parts = list(itertools.islice(walk(root), _MAX_INLINED_OPS + 1))
-    return len(parts) <= _MAX_INLINED_OPS and not any(p.op in ("load", "check") or is_expensive(p) for p in parts)
+    if len(parts) > _MAX_INLINED_OPS or any(part.op == "check" or is_expensive(part) for part in parts):
+        return False
+    # Index arithmetic on a few loaded values is kept in sight too, where it can turn a gather into a plain load.
+    read = [part for part in parts if part.op == "load"]
+    is_index = root.dtype.is_integer and all(part.op in _INDEX_OPS for part in parts)
+    return not read or (is_index and all(part.loops < root.loops and not part.children for part in read))

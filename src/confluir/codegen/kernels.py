@@ -1,11 +1,12 @@
 """What the emitters take: loops and expressions in which every load has a flat offset."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
-from confluir.codegen.expr import Access, Expr, loads
-from confluir.codegen.graph import Node, PlainLoops
+from confluir.codegen.expr import Expr, loads
+from confluir.codegen.graph import Node, Producer
+from confluir.codegen.regions import Measure, Region, Require
 from confluir.codegen.rewriting import bound_variables, rewrite
 from confluir.formula import Size, Symbol, extent, loop_variable
 from confluir.runtime.abi import KernelInfo
@@ -19,6 +20,8 @@ class LoopKernel:
     destination: Expr
     value: Expr
     crosswise: tuple[Expr, ...] = ()  # parts of `value` that are contiguous along the last loop but one
+    stores: bool = True  # false if `value` stores itself, under a condition
+    streams: bool = False  # whether its contiguous stores bypass the cache
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,22 @@ class AttentionKernel:
     scale: Expr
 
 
-Kernel = LoopKernel | ContractionKernel | AttentionKernel | PlainLoops
+@dataclass(frozen=True, eq=False)
+class ScheduledBody:
+    steps: "Sequence[Step]"
+    offsets: Mapping[Node, Size]  # of its own tensors
+
+
+@dataclass(frozen=True, eq=False)
+class RegionKernel:
+    region: Region
+    buffers: tuple[Node, ...]
+    bodies: tuple[ScheduledBody, ...]
+    arena_bytes: Size
+    own_symbols: frozenset[Symbol]
+
+
+Kernel = LoopKernel | ContractionKernel | AttentionKernel | RegionKernel | Producer
 
 
 class Argument(NamedTuple):
@@ -65,6 +83,19 @@ class Step:
     buffers: tuple[Node, ...]
     outputs: tuple[Node, ...]
     info: KernelInfo
+    sizes: tuple[Symbol, ...] = ()  # the counters and measured values that the enclosing regions define
+
+    @property
+    def is_call(self) -> bool:
+        """Measuring and requiring are done between kernels."""
+        return not isinstance(self.kernel, Measure | Require)
+
+    def walk(self) -> Iterator["Step"]:
+        """This step, and those inside it."""
+        yield self
+        for body in self.kernel.bodies if isinstance(self.kernel, RegionKernel) else ():
+            for step in body.steps:
+                yield from step.walk()
 
 
 def make_step(kernel: LoopKernel | ContractionKernel | AttentionKernel, output: Node, info: KernelInfo) -> Step:
@@ -77,7 +108,7 @@ def make_step(kernel: LoopKernel | ContractionKernel | AttentionKernel, output: 
     def anonymous(expr: Expr) -> Expr:
         if expr.op != "load":
             return expr
-        return Expr("load", expr.dtype, detail=Access(Argument(buffers.index(expr.detail.buffer)), expr.detail.indices))
+        return Expr("load", expr.dtype, detail=expr.detail._replace(buffer=Argument(buffers.index(expr.detail.buffer))))
 
     def change(part: Any) -> Any:
         return rewrite(part, anonymous, values) if isinstance(part, Expr) else renamed.get(part, part)

@@ -13,16 +13,17 @@ from confluir.formula import Size, Symbol, coefficient, estimate, extent, loop_s
 
 _SHORT_LOOP = 8
 _SHORT_STRIDE = 4
+_STREAMED_BYTES, _STREAMED_RUN = 12 << 20, 256
 
 
 def flatten(root: Expr) -> Expr:
-    """Give every load one offset, according to its buffer's layout. A single index is an offset already."""
+    """Give every load one offset, according to its buffer's layout."""
 
     def flat(expr: Expr) -> Expr:
-        if expr.op != "load" or len(expr.detail.indices) == 1:
+        if expr.op != "load" or expr.detail.is_flat:
             return expr
-        node, index = expr.detail
-        return Expr("load", expr.dtype, detail=Access(node, (offset_of(index, node.strides),)))
+        node, index, _ = expr.detail
+        return Expr("load", expr.dtype, detail=Access(node, (offset_of(index, node.strides),), is_flat=True))
 
     return rewrite(root, flat)
 
@@ -38,6 +39,9 @@ def loop_kernel(node: Node) -> LoopKernel:
     if node.strides is None:
         node.strides = strides_in_order(node.shape, _dimension_order(node, _largest_load(value)))
     destination = flatten(node.load(node.index))
+    if node.is_store:
+        destination = next((part.args[1] for part in walk(value) if part.op == "kept"), destination)
+        value = value.args[0] if value.op == "kept" else value
 
     rows = [variable for variable in node.variables if variable in node.rows]
     groups = []
@@ -50,7 +54,27 @@ def loop_kernel(node: Node) -> LoopKernel:
     value = rewrite(value, _tidy_reduction)
     loops = [variable for group in groups for variable in group]
     kernel = LoopKernel(tuple(loops), len(groups[0]) if groups else 0, _vector_loop(loops, value), destination, value)
-    return _keeping_terms(kernel) if any(part.op == "reduce" for part in walk(value)) else _in_tiles(kernel)
+    if any(part.op == "atomic" for part in walk(value)):
+        return replace(kernel, vector=None)
+    if node.is_store and node.expr.op != "kept":
+        return replace(kernel, stores=False)
+    kernel = _keeping_terms(kernel) if any(part.op == "reduce" for part in walk(value)) else _in_tiles(kernel)
+    return replace(kernel, streams=_streams(kernel))
+
+
+def _streams(kernel: LoopKernel) -> bool:
+    """Between large tensors of the caller's, reading each line before overwriting it is a third of the traffic."""
+
+    def is_large(load: Expr) -> bool:
+        node = load.detail.buffer
+        return node.slot is not None and not node.frozen and estimate(node.nbytes) >= _STREAMED_BYTES
+
+    lanes, sources = kernel.vector, loads(kernel.value)
+    if lanes is None or lanes != kernel.loops[-1] or kernel.crosswise or estimate(extent(lanes)) < _STREAMED_RUN:
+        return False
+    is_reread = any(load.detail.buffer is kernel.destination.detail.buffer for load in sources)
+    is_contiguous = coefficient(offset(kernel.destination), lanes) == 1
+    return is_contiguous and not is_reread and is_large(kernel.destination) and any(map(is_large, sources))
 
 
 def _keeping_terms(kernel: LoopKernel) -> LoopKernel:

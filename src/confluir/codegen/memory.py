@@ -1,12 +1,13 @@
 """Gives every tensor a place: an argument, the prepared block, or an offset in the arena."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from confluir.codegen.graph import Node
 from confluir.codegen.kernels import Step
-from confluir.formula import Size, ceildiv, estimate, is_nonnegative, maximum
+from confluir.errors import UnsupportedError
+from confluir.formula import Size, Symbol, ceildiv, estimate, is_nonnegative, largest, maximum
 from confluir.runtime.abi import CACHE_LINE, Slot
 
 
@@ -25,6 +26,12 @@ def aligned(size: Size) -> Size:
     return ceildiv(size, CACHE_LINE) * CACHE_LINE
 
 
+def bounded(size: Size, unknown: Collection[Symbol], location: str) -> Size:
+    if (bound := largest(size, unknown)) is None:
+        raise UnsupportedError(f"the size of the tensor at {location} depends on data, and has no bound")
+    return bound
+
+
 def pack_prepared(nodes: Sequence[Node]) -> tuple[dict[Node, Place], int]:
     places, total = {}, 0
     for node in nodes:
@@ -33,8 +40,10 @@ def pack_prepared(nodes: Sequence[Node]) -> tuple[dict[Node, Place], int]:
     return places, total
 
 
-def plan_arena(steps: Sequence[Step], placed: Mapping[Node, Place]) -> tuple[dict[Node, Place], Size]:
-    """Places for the tensors that have none yet, and the arena's size.
+def plan_arena(
+    steps: Sequence[Step], placed: Collection[Node], unknown: Collection[Symbol] = ()
+) -> tuple[dict[Node, Size], Size]:
+    """Offsets for the tensors that have no place yet, and the arena's size, whatever the `unknown` symbols are.
 
     Sizes are formulas, so tensors share whole regions, each as large as its largest tenant. Among those that fit,
     the one that was freed last is taken, because it is the likeliest to be in the cache.
@@ -46,7 +55,7 @@ def plan_arena(steps: Sequence[Step], placed: Mapping[Node, Place]) -> tuple[dic
     for number, step in enumerate(steps):
         for node in step.buffers:
             if node not in placed and node not in occupied:
-                size = aligned(node.nbytes)
+                size = aligned(bounded(node.nbytes, unknown, node.location))
                 fitting = [region for region in reversed(free) if is_nonnegative(region.size - size)]
                 largest = max(free, key=lambda region: estimate(region.size), default=None)
                 region = min(fitting, key=lambda region: estimate(region.size), default=largest)
@@ -61,10 +70,10 @@ def plan_arena(steps: Sequence[Step], placed: Mapping[Node, Place]) -> tuple[dic
             occupied[node] for node in dict.fromkeys(step.buffers) if node in occupied and last_use[node] == number
         ]
 
-    places: dict[Node, Place] = {}
+    places: dict[Node, Size] = {}
     total: Size = 0
     for region in regions:
-        places.update(dict.fromkeys(region.tenants, Place(Slot.ARENA, total)))
+        places.update(dict.fromkeys(region.tenants, total))
         total += maximum(region.size, 0)
     # A failed index check reads element zero, even of an empty tensor at the very end.
     return places, total + CACHE_LINE

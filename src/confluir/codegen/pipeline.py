@@ -1,6 +1,5 @@
 """The code generator's stages, in order."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from confluir import dtypes
@@ -12,7 +11,6 @@ from confluir.codegen.kernels import Step
 from confluir.codegen.memory import Place, pack_prepared, plan_arena
 from confluir.codegen.read import Graph, read
 from confluir.codegen.schedule import Schedule
-from confluir.codegen.stages import group
 from confluir.codegen.target import Target
 from confluir.ir.dumps import dump_text
 from confluir.lowering.unit import Unit
@@ -23,12 +21,12 @@ from confluir.runtime.signature import Signature, Spec
 def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[Binary, Signature]:
     """The binary, and the signature with the guards that reading the function added."""
     graph = read(unit, plain_loops=plain_loops)
-    nodes = fuse([*graph.assertions, *graph.results])
+    nodes = fuse([*graph.effects, *graph.results])
     name_checked_inputs(nodes)
     dump_text(
         "fuse.txt", lambda: "".join(f"{n}{list(n.index)}: {list(n.shape)} = {n.expr or n.location}\n" for n in nodes)
     )
-    schedule = Schedule(group(nodes), target)
+    schedule = Schedule(nodes, target, homes={})
     prepare, run, prepared = _split_off_preparation(schedule)
 
     places, prepared_bytes = pack_prepared(prepared)
@@ -40,7 +38,8 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
     given = {node: Place(Slot.VALUES + len(symbols) + (node.slot or 0), 0) for node in varying}
     programs = []
     for name, steps, known in (("prepare", prepare, weights), ("run", run, given)):
-        arena, arena_bytes = plan_arena(steps, places | known)
+        offsets, arena_bytes = plan_arena(steps, places | known)
+        arena = {node: Place(Slot.ARENA, offset) for node, offset in offsets.items()}
         programs.append(Program(f"confluir_{name}", steps, places | known | arena, arena_bytes))
 
     code = emit_objects(programs, symbols, target)
@@ -53,24 +52,20 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
         prepared_bytes=prepared_bytes,
         results=_result_specs(graph, unit),
         checks=code.checks,
-        kernels=tuple(step.info for step in run),
+        kernels=tuple(inner.info for step in run for inner in step.walk() if inner.is_call),
     )
     return binary, unit.with_module(unit.module, graph.guards).signature
 
 
 def _split_off_preparation(schedule: Schedule) -> tuple[list[Step], list[Step], list[Node]]:
     """The steps that depend on weights alone, the others, and what the first leave for the second."""
-
-    def stored(nodes: Sequence[Node]) -> tuple[Node, ...]:
-        return tuple(stored([schedule.aliases[node]])[0] if node in schedule.aliases else node for node in nodes)
-
-    run = [replace(step, buffers=stored(step.buffers)) for step in schedule.steps if not step.outputs[0].frozen]
+    run = schedule.stored(step for step in schedule.steps if not step.outputs[0].frozen)
     needed = list(dict.fromkeys(node for step in run for node in step.buffers if node.frozen))
     # The executable owns all that it reads, so a weight that is used as it is gets copied.
     copies = {node: dense_copy(node) for node in needed if node.slot is not None}
     for copy in copies.values():
         schedule.add_loops(copy, "copy")
-    prepare = [replace(step, buffers=stored(step.buffers)) for step in schedule.steps if step.outputs[0].frozen]
+    prepare = schedule.stored(step for step in schedule.steps if step.outputs[0].frozen)
     run = [replace(step, buffers=tuple(copies.get(node, node) for node in step.buffers)) for step in run]
     return prepare, run, [copies.get(node, node) for node in needed]
 

@@ -1,5 +1,6 @@
 """Reads scalar ops, at function level or in the body of a linalg op, as expressions."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,17 @@ from confluir.codegen import expr
 from confluir.codegen.expr import Expr
 from confluir.codegen.folding import apply
 from confluir.codegen.graph import Node
-from confluir.formula import Size, ceildiv, maximum, minimum
+from confluir.formula import Size, ceildiv, loop_symbols, maximum, minimum
 from confluir.ir import locations
 from confluir.ir.types import scalar_dtype
 from confluir.runtime.abi import Check
+
+# Whoever divided sizes knew the divisor to be positive, and for the unsigned ops the dividend too, though we may not.
+_INDEX_DIVISIONS = {
+    "arith.floordivsi": operator.floordiv,
+    "arith.divui": operator.floordiv,
+    "arith.remui": operator.mod,
+}
 
 
 class Unreadable(Exception):
@@ -74,6 +82,10 @@ class ScalarReader:
             for other in rest:
                 first = (minimum if name == "affine.min" else maximum)(first, other)
             return expr.index(first)
+        if name in _INDEX_DIVISIONS and isinstance(op.result.type, ir.IndexType):
+            a, b = map(expr.as_formula, operands)
+            if a is not None and b is not None and not loop_symbols(b):
+                return expr.index(_INDEX_DIVISIONS[name](a, b))
         if name.startswith(("arith.", "math.")) and all(isinstance(operand, Expr) for operand in operands):
             predicate = attributes["predicate"].value if "predicate" in attributes else None
             return apply(name, dtype, tuple(operands), predicate)

@@ -10,7 +10,6 @@ from confluir.codegen.expr import Expr
 from confluir.codegen.graph import Node
 from confluir.codegen.read_scalars import ScalarReader, Unreadable
 from confluir.codegen.rewriting import instantiate
-from confluir.errors import UnsupportedError
 from confluir.formula import Size, delinearize, is_equal, linearize, maximum, product
 from confluir.ir import literals
 from confluir.ir.types import read_tensor_type
@@ -22,8 +21,14 @@ Definition = tuple[Sequence[Size], Callable[[Index], Expr]]
 class TensorOp:
     """Has a method for each op, which gives the result's shape and its elements."""
 
-    def __init__(self, op: ir.Operation, values: dict[ir.Value, Any], require: Callable[[Size, str], None]) -> None:
-        self._op, self._values, self._require = op, values, require
+    def __init__(
+        self,
+        op: ir.Operation,
+        values: dict[ir.Value, Any],
+        require: Callable[[Size, str], None],
+        size: Callable[[Expr], Size],
+    ) -> None:
+        self._op, self._values, self._require, self._size = op, values, require, size
         self._operands = [values[value] for value in op.operands]
         self._static, self._dtype = read_tensor_type(op.result.type)
 
@@ -85,7 +90,7 @@ class TensorOp:
     def _reshape(self, source: Node, sizes: Node) -> Definition:
         def entry(dim: int) -> Size:
             # `at` would give a load where the list is too long to dissolve into its reader.
-            return _size(sizes.at([dim]) if sizes.expr is None else instantiate(sizes.expr, sizes.values_at([dim])))
+            return self._size(instantiate(sizes.expr, sizes.values_at([dim])) if sizes.expr else sizes.at([dim]))
 
         shape = [entry(dim) if size is None else size for dim, size in enumerate(self._static)]
         self._agree(source.numel, product(shape))
@@ -154,12 +159,12 @@ class TensorOp:
 
     def _shape(self, dynamic: Sequence[Expr]) -> list[Size]:
         given = iter(dynamic)
-        return [_size(next(given)) if size is None else size for size in self._static]
+        return [self._size(next(given)) if size is None else size for size in self._static]
 
     def _mixed(self, name: str, dynamic: list[Expr]) -> list[Size]:
         """Takes what the attribute leaves open from the front of `dynamic`."""
         is_open = ir.ShapedType.is_dynamic_size
-        return [_size(dynamic.pop(0)) if is_open(size) else size for size in self._op.attributes[name]]
+        return [self._size(dynamic.pop(0)) if is_open(size) else size for size in self._op.attributes[name]]
 
     def _slice(self, whole: Node, dynamic: list[Expr]) -> list[list[Size]]:
         region = [self._mixed(f"static_{name}", dynamic) for name in ("offsets", "sizes", "strides")]
@@ -168,12 +173,6 @@ class TensorOp:
                 for margin in (end, limit - 1 - end):
                     self._require(maximum(margin, -size), f"a slice of {size} at {offset} to lie within {limit}")
         return region
-
-
-def _size(value: Expr) -> Size:
-    if (size := expr.as_formula(value)) is None:
-        raise UnsupportedError("a size or an offset depends on data")
-    return size
 
 
 def _within(index: Sequence[Size], shape: Sequence[Size]) -> Expr:

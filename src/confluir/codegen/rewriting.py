@@ -32,7 +32,7 @@ def rewrite(
             if expr.op in ("index", "holds"):
                 result = (index if expr.op == "index" else holds)(formula(detail))
             elif expr.op in ("load", "given"):
-                result = Expr(expr.op, expr.dtype, (), type(detail)(detail[0], tuple(map(formula, detail[1]))))
+                result = Expr(expr.op, expr.dtype, (), detail._replace(indices=tuple(map(formula, detail.indices))))
             elif expr.op == "reduce":
                 renamed: Any = [replaced.get(variable, variable.formula) for variable in detail.variables]
                 result = Expr("reduce", expr.dtype, args, Reduction(detail.combine, tuple(f.atom for f in renamed)))

@@ -1,6 +1,6 @@
 """Turns stages into steps: lays out each result, and packs the operands of contractions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +8,22 @@ from confluir.codegen import expr, iteration, tiling
 from confluir.codegen.attention import Attention
 from confluir.codegen.contractions import Contraction, strides_for
 from confluir.codegen.expr import Expr, walk
-from confluir.codegen.graph import Node, PlainLoops, define
-from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, Product, Step, make_step
+from confluir.codegen.graph import Node, PlainLoops, Producer, define
+from confluir.codegen.kernels import (
+    AttentionKernel,
+    ContractionKernel,
+    LoopKernel,
+    Product,
+    RegionKernel,
+    ScheduledBody,
+    Step,
+    make_step,
+)
 from confluir.codegen.layout import flatten, loop_kernel, offset
+from confluir.codegen.memory import plan_arena
+from confluir.codegen.regions import Measure, Region
 from confluir.codegen.rewriting import rewrite
-from confluir.codegen.stages import Stage
+from confluir.codegen.stages import group
 from confluir.codegen.target import Target
 from confluir.formula import (
     Size,
@@ -24,6 +35,7 @@ from confluir.formula import (
     extent,
     loop_symbols,
     loop_variable,
+    maximum,
     product,
     row_major_strides,
 )
@@ -36,27 +48,67 @@ _LONG_DEPTH = 256
 class Schedule:
     """`steps` in the order to run them. A node in `aliases` is not stored, but shares another's memory."""
 
-    def __init__(self, stages: Sequence[Stage], target: Target) -> None:
-        self._target = target
+    def __init__(
+        self, nodes: Sequence[Node], target: Target, homes: Mapping[Node, Node], sizes: Sequence[Symbol] = ()
+    ) -> None:
+        self._target, self._sizes, self._local = target, tuple(sizes), set(nodes)
         self._packed: dict[Any, Node] = {}
         self.steps: list[Step] = []
-        self.aliases: dict[Node, Node] = {}
-        for stage in stages:
-            if isinstance(stage, PlainLoops):
-                info = _info(f"plain loops ({stage.op.name})", stage.outputs[0])
-                self.steps.append(Step(stage, (*stage.inputs, *stage.outputs), tuple(stage.outputs), info))
+        self.aliases = dict(homes)
+        for stage in group(nodes):
+            if isinstance(stage, Region):
+                self._add_region(stage)
+            elif isinstance(stage, Producer):
+                self._add_producer(stage)
             elif isinstance(stage, Node):
                 self.add_loops(stage)
-            elif stage.output.numel != 0:
-                self._add_attention(stage) if isinstance(stage, Attention) else self._add_contraction(stage)
+            elif stage.output.numel == 0:
+                continue
+            elif isinstance(stage, Attention):
+                self._add_attention(stage)
+            else:
+                self._add_contraction(stage)
+
+    def stored(self, steps: Iterable[Step]) -> list[Step]:
+        """The steps with every alias replaced by the node whose memory it shares."""
+
+        def owner(node: Node) -> Node:
+            return owner(self.aliases[node]) if node in self.aliases else node
+
+        return [replace(step, buffers=tuple(map(owner, step.buffers))) for step in steps]
 
     def add_loops(self, node: Node, kind: str | None = None) -> None:
-        is_ours = node.strides is None or kind is not None
+        is_ours = node.strides is None or node.pinned or kind is not None
         kernel = loop_kernel(node)
         if not node.frozen and node.numel != 0:
             kernel = self._with_contiguous_weights(kernel, node.location)
         if node.numel != 0 and (is_ours or not self._elide_copy(node, kernel)):
-            self.steps.append(make_step(kernel, node, _info(kind or _kind_of(kernel), node)))
+            self._add(make_step(kernel, node, _info(kind or _kind_of(kernel), node)))
+
+    def _add(self, step: Step) -> None:
+        self.steps.append(replace(step, sizes=self._sizes))
+
+    def _add_producer(self, stage: Producer) -> None:
+        is_plain = isinstance(stage, PlainLoops)
+        kind = f"plain loops ({stage.op.name})" if isinstance(stage, PlainLoops) else type(stage).__name__.lower()
+        buffers = (*stage.inputs, *stage.outputs * is_plain)
+        self._add(Step(stage, buffers, tuple(stage.outputs), _info(kind, stage.outputs[0])))
+        self._sizes += (stage.symbol,) if isinstance(stage, Measure) else ()
+
+    def _add_region(self, region: Region) -> None:
+        self.aliases.update(region.aliases)
+        buffers = (*region.inputs, *(node for node in region.outputs[1:] if node not in region.aliases))
+        schedules = [Schedule(b.nodes, self._target, b.homes, (*self._sizes, *region.counters)) for b in region.bodies]
+        own = frozenset(size for schedule in schedules for size in schedule._sizes).difference(self._sizes)
+        bodies, arena_bytes = [], []
+        for schedule in schedules:
+            steps = schedule.stored(schedule.steps)
+            offsets, size = plan_arena(steps, set(buffers), own)
+            bodies.append(ScheduledBody(steps, offsets))
+            arena_bytes.append(size)
+        kernel = RegionKernel(region, buffers, tuple(bodies), maximum(*arena_bytes), own)
+        info = KernelInfo(region.kind, str(list(region.counters.values())), region.outputs[0].location)
+        self._add(Step(kernel, buffers, tuple(region.outputs), info))
 
     def _with_contiguous_weights(self, kernel: LoopKernel, location: str) -> LoopKernel:
         """Rearranges, once, the weights that would have to be gathered, such as a depthwise convolution's."""
@@ -90,19 +142,20 @@ class Schedule:
         if kernel.value.op != "load" or offset(kernel.value) != offset(kernel.destination):
             return False
         source = kernel.value.detail.buffer
-        if node.slot is None and source.frozen == node.frozen:
-            self.aliases[node] = source
-        elif source.slot is None and not source.frozen and source.numel == node.numel and source not in self.aliases:
+        if node.slot is None and node not in self.aliases:  # it has no place of its own to be in
+            if source.frozen == node.frozen:
+                self.aliases[node] = source
+            return source.frozen == node.frozen
+        is_free = source in self._local and source.slot is None and source not in self.aliases
+        if is_free and not source.frozen and source.numel == node.numel:
             self.aliases[source] = node
-        else:
-            return False
-        return True
+        return self.aliases.get(source) is node
 
     def _add_contraction(self, stage: Contraction) -> None:
         item = self._product(stage.left, stage.right, stage.depth, stage.column, stage.location)
         kernel, _ = self._contraction_kernel(stage, item)
         kind = "convolution" if len(stage.depth) > 1 else "matmul"
-        self.steps.append(make_step(kernel, stage.output, _info(kind, stage)))
+        self._add(make_step(kernel, stage.output, _info(kind, stage)))
 
     def _add_attention(self, stage: Attention) -> None:
         mix = stage.mix
@@ -112,17 +165,17 @@ class Schedule:
         kernel, values = self._contraction_kernel(mix, Product(mix.depth, mix.column, vectors, in_scratch, panels))
         score = rewrite(flatten(stage.score), values=values)
         fused = AttentionKernel(kernel, _substituted(scores, values), score, stage.shift, stage.scale)
-        self.steps.append(make_step(fused, stage.output, _info("attention", mix)))
+        self._add(make_step(fused, stage.output, _info("attention", mix)))
 
     def _contraction_kernel(self, stage: Contraction, item: Product) -> tuple[ContractionKernel, dict[Symbol, Size]]:
         """Numbers all the batches with one variable, and all the rows with another."""
         stage.output.strides = stage.output.strides or strides_for(stage.output, stage.index, stage.column)
         values: dict[Symbol, Size] = {}
         counters = []
-        for group in (stage.batch, stage.rows):
-            extents = [extent(variable) for variable in group]
+        for variables in (stage.batch, stage.rows):
+            extents = [extent(variable) for variable in variables]
             counters.append(loop_variable(product(extents)))
-            values.update(zip(group, delinearize(counters[-1].formula, extents), strict=True))
+            values.update(zip(variables, delinearize(counters[-1].formula, extents), strict=True))
         stored = [rewrite(flatten(part), values=values) for part in (stage.output.load(stage.index), stage.epilogue)]
         return ContractionKernel(counters[0], counters[1], _substituted(item, values), *stored), values
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from confluir.codegen.attention import Attention, raise_attention
 from confluir.codegen.contractions import Contraction, recognize, with_epilogue
-from confluir.codegen.graph import Node, PlainLoops
+from confluir.codegen.graph import Node, Producer
 
-Stage = Node | Contraction | Attention | PlainLoops
+Stage = Node | Contraction | Attention | Producer
 
 
 def group(nodes: Sequence[Node]) -> list[Stage]:
@@ -21,7 +21,11 @@ def group(nodes: Sequence[Node]) -> list[Stage]:
 
     def private_contractions(reader: Node) -> list[Contraction]:
         private = [stages.get(source) for source in reader.sources if readers[source] == {reader}]
-        return [stage for stage in private if isinstance(stage, Contraction) and stage.output.strides is None]
+        return [
+            stage
+            for stage in private
+            if isinstance(stage, Contraction) and stage.output.strides is None and not stage.output.pinned
+        ]
 
     for node in nodes:
         if node.producer is not None:

@@ -1,6 +1,7 @@
 """Integer formulas for sizes and indices, such as `B*L` or `i//32`, in a canonical form."""
 
 from confluir.formula.algebra import (
+    UNBOUNDED,
     Atom,
     Formula,
     Operation,
@@ -18,6 +19,7 @@ from confluir.formula.algebra import (
     symbols,
     terms,
 )
+from confluir.formula.bounds import largest
 from confluir.formula.indexing import (
     delinearize,
     estimate,
@@ -33,6 +35,7 @@ from confluir.formula.interpreter import Interpreter
 from confluir.formula.text import from_ast, is_equal, is_unequal, parse
 
 __all__ = [
+    "UNBOUNDED",
     "Atom",
     "Formula",
     "Interpreter",
@@ -50,6 +53,7 @@ __all__ = [
     "is_equal",
     "is_nonnegative",
     "is_unequal",
+    "largest",
     "linearize",
     "loop_symbols",
     "loop_variable",

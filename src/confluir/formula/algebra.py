@@ -15,6 +15,7 @@ from confluir.errors import UnsupportedError
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
+UNBOUNDED = -(1 << 63)  # the `low` of a symbol that may be any integer
 _PROOF_DEPTH = 6
 
 
@@ -58,10 +59,11 @@ class Symbol(Atom):
         return self.name
 
     def interval(self) -> tuple[float, float]:
-        return self.low, math.inf if self.high is None else interval(self.high)[1]
+        low = -math.inf if self.low == UNBOUNDED else self.low
+        return low, math.inf if self.high is None else interval(self.high)[1]
 
     def extreme(self, upper: bool) -> Size | None:
-        return self.high if upper else self.low
+        return self.high if upper else None if self.low == UNBOUNDED else self.low
 
 
 class Operation(Atom):
@@ -247,6 +249,7 @@ def maximum(a: Size, *others: Size) -> Size:
     return a
 
 
+@lru_cache(maxsize=1 << 14)
 def interval(size: Size) -> tuple[float, float]:
     """Numeric bounds, which may be infinite."""
     total_low: float = 0
@@ -324,10 +327,12 @@ def _divide(a: Size, b: Size) -> tuple[Size, Size]:
             inner_quotient, inner_remainder = _divide(high, _long_division(b, factor)[0])
             return quotient + inner_quotient, inner_remainder * factor + low
     whole, remainder = Operation("//", rest, b).formula, Operation("%", rest, b).formula
-    inner = rest.atom if isinstance(rest, Formula) else None
+    constant = dict(terms(rest)).get((), 0)
+    varying = rest - constant
+    inner = varying.atom if isinstance(varying, Formula) else None
     if isinstance(inner, Operation) and inner.name == "//":
-        return quotient + inner.left // (inner.right * b), remainder
-    if isinstance(inner, Operation) and inner.name == "%":
+        return quotient + (inner.left + constant * inner.right) // (inner.right * b), remainder
+    if isinstance(inner, Operation) and inner.name == "%" and constant == 0:
         times, left_over = _long_division(inner.right, b)
         if left_over == 0:
             return quotient + inner.left // b % times, inner.left % b

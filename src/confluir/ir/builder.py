@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 from torch_mlir.dialects import func
+from torch_mlir.dialects.arith import CmpIPredicate
 
 from confluir import dtypes
 from confluir.dtypes import DType
@@ -17,7 +18,7 @@ from confluir.ir.context import create
 from confluir.ir.inference import INFERENCE
 from confluir.ir.sizes import Indices, TorchIntegers
 from confluir.ir.tensor import Number, Tensor, TensorType, active_builder, number_dtype
-from confluir.ir.types import builtin_tensor_type, read_tensor_type, torch_tensor_type, torch_type
+from confluir.ir.types import builtin_tensor_type, integer, read_tensor_type, torch_tensor_type, torch_type
 from confluir.runtime.signature import Guard, Spec
 
 # Sees each op before it is emitted, and returns its replacement or NotImplemented.
@@ -29,7 +30,9 @@ _TORCH_TYPES = {"Tensor": "vtensor", "Optional[Tensor]": "optional<vtensor>", "n
 class Builder:
     """Use as a context manager: inside, `Tensor` operations append to `main` in a new module."""
 
-    def __init__(self, specs: Sequence[Spec], *, builtin: bool = False, intercept: Interceptor | None = None) -> None:
+    def __init__(
+        self, specs: Sequence[Spec], *, builtin: bool = False, intercept: Interceptor | None = None, name: str = "main"
+    ) -> None:
         self.builtin = builtin  # whether the function takes and returns builtin types, not torch ones
         self.intercept = intercept
         self.guards: dict[Size, Guard] = {}
@@ -39,14 +42,16 @@ class Builder:
         self._constants: dict[str, ir.Value] = {}
         self._casts: dict[ir.Value, ir.Value] = {}
         self._anchor: ir.Operation | None = None
+        self._outermost: ir.Operation | None = None
 
         self.module = ir.Module.create()
-        types = [self._argument_type(spec) for spec in specs]
-        self._function = func.FuncOp("main", (types, []), ip=ir.InsertionPoint(self.module.body))
-        self._block = self._function.add_entry_block([ir.Location.name(spec.name) for spec in specs])
-        self._function.arg_attrs = [ir.DictAttr.get(_argument_attributes(spec)) for spec in specs]
-        self.arguments = [self._argument(*pair) for pair in zip(self._block.arguments, specs, strict=True)]
-        self._input_symbols = frozenset(self.size_sources)
+        self._function = func.FuncOp(name, ([], []), ip=ir.InsertionPoint(self.module.body))
+        self._block = self._block_of_function = self._function.add_entry_block()
+        self._argument_attributes: list[ir.Attribute] = []
+        self._input_symbols: set[Symbol] = set()
+        self.arguments: list[Any] = []
+        for spec in specs:
+            self.add_argument(spec)
         self._insertion = ir.InsertionPoint(self._block)
 
     def __enter__(self) -> "Builder":
@@ -61,9 +66,52 @@ class Builder:
     def finish(self, results: Sequence[Tensor]) -> ir.Module:
         values = [self.as_builtin(tensor) if self.builtin else self.as_torch(tensor) for tensor in results]
         func.ReturnOp(values)
-        type_ = ir.FunctionType.get(self._function.type.inputs, [value.type for value in values])
+        type_ = ir.FunctionType.get(self._block.arguments.types, [value.type for value in values])
+        self._function.arg_attrs = self._argument_attributes
         self._function.attributes["function_type"] = ir.TypeAttr.get(type_)
         return self.module
+
+    def add_argument(self, spec: Spec) -> Any:
+        """For a frontend that only finds its arguments as it goes."""
+        value = self._block_of_function.add_argument(self._argument_type(spec), ir.Location.name(spec.name))
+        self._argument_attributes.append(ir.DictAttr.get(_argument_attributes(spec)))
+        self.arguments.append(self._argument(value, spec))
+        self._input_symbols.update(name for size in spec.sizes for name in symbols(size))
+        return self.arguments[-1]
+
+    def define_size(self, name: Symbol, value: ir.Value) -> Formula:
+        """Let `name` stand for a value of type `index`."""
+        self.size_sources[name] = (value, 0, name.formula, name.formula)
+        return name.formula
+
+    @contextmanager
+    def region(self, op: ir.Operation, block: ir.Block) -> Iterator[None]:
+        """Fill the body of a loop or a branch. What is shared is computed in it, and forgotten after it."""
+        caches = [self._constants, self._casts, self.integer.known, self.index.known]
+        saved = self._block, self._anchor, self._outermost, [dict(cache) for cache in caches]
+        self._block, self._anchor, self._outermost = block, None, op if self._outermost is None else self._outermost
+        try:
+            with ir.InsertionPoint(block):
+                yield
+        finally:
+            self._block, self._anchor, self._outermost, contents = saved
+            for cache, content in zip(caches, contents, strict=True):
+                cache.clear()
+                cache.update(content)
+
+    @contextmanager
+    def outside_regions(self) -> Iterator[None]:
+        """Emit in the function's own block, where affine loops want their symbols."""
+        if self._outermost is None:
+            yield
+            return
+        saved = self._anchor, self._casts, self.index.known
+        self._anchor, self._casts, self.index.known = self._outermost, {}, {}
+        try:
+            with ir.InsertionPoint(self._outermost):
+                yield
+        finally:
+            self._anchor, self._casts, self.index.known = saved
 
     def op(self, name: str, *args: Any, **kwargs: Any) -> Any:
         operands = schemas.bind(name, args, kwargs)
@@ -113,6 +161,10 @@ class Builder:
             raise ValueError(f"expected {message}")
         if symbols(condition) <= self._input_symbols:
             self.guards.setdefault(condition, Guard(condition, message))
+        elif self.builtin:
+            operands, at_least = [self.index(condition), self.index(0)], integer(int(CmpIPredicate.sge))
+            holds = create("arith.cmpi", ir.IntegerType.get_signless(1), operands, predicate=at_least)
+            create("cf.assert", None, [holds], msg=ir.StringAttr.get("tensor sizes to agree"))
         else:
             holds = create("torch.aten.ge.int", torch_type("bool"), [self.integer(condition), self.integer(0)])
             create("torch.runtime.assert", None, [holds], message=ir.StringAttr.get("tensor sizes to agree"))

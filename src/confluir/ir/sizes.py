@@ -56,6 +56,8 @@ class TorchIntegers(_FunctionLevel):
     def measure(self, source: Tensor | ir.Value, dim: int) -> ir.Value:
         if isinstance(source, Tensor):
             return create("torch.aten.size.int", torch_type("int"), [self.builder.as_torch(source), self(dim)])
+        if isinstance(source.type, ir.IndexType):
+            source = create("arith.index_cast", ir.IntegerType.get_signless(64), [source])
         return source if source.type == torch_type("int") else create("torch_c.from_i64", torch_type("int"), [source])
 
 
@@ -69,7 +71,8 @@ class Indices(_FunctionLevel):
     def measure(self, source: Tensor | ir.Value, dim: int) -> ir.Value:
         if isinstance(source, Tensor):
             return create("tensor.dim", ir.IndexType.get(), [self.builder.as_builtin(source), self(dim)])
-        return create("arith.index_cast", ir.IndexType.get(), [source])
+        is_index = isinstance(source.type, ir.IndexType)
+        return source if is_index else create("arith.index_cast", ir.IndexType.get(), [source])
 
 
 def index_arithmetic(evaluate: Interpreter[ir.Value], name: str, left: Size, right: Size) -> ir.Value:

@@ -38,6 +38,7 @@ def compile_object(source: bytes, passes: Sequence[str], functions: Sequence[str
 
 
 def _transform(source: bytes, passes: Sequence[str]) -> ir.Module:
+    ir.Context.current.allow_unregistered_dialects = True  # the parent knows, and verifies, those defined in Python
     module = ir.Module.parse(source)
     PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
     return module

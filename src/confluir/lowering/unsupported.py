@@ -58,7 +58,7 @@ def failing_alone(ops: Sequence[ir.Operation], passes: Sequence[str]) -> list[Re
     refusals = []
     for op in ops:
         if op.name != "torch.operator" and all(is_tensor(result.type) for result in op.results):
-            module = _isolated(op)
+            module, _ = isolated(op)
             text = str(module)
             if text not in verdicts:
                 verdicts[text] = _lowers(module, passes)
@@ -78,8 +78,8 @@ def _lowers(module: ir.Module, passes: Sequence[str]) -> bool:
     return True
 
 
-def _isolated(op: ir.Operation) -> ir.Module:
-    """`op` with the constants and lists that feed it; its other operands become arguments."""
+def isolated(op: ir.Operation) -> tuple[ir.Module, list[ir.Value]]:
+    """`op` with the constants and lists that feed it; and its other operands, which become arguments."""
     feeders: dict[ir.Operation, None] = {}
     inputs: dict[ir.Value, None] = {}
 
@@ -101,4 +101,4 @@ def _isolated(op: ir.Operation) -> ir.Module:
         for original in feeders:
             replacements.update(zip(original.results, clone(original, replacements).results, strict=True))
         func.ReturnOp([replacements[value] for value in op.results])
-    return module
+    return module, list(inputs)

@@ -43,7 +43,7 @@ class TorchArrays:
     def torch(self) -> Any:
         return sys.modules.get("torch") or import_module("torch")
 
-    def accept(self, value: Any, spec: Spec) -> Any:
+    def check(self, value: Any, spec: Spec) -> None:
         torch = self.torch
         if not value.is_cpu:
             raise InputError(f"input {spec.name!r}: expected device cpu, got {value.device}")
@@ -53,6 +53,9 @@ class TorchArrays:
         if value.layout is not torch.strided or value.is_nested:
             came = "a nested tensor" if value.is_nested else value.layout
             raise InputError(f"input {spec.name!r}: expected a dense tensor, got {came}")
+
+    def accept(self, value: Any, spec: Spec) -> Any:
+        self.check(value, spec)
         dense = value.resolve_neg().contiguous()
         address = self.address(dense)
         if address == 0 and dense.numel():

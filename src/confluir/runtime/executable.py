@@ -86,11 +86,7 @@ class Executable:
         addresses += map(NUMPY.address, self._state)
         addresses += map(arrays.address, results)
 
-        arena = self._arenas.take(plan.total_bytes)
-        try:
-            self._invoke(self._run, self._binary.run, plan, arena, addresses)
-        finally:
-            self._arenas.give_back(arena)
+        self._execute(plan, addresses)
         del dense  # copies of non-contiguous inputs had to outlive the call
 
         if signature.updates:  # only now, so that a failed call changes nothing
@@ -98,6 +94,18 @@ class Executable:
         for number in signature.numbers:
             results[number] = results[number].item()
         return signature.unflatten(iter(results[len(signature.updates) :]), args, kwargs)
+
+    def run_in_place(self, addresses: list[int], shapes: tuple[tuple[int, ...], ...]) -> None:
+        """For a program without results whose caller vouches for the memory. `shapes` are as `Spec.sizes`."""
+        plan = self._plans.get(shapes) or self._plan_call(shapes)
+        self._execute(plan, addresses)
+
+    def _execute(self, plan: _Plan, addresses: list[int]) -> None:
+        arena = self._arenas.take(plan.total_bytes)
+        try:
+            self._invoke(self._run, self._binary.run, plan, arena, addresses)
+        finally:
+            self._arenas.give_back(arena)
 
     def _accept(self, leaves: list[Any]) -> tuple[Arrays, list[Any], list[int], tuple[tuple[int, ...], ...]]:
         chosen: Arrays | None = None

@@ -22,11 +22,12 @@ class Spec:
     dtype: DType
     shape: tuple[Size, ...]
     number: Size | None = None
+    strides: tuple[Size, ...] = ()  # in elements, for a tensor that is used in place and need not be dense
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        """What an argument must supply: its shape, or its value."""
-        return self.shape if self.number is None else (self.number,)
+        """What an argument must supply: its shape and strides, or its value."""
+        return self.shape + self.strides if self.number is None else (self.number,)
 
     def __str__(self) -> str:
         name = self.name if self.name.isprintable() else repr(self.name)

@@ -28,7 +28,10 @@ def compute(expr: Expr, operands: Sequence[Value]) -> Value:
         return storage.decode(raw.convert("bitcast", storage.stored_type(expr.dtype)), expr.dtype)
     if expr.op in ("arith.cmpf", "arith.cmpi"):
         return first.compare(expr.detail, operands[1])
-    result = operate(expr.op, expr.dtype.wide, *operands)
+    is_exp2 = expr.op == "math.powf" and expr.args[0].op == "constant" and expr.args[0].detail == 2
+    result = (
+        operate("math.exp2", expr.dtype.wide, operands[1]) if is_exp2 else operate(expr.op, expr.dtype.wide, *operands)
+    )
     return result if expr.op in _EXACT else storage.rounded(result, expr.dtype)
 
 

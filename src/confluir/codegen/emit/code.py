@@ -14,6 +14,7 @@ from confluir.codegen.target import Target
 from confluir.dtypes import DType
 from confluir.ir.context import create
 from confluir.ir.types import element_type, integer
+from confluir.runtime.abi import CACHE_LINE
 
 WORD = dtypes.int64
 _DYNAMIC_INDEX = -(1 << 31)
@@ -169,6 +170,17 @@ class Pointer:
             create("llvm.store", None, [value.ssa, self.ssa], alignment=self._alignment(64))
         else:
             create("llvm.intr.masked.store", None, [value.ssa, self.ssa, mask.ssa], alignment=self._alignment(32))
+
+    def stream(self, vector: Value) -> None:
+        """Store past the cache, if the address is aligned for that. A fence has to follow the last such store."""
+
+        def bypass() -> None:
+            create(
+                "llvm.store", None, [vector.ssa, self.ssa], alignment=integer(CACHE_LINE), nontemporal=ir.UnitAttr.get()
+            )
+
+        address = Value(self.code, create("llvm.ptrtoint", self.code.type(WORD), [self.ssa]), WORD)
+        self.code.branch((address & (CACHE_LINE - 1)) == 0, bypass, lambda: self.store(vector))
 
     def load_pointer(self, dtype: DType = WORD) -> Pointer:
         return Pointer(self.code, create("llvm.load", self.code.pointer, [self.ssa]), dtype)

@@ -48,20 +48,18 @@ def emit_contraction(
                 emit_epilogue(scope, kernel, tile, first, count, panel_number)
 
             microkernel.for_each_height(scope, extent(kernel.row), height, first, count, multiply)
-            finish() if span is None else code.branch(span[1] == scope.size(outer), finish)
+            if span is None:
+                finish()
+            else:
+                code.branch(span[1] == scope.size(outer), finish)
 
         code.loop(start, end, height, run_tile)
 
-    if tiling.chunk is None:
+    if (chunk := tiling.chunk) is None:
         run_tiles(None)
     else:
-        chunk = tiling.chunk
-        code.loop(
-            0,
-            scope.size(maximum(ceildiv(outer, chunk), 1)),
-            1,
-            lambda n: run_tiles(share(scope, n, chunk, outer)),
-        )
+        chunks = scope.size(maximum(ceildiv(outer, chunk), 1))  # an empty sum still has to be written
+        code.loop(0, chunks, 1, lambda number: run_tiles(share(scope, number, chunk, outer)))
 
 
 def _prefetch(

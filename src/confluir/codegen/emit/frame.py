@@ -1,9 +1,10 @@
-"""What a kernel is called with: `kernel(frame, task, scratch)`, where the frame is the context and its buffers."""
+"""What a kernel is called with: `kernel(frame, task, scratch)`, the frame being a context, buffers and sizes."""
 
 from collections.abc import Sequence
 
 from confluir.codegen.emit.code import Code, Pointer, Value
 from confluir.codegen.emit.storage import stored_type
+from confluir.codegen.kernels import Step
 from confluir.dtypes import DType
 from confluir.formula import Symbol
 from confluir.runtime.abi import Check, Slot
@@ -18,9 +19,12 @@ class Frame:
         self.buffers: list[Pointer] = []
 
     @staticmethod
-    def of_kernel(code: Code, words: Pointer, buffers: int, symbols: Sequence[Symbol], checks: list[Check]) -> "Frame":
+    def of_kernel(code: Code, words: Pointer, step: Step, symbols: Sequence[Symbol], checks: list[Check]) -> "Frame":
         frame = Frame(code, words.load_pointer(), symbols, checks)
-        frame.buffers = [(words + (1 + position)).load_pointer() for position in range(buffers)]
+        frame.buffers = [(words + position).load_pointer() for position, _ in enumerate(step.buffers, 1)]
+        frame.sizes |= {
+            size: (words + position).load() for position, size in enumerate(step.sizes, 1 + len(step.buffers))
+        }
         return frame
 
     def buffer(self, position: int, dtype: DType) -> Pointer:

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from confluir.codegen.emit.code import Value
 from confluir.codegen.emit.scope import Scope
 from confluir.codegen.emit.transpose import emit_tiles
+from confluir.codegen.expr import loads
 from confluir.codegen.kernels import LoopKernel
+from confluir.codegen.layout import offset
+from confluir.codegen.rewriting import rewrite
 from confluir.codegen.tiling import LoopTiling
-from confluir.formula import Size, ceildiv, extent
+from confluir.formula import Size, ceildiv, coefficient, estimate, extent, product
+from confluir.runtime.abi import CACHE_LINE
+
+_UNCACHED_ELEMENTS = 1 << 13
 
 
 def coordinates(scope: Scope, task: Value, grid: Sequence[Size]) -> list[Value]:
@@ -28,7 +34,10 @@ def share(scope: Scope, number: Value, length: Size, total: Size) -> tuple[Value
 def emit_loops(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Value) -> None:
     def nest(at: Scope, level: int, span: tuple[Value, Value] | None = None) -> None:
         if level == len(kernel.loops):
-            at.store(kernel.destination, at.value(kernel.value))
+            value = at.value(kernel.value)
+            if kernel.stores:
+                at.store(kernel.destination, value, streams=kernel.streams)
+            _prefetch_next_row(at, kernel)
             return
         at.hoist(kernel.value)
         if kernel.crosswise and level == len(kernel.loops) - 2:
@@ -39,9 +48,24 @@ def emit_loops(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Value
 
     if tiling.tasks == 1:
         nest(scope, 0)
+    else:
+        outer, divided = kernel.loops[: tiling.level], extent(kernel.loops[tiling.level])
+        *positions, piece = coordinates(scope, task, [*map(extent, outer), ceildiv(divided, tiling.chunk)])
+        span = share(scope, piece, tiling.chunk, divided)
+        nest(scope.inner(dict(zip(outer, positions, strict=True))), tiling.level, span)
+    if kernel.streams:
+        scope.code.call("llvm.x86.sse.sfence")
+
+
+def _prefetch_next_row(scope: Scope, kernel: LoopKernel) -> None:
+    """A normalization reads a row, then computes, then writes, and memory would stand idle for two of the three."""
+    if kernel.crosswise or kernel.shared != len(kernel.loops) - 1 or not kernel.shared or scope.lanes is None:
         return
-    outer, divided = kernel.loops[: tiling.level], extent(kernel.loops[tiling.level])
-    *positions, piece = coordinates(scope, task, [*map(extent, outer), ceildiv(divided, tiling.chunk)])
-    nest(
-        scope.inner(dict(zip(outer, positions, strict=True))), tiling.level, share(scope, piece, tiling.chunk, divided)
-    )
+    row, column = kernel.loops[-2:]
+    if scope.lanes.variable != column or estimate(product(map(extent, kernel.loops))) < _UNCACHED_ELEMENTS:
+        return
+    for load in loads(kernel.value) + [kernel.destination] * (not kernel.streams):
+        if row in load.free and not load.children and coefficient(offset(load), column) == 1:
+            start = scope.address(rewrite(load, values={row: row.formula + 1}))
+            for lane in range(0, scope.lanes.width, CACHE_LINE * 8 // start.dtype.bits):
+                (start + lane).prefetch(level=1)

@@ -1,28 +1,29 @@
 """Emits each distinct kernel once, and the functions that launch them, and has LLVM compile it all."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from confluir import dtypes
 from confluir.codegen import tiling
 from confluir.codegen.emit import plain
 from confluir.codegen.emit.attention import emit_attention
-from confluir.codegen.emit.code import WORD, Code, Pointer
+from confluir.codegen.emit.code import Code, Pointer, Value
 from confluir.codegen.emit.contraction import emit_contraction
 from confluir.codegen.emit.frame import KERNEL_PARAMETERS, Frame
 from confluir.codegen.emit.loops import emit_loops
 from confluir.codegen.emit.scope import Scope
+from confluir.codegen.emit.steps import Callee, Callees, emit_region, emit_steps, function_at
 from confluir.codegen.emit.team import emit_support
 from confluir.codegen.graph import Node, PlainLoops
-from confluir.codegen.kernels import AttentionKernel, ContractionKernel, Kernel, LoopKernel, Step
-from confluir.codegen.memory import Place, aligned
+from confluir.codegen.kernels import AttentionKernel, ContractionKernel, Kernel, LoopKernel, RegionKernel, Step
+from confluir.codegen.memory import Place, aligned, bounded
 from confluir.codegen.target import Target
-from confluir.formula import Size, Symbol, maximum
+from confluir.formula import Size, Symbol, maximum, product
 from confluir.ir.context import verify
 from confluir.ir.dumps import dump
 from confluir.ir.passes import compile_objects, worker_count
-from confluir.runtime.abi import Check, Entry, Slot, Support
+from confluir.runtime.abi import Check, Entry, Support
 
 _TO_LLVM = [
     "arith-expand,convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm",
@@ -51,20 +52,24 @@ class ObjectCode:
 
 
 def emit_objects(programs: Sequence[Program], symbols: Sequence[Symbol], target: Target) -> ObjectCode:
-    distinct = {step.kernel: step for program in programs for step in program.steps}
-    names = {kernel: f"{step.info.kind.split()[0]}_{number}" for number, (kernel, step) in enumerate(distinct.items())}
-    tilings = {kernel: _tile(kernel, target) for kernel in distinct}
+    calls = [inner for program in programs for step in program.steps for inner in step.walk() if inner.is_call]
+    distinct = {(step.kernel, step.sizes): step for step in calls}
+    names = {key: f"{step.info.kind.split()[0]}_{number}" for number, (key, step) in enumerate(distinct.items())}
     functions = (*(support.symbol for support in Support), *names.values())
-    slots = {kernel: number for number, kernel in enumerate(distinct, len(Support))}
+    tilings = {kernel: _tile(kernel, target) for kernel, _ in distinct}
+    callees = {key: Callee(slot, tilings[key[0]].tasks) for slot, key in enumerate(distinct, len(Support))}
     checks: list[Check] = []
 
     shards = [Code(target) for _ in range(min(worker_count(), 1 + len(distinct) // _KERNELS_PER_WORKER))]
-    own = [step for kernel, step in distinct.items() if not isinstance(kernel, PlainLoops)]
-    for number, step in enumerate(sorted(own, key=lambda step: step.info.kind)):
-        _emit_kernel(shards[number % len(shards)], names[step.kernel], step, tilings[step.kernel], symbols, checks)
-    entries = tuple(_emit_program(shards[-1], program, slots, tilings, symbols) for program in programs)
+    own = [key for key in distinct if not isinstance(key[0], PlainLoops)]
+    for number, key in enumerate(sorted(own, key=names.__getitem__)):
+        code, step = shards[number % len(shards)], distinct[key]
+        with code.function(names[key], KERNEL_PARAMETERS) as (words, task, scratch):
+            scope = Scope(Frame.of_kernel(code, words, step, symbols, checks))
+            _emit_kernel(scope, step.kernel, tilings[step.kernel], callees, task, scratch)
+    entries = tuple(_emit_program(shards[-1], program, callees, tilings, symbols) for program in programs)
     jobs = [(code.module, _TO_LLVM, code.functions) for code in shards if code.functions]
-    if left := {names[kernel]: kernel for kernel in distinct if isinstance(kernel, PlainLoops)}:
+    if left := {names[key]: step for key, step in distinct.items() if key not in own}:
         jobs.append((plain.emit_plain(left, symbols, checks, target), plain.TO_LLVM, list(left)))
     for module, _, _ in jobs:
         verify(module, "emit")
@@ -82,6 +87,12 @@ def _support_object(target: Target) -> bytes:
 
 
 def _tile(kernel: Kernel, target: Target) -> Any:
+    if isinstance(kernel, RegionKernel):
+        steps = [step for body in kernel.bodies for step in body.steps]
+        needs = [bounded(_tile(s.kernel, target).scratch_bytes, kernel.own_symbols, s.info.location) for s in steps]
+        counts = kernel.region.counters.values() if kernel.region.kind == "grid" else ()
+        tasks = product(maximum(count, 0) for count in counts)
+        return replace(tiling.ONE_TASK, tasks=tasks, scratch_bytes=kernel.arena_bytes + maximum(0, *needs))
     if isinstance(kernel, ContractionKernel):
         return tiling.tile_contraction(kernel, target)
     if isinstance(kernel, AttentionKernel):
@@ -89,37 +100,34 @@ def _tile(kernel: Kernel, target: Target) -> Any:
     return tiling.tile_loops(kernel, target) if isinstance(kernel, LoopKernel) else tiling.ONE_TASK
 
 
-def _emit_kernel(code: Code, name: str, step: Step, tiles: Any, symbols: Sequence[Symbol], checks: list[Check]) -> None:
-    with code.function(name, KERNEL_PARAMETERS) as (words, task, scratch):
-        scope = Scope(Frame.of_kernel(code, words, len(step.buffers), symbols, checks))
-        if isinstance(step.kernel, ContractionKernel):
-            emit_contraction(scope, step.kernel, tiles, task, scratch)
-        elif isinstance(step.kernel, AttentionKernel):
-            emit_attention(scope, step.kernel, tiles, task, scratch)
-        elif isinstance(step.kernel, LoopKernel):
-            emit_loops(scope, step.kernel, tiles, task)
+def _emit_kernel(scope: Scope, kernel: Kernel, tiles: Any, callees: Callees, task: Value, scratch: Pointer) -> None:
+    if isinstance(kernel, RegionKernel):
+        emit_region(scope, kernel, callees, task, scratch)
+    elif isinstance(kernel, ContractionKernel):
+        emit_contraction(scope, kernel, tiles, task, scratch)
+    elif isinstance(kernel, AttentionKernel):
+        emit_attention(scope, kernel, tiles, task, scratch)
+    elif isinstance(kernel, LoopKernel):
+        emit_loops(scope, kernel, tiles, task)
 
 
 def _emit_program(
-    code: Code, program: Program, slots: Mapping[Kernel, int], tilings: Mapping[Kernel, Any], symbols: Sequence[Symbol]
+    code: Code, program: Program, callees: Callees, tilings: Mapping[Kernel, Any], symbols: Sequence[Symbol]
 ) -> Entry:
-    def function_at(context: Pointer, slot: int) -> Pointer:
-        return ((context + Slot.FUNCTIONS).load_pointer() + slot).load_pointer()
+    def emit_part(context: Pointer, steps: Sequence[Step]) -> None:
+        scope = Scope(Frame(code, context, symbols, []))
+
+        def address(node: Node) -> Pointer:
+            base, offset = program.places[node]
+            return (context + base).load_pointer(dtypes.int8) + scope.size(offset)
+
+        emit_steps(scope, steps, callees, address)
 
     parts = []
     for start in range(0, len(program.steps), _STEPS_PER_FUNCTION):
-        steps = program.steps[start : start + _STEPS_PER_FUNCTION]
         parts.append(f"{program.symbol}_from_{start}")
         with code.function(parts[-1], "p", exported=False) as (context,):
-            scope = Scope(Frame(code, context, symbols, []))
-            words = code.stack(1 + max(len(step.buffers) for step in steps), WORD)
-            words.store_pointer(context)
-            for step in steps:
-                for position, node in enumerate(step.buffers, 1):
-                    base, offset = program.places[node]
-                    (words + position).store_pointer((context + base).load_pointer(dtypes.int8) + scope.size(offset))
-                kernel, tasks = function_at(context, slots[step.kernel]), scope.size(tilings[step.kernel].tasks)
-                code.call(function_at(context, Support.LAUNCH), context, kernel, words, tasks)
+            emit_part(context, program.steps[start : start + _STEPS_PER_FUNCTION])
 
     with code.function(f"{program.symbol}_steps", "p", exported=False) as (context,):
         for part in parts:

@@ -10,6 +10,7 @@ from confluir.codegen.emit.code import WORD, Code, Pointer, Value, passthrough
 from confluir.codegen.emit.frame import Frame
 from confluir.codegen.emit.scope import Scope
 from confluir.codegen.graph import Node, PlainLoops
+from confluir.codegen.kernels import Step
 from confluir.codegen.read import is_scalar_constant
 from confluir.codegen.read_scalars import describe_assertion
 from confluir.codegen.target import Target
@@ -38,18 +39,19 @@ TO_LLVM = [
 _OURS = "confluir check "
 
 
-def emit_plain(
-    kernels: dict[str, PlainLoops], symbols: Sequence[Symbol], checks: list[Check], target: Target
-) -> ir.Module:
+def emit_plain(steps: dict[str, Step], symbols: Sequence[Symbol], checks: list[Check], target: Target) -> ir.Module:
     code = Code(target)
-    for name, kernel in kernels.items():
-        _outline(code, name, kernel, symbols, checks)
+    for name, step in steps.items():
+        _outline(code, name, step, symbols, checks)
     module = run_passes(_without_tm_tensor_values(code.module), _TO_BRANCHES)
     for function in (op for op in module.body if op.operation.name == "func.func"):
         function.attributes["llvm.passthrough"] = passthrough(target)
         function.attributes["no_inline"] = ir.UnitAttr.get()
         for op in [op for op in nested_ops(function) if op.name == "cf.assert"]:
-            _return_on_failure(code, op, function, checks)
+            if function.attributes["sym_name"].value in steps:
+                _return_on_failure(code, op, function, checks)
+            else:  # upstream's helper for deallocation, whose accesses are its own
+                op.erase()
     return module
 
 
@@ -64,12 +66,13 @@ def _without_tm_tensor_values(module: ir.Module) -> ir.Module:
     return module
 
 
-def _outline(code: Code, name: str, kernel: PlainLoops, symbols: Sequence[Symbol], checks: list[Check]) -> None:
+def _outline(code: Code, name: str, step: Step, symbols: Sequence[Symbol], checks: list[Check]) -> None:
+    kernel = step.kernel
+    assert isinstance(kernel, PlainLoops)
     types = [code.pointer, code.type(WORD), code.pointer]
     block = func.FuncOp(name, (types, []), ip=ir.InsertionPoint(code.module.body)).add_entry_block()
     with code.filling(block), kernel.op.location:
-        count = len(kernel.inputs) + len(kernel.outputs)
-        frame = Frame.of_kernel(code, Pointer(code, block.arguments[0], WORD), count, symbols, checks)
+        frame = Frame.of_kernel(code, Pointer(code, block.arguments[0], WORD), step, symbols, checks)
         scope = Scope(frame)
         pairs = zip([*kernel.inputs, *kernel.outputs], [*kernel.values, *kernel.op.results], frame.buffers, strict=True)
         buffers = [_memref(scope, node, value.type, pointer) for node, value, pointer in pairs]

@@ -9,7 +9,7 @@ from typing import Any
 from torch_mlir import ir
 
 from confluir import dtypes
-from confluir.codegen.emit import arithmetic, storage
+from confluir.codegen.emit import arithmetic, atomics, storage
 from confluir.codegen.emit.code import WORD, Pointer, Value
 from confluir.codegen.emit.frame import Frame
 from confluir.codegen.emit.reduction import reduce
@@ -25,6 +25,7 @@ from confluir.formula import (
     is_nonnegative,
     symbols,
 )
+from confluir.runtime.abi import CACHE_LINE
 
 _MAX_SHUFFLED_STRIDE = 4
 _NARROW = 1 << 30
@@ -55,7 +56,8 @@ class _Indices(Interpreter[Value]):
     def leaf(self, atom: Atom) -> Value:
         scope = self._scope
         if isinstance(atom, Indirect):
-            return scope.value(atom.value).minimum(self(atom.limit - 1)).maximum(0)
+            value = scope.value(atom.value)
+            return value if atom.limit is None else value.minimum(self(atom.limit - 1)).maximum(0)
         assert isinstance(atom, Symbol)
         if self._all_lanes and scope.lanes and atom == scope.lanes.variable:
             return scope.bound[atom] + scope.code.constant(tuple(range(scope.lanes.width)), WORD, scope.lanes.width)
@@ -116,16 +118,24 @@ class Scope:
             if expr.free <= self.bound.keys() and self._has_givens(expr):
                 self.value(expr)
             else:
-                stack += expr.args[:1] if expr.op in ("when", "kept") else expr.children
+                stack += (
+                    expr.args[1:]
+                    if expr.op == "atomic"
+                    else expr.args[:1]
+                    if expr.op in ("when", "kept")
+                    else expr.children
+                )
 
     def address(self, load: Expr) -> Pointer:
         """Of the first lane's element."""
         return self.frame.buffer(load.detail.buffer.position, load.dtype) + self.size(load.detail.indices[0])
 
-    def store(self, destination: Expr, value: Value) -> None:
+    def store(self, destination: Expr, value: Value, *, streams: bool = False) -> None:
         raw = storage.encode(value, destination.dtype)
         if self.lanes is None:
             self.address(destination).store(raw)
+        elif streams and self.lanes.mask is None and self.lanes.width * raw.dtype.bits >= 8 * CACHE_LINE:
+            self.address(destination).stream(raw.spread(self.lanes.width))
         else:
             pointer = self.address(destination) if self._stride(destination) == 1 else self._addresses(destination)
             pointer.store(raw.spread(self.lanes.width), self.lanes.mask)
@@ -196,7 +206,7 @@ class Scope:
             return self.given[expr.detail.name](self)
         if expr.op == "reduce":
             return reduce(self, expr)
-        if expr.op in ("holds", "load", "when", "check", "kept"):
+        if expr.op in ("holds", "load", "when", "check", "kept", "atomic"):
             return getattr(self, f"_{expr.op}")(expr)
         if expr.op == "rounded":
             return self.value(expr.args[0])
@@ -218,6 +228,10 @@ class Scope:
     def _kept(self, expr: Expr) -> Value:
         self.store(expr.args[1], self.value(expr.args[0]))
         return self.value(expr.args[0])
+
+    def _atomic(self, expr: Expr) -> Value:
+        place, value, expected, _ = expr.args
+        return atomics.update(self.address(place), expr.detail, expr.dtype, self.value(value), self.value(expected))
 
     def _stride(self, load: Expr) -> Size | None:
         assert self.lanes is not None

@@ -52,10 +52,21 @@ def exp(x: Value) -> Value:
     rounded = x.multiply_add(math.log2(math.e), _ROUNDER)
     power = rounded - _ROUNDER
     rest = power.multiply_add(-_LN2_LOW, power.multiply_add(-_LN2_HIGH, x))
-    mantissa = _polynomial(rest, (1, 1, *_EXP))
-    if x.width and x.width % 16 == 0 and "avx512f" in x.code.target.features:
-        return vanishes.select(0, _scale(mantissa, power))
-    return vanishes.select(0, _times_power_of_two(mantissa, rounded.convert("bitcast", int32) - _ROUNDER_BITS))
+    return vanishes.select(0, _exp_times_power_of_two(rest, rounded))
+
+
+def exp2(x: Value) -> Value:
+    vanishes = x <= -150
+    x = vanishes.select(0, x.minimum(129))
+    rounded = x + _ROUNDER
+    return vanishes.select(0, _exp_times_power_of_two((x - (rounded - _ROUNDER)) * math.log(2), rounded))
+
+
+def _exp_times_power_of_two(small: Value, rounded: Value) -> Value:
+    mantissa = _polynomial(small, (1, 1, *_EXP))
+    if small.width and small.width % 16 == 0 and "avx512f" in small.code.target.features:
+        return _scale(mantissa, rounded - _ROUNDER)
+    return _times_power_of_two(mantissa, rounded.convert("bitcast", int32) - _ROUNDER_BITS)
 
 
 def _times_power_of_two(mantissa: Value, exponent: Value) -> Value:
@@ -160,6 +171,7 @@ def _is_plain_power(base: Value, exponent: Value) -> Value:
 
 APPROXIMATIONS: dict[str, Callable[..., Value]] = {
     "math.exp": exp,
+    "math.exp2": exp2,
     "math.expm1": expm1,
     "math.log": log,
     "math.log1p": log1p,

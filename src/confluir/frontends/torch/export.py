@@ -30,14 +30,17 @@ def capture_callable(
         source = source._orig_mod
     call = Call(source.forward if isinstance(source, torch.nn.Module) else source, args, kwargs)
     requests = requests_for(source, call, dynamic_shapes)
-    tracer = Tracer(source, call)
     failures = []
     with alone_and_quiet():
-        for attempt in _attempts(call, requests):
-            try:
-                return _capture(tracer, call, attempt)
-            except Error as error:
-                failures.append(error)
+        # A size such as that of `x[-2::2]` is 1 without torch being able to prove it; then only the example can tell.
+        for oblivious in (True, False) if any(requests) else (True,):
+            for attempt in _attempts(call, requests):
+                try:
+                    return _capture(Tracer(source, call, oblivious=oblivious), call, attempt)
+                except Error as error:
+                    failures += [error] if oblivious else []
+            if not isinstance(failures[-1].__cause__, RuntimeError):
+                break
     raise failures[-1]
 
 

@@ -113,16 +113,22 @@ class NodeImporter:
         examples = list(example) if isinstance(example, tuple | list) else [example]
         if not all(isinstance(item, torch.Tensor | None) for item in examples):
             raise UnsupportedError("it returns something other than tensors")
+        returns_list = [str(result.type) for result in schema.returns] == ["List[Tensor]"]
+        results = self._results(name, operands, kinds, examples, returns_list)
+        return results if isinstance(example, tuple | list) else results[0]
+
+    def _results(
+        self, name: str, operands: list[Any], kinds: list[str], examples: list[Any], returns_list: bool
+    ) -> list[Tensor]:
         types = [self._type(item) for item in examples]
-        if schemas.in_dialect(name) and [str(result.type) for result in schema.returns] == ["List[Tensor]"]:
+        if schemas.in_dialect(name) and returns_list:
             packed = self._builder.emit(name, operands, kinds, [torch_type("list<vtensor>")]).result
             op = ir.Operation.create("torch.prim.ListUnpack", types, [packed])
         else:
             # The dialect's verifier rejects kthvalue of a rank-0 tensor.
             is_opaque = name == "aten.kthvalue" and operands[0].rank == 0
             op = self._builder.emit(name, operands, kinds, types, opaque=is_opaque)
-        results = [self._result(value, item) for value, item in zip(op.results, examples, strict=True)]
-        return results if isinstance(example, tuple | list) else results[0]
+        return [self._result(value, item) for value, item in zip(op.results, examples, strict=True)]
 
     def _type(self, example: torch.Tensor | None) -> ir.Type:
         if example is None:

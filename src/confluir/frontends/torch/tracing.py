@@ -68,8 +68,8 @@ class _Flat(torch.nn.Module):
 
 
 class Tracer:
-    def __init__(self, source: Callable[..., Any], call: Call) -> None:
-        self._source, self._call = source, call
+    def __init__(self, source: Callable[..., Any], call: Call, *, oblivious: bool) -> None:
+        self._source, self._call, self._oblivious = source, call, oblivious
         self._owner = owners.owner_of(source, call.arguments)
 
     def trace(self, examples: Sequence[Example]) -> tuple[Any, Run]:
@@ -105,7 +105,7 @@ class Tracer:
             with (
                 owners.restored_afterwards(self._owner),
                 torch.no_grad(),
-                shape_config.patch(backed_size_oblivious=True),
+                shape_config.patch(backed_size_oblivious=self._oblivious),
             ):
                 return torch.export.export(_Flat(self._owner, forward), values, dynamic_shapes=shapes, strict=False)
         except (Error, _Rehearsed):

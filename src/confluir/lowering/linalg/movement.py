@@ -1,6 +1,7 @@
 """Ops that rearrange elements by position."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from torch_mlir import ir
@@ -49,7 +50,7 @@ def _matching_runs(old: Sequence[Size], new: Sequence[Size]) -> tuple[list[int],
         if match is not None:
             cuts.append((end, match))
     cuts.append((len(old), len(new)))
-    steps = [(b[0] - a[0], b[1] - a[1]) for a, b in zip(cuts, cuts[1:], strict=False)]  # noqa: RUF007
+    steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(cuts)]
     return [step[0] for step in steps], [step[1] for step in steps]
 
 
@@ -115,7 +116,17 @@ def slice_(out: TensorType, x: Tensor, *where: Any) -> Tensor:
         return x
     if product(out.shape) == 0:
         return empty(*out)
-    return Tensor(tensor_op("extract_slice", out, [x], _region(x, *where)).result, *out)
+    return extract(x, _region(x, *where))
+
+
+def extract(x: Tensor, region: dict[str, Sequence[Size]]) -> Tensor:
+    out = TensorType(tuple(region["sizes"]), x.dtype)
+    return Tensor(tensor_op("extract_slice", out, [x], region).result, *out)
+
+
+def insert(source: Tensor, x: Tensor, region: dict[str, Sequence[Size]]) -> Tensor:
+    out = TensorType(x.shape, x.dtype)
+    return Tensor(tensor_op("insert_slice", out, [source, x], region).result, *out)
 
 
 @linalg_rule("slice_scatter")
@@ -124,7 +135,7 @@ def slice_scatter(out: TensorType, x: Tensor, source: Tensor, *where: Any) -> Te
     if product(region["sizes"]) == 0:
         return x
     source = _cast(source.to(x.dtype).expand(region["sizes"]), region["sizes"])
-    return Tensor(tensor_op("insert_slice", out, [source, x], region).result, *out)
+    return insert(source, x, region)
 
 
 @linalg_rule("cat")
@@ -143,14 +154,18 @@ def pad(out: TensorType, x: Tensor, amounts: Sequence[Size], value: Operand) -> 
     all_amounts = [*amounts, *[0] * (2 * x.rank - len(amounts))]
     before, after = all_amounts[-2::-2], all_amounts[::-2]
     low, high = [maximum(amount, 0) for amount in before], [maximum(amount, 0) for amount in after]
+    result = grow(x, low, high, value)
+    for dim, size in enumerate(out.shape):
+        if not (is_nonnegative(before[dim]) and is_nonnegative(after[dim])):
+            result = result.narrow(dim, low[dim] - before[dim], size)
+    return result
+
+
+def grow(x: Tensor, low: Sequence[Size], high: Sequence[Size], value: float) -> Tensor:
     grown = TensorType(tuple(sum(sizes) for sizes in zip(low, x.shape, high, strict=True)), x.dtype)
     fill = constant(value, x.dtype)
     op = tensor_op("pad", grown, [x], {"low": low, "high": high})
     block = op.regions[0].blocks.append(*[ir.IndexType.get()] * x.rank, arg_locs=[ir.Location.current] * x.rank)
     with ir.InsertionPoint(block):
         create("tensor.yield", None, [fill.value])
-    result = Tensor(op.result, *grown)
-    for dim, size in enumerate(out.shape):
-        if not (is_nonnegative(before[dim]) and is_nonnegative(after[dim])):
-            result = result.narrow(dim, low[dim] - before[dim], size)
-    return result
+    return Tensor(op.result, *grown)

@@ -26,6 +26,8 @@ for _name in ("and", "or", "xor"):
 rule("aten.logical_not")(partial(_logical, operator.invert))
 rule("aten.__lshift__.Tensor", "aten.__lshift__.Scalar", "aten.bitwise_left_shift.Tensor_Scalar")(lambda a, b: a << b)
 rule("aten.__rshift__.Tensor", "aten.__rshift__.Scalar", "aten.bitwise_right_shift.Tensor_Scalar")(lambda a, b: a >> b)
+rule("aten.bitwise_left_shift.Scalar_Tensor")(lambda a, b: as_tensor(a, result_type(a, b)) << b)
+rule("aten.bitwise_right_shift.Scalar_Tensor")(lambda a, b: as_tensor(a, result_type(a, b)) >> b)
 rule("aten.floor_divide", "aten.floor_divide.Scalar")(lambda a, b: a // b)
 rule("aten.where.Scalar", "aten.where.ScalarSelf", "aten.where.ScalarOther")(where)
 rule("aten.max.other")(maximum)

@@ -7,7 +7,7 @@ import numpy as np
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
-from confluir.formula import Size
+from confluir.formula import Size, product
 from confluir.ir import ops
 from confluir.ir.ops import widen
 from confluir.ir.tensor import Tensor
@@ -95,9 +95,23 @@ def rms_norm(x: Tensor, shape: Sequence[Size], weight: Tensor | None, eps: float
 def native_group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, _: Size, __: Size, ___: Size, groups: int, eps: float
 ) -> list[Tensor]:
-    grouped = x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
-    normalized, *statistics = _standardized(grouped, range(2, grouped.rank), eps)
-    result = _affine(normalized.reshape(x.shape), weight, bias, x.rank - 2).to(x.dtype)
+    (batch, channels, *spatial), wide = x.shape, widen(x)
+    per_channel = [batch, channels] + [1] * len(spatial)
+
+    def group_mean(values: Tensor) -> Tensor:
+        # Summing each channel first keeps the long loops contiguous, whether the channels come first or last.
+        sums = values.sum(range(2, x.rank)) if spatial else values
+        return sums.reshape([batch, groups, channels // groups]).sum(2, keepdim=True) / (
+            channels // groups * product(spatial)
+        )
+
+    def spread(statistic: Tensor) -> Tensor:
+        return statistic.expand([batch, groups, channels // groups]).reshape(per_channel)
+
+    centre = group_mean(wide)
+    centred = wide - spread(centre)
+    statistics = centre, (group_mean(centred * centred) + eps).rsqrt()
+    result = _affine(centred * spread(statistics[1]), weight, bias, x.rank - 2).to(x.dtype)
     dtype = _statistics_dtype(x, weight, bias)
     return [result, *(part.reshape([x.shape[0], groups]).to(dtype) for part in statistics)]
 

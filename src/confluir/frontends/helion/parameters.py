@@ -1,0 +1,76 @@
+"""What a kernel takes from its host code: tensors and numbers, which become the function's arguments."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+
+from confluir import dtypes
+from confluir.errors import InputError
+from confluir.formula import UNBOUNDED, Size, Symbol, symbol
+from confluir.frontends.helion.internals import BoundView
+from confluir.frontends.torch.nodes import dtype_of
+from confluir.ir.builder import Builder
+from confluir.ir.tensor import Number, Tensor
+from confluir.runtime.signature import Spec
+
+RANDOM_SEED = "_confluir_seed"  # a function that host code can call
+
+
+@dataclass(frozen=True)
+class Parameter:
+    source: str  # Python, to be evaluated where the loop stands in the host code
+    spec: Spec
+    is_tensor: bool
+
+
+class Parameters:
+    def __init__(self, view: BoundView, builder: Builder, measured: Collection[str]) -> None:
+        self._view, self._builder, self._measured = view, builder, measured
+        self._values: dict[str, Any] = {}
+        self.declared: list[Parameter] = []
+
+    def tensor(self, source: str, fake: torch.Tensor) -> Tensor:
+        if source not in self._values:
+            if fake.device.type != "cpu":
+                raise InputError(f"{source}: expected device cpu, got {fake.device}")
+            names = [f"_p{len(self.declared)}_{dim}" for dim in range(fake.dim())]
+            shape = map(symbol, names) if source in self._measured else map(self._dimension, fake.shape, names)
+            self._declare(source, Spec(source, dtype_of(fake.dtype), tuple(shape)), is_tensor=True)
+        return self._values[source]
+
+    def integer(self, expression: Any) -> Size:
+        """A symbol or a function of the host's. Raises KeyError if it is neither."""
+        if isinstance(expression, sympy.Symbol) and self._symbol(expression) in self._builder.size_sources:
+            return self._symbol(expression).formula
+        is_plain = isinstance(expression, sympy.Symbol)
+        name = self._symbol(expression) if is_plain else Symbol(f"_p{len(self.declared)}", UNBOUNDED)
+        return self.from_source(self._view.host_source(expression), name)
+
+    def from_source(self, source: str, name: Symbol) -> Size:
+        if source not in self._values:
+            self._declare(source, Spec(source, dtypes.int64, (), name.formula))
+        return self._values[source]
+
+    def real(self, expression: Any) -> Number:
+        source = self._view.host_source(expression)
+        if source not in self._values:
+            self._declare(source, Spec(source, dtypes.float64, ()))
+        return Number(self._values[source])
+
+    def _dimension(self, size: Any, name: str) -> Size:
+        """A size that is computed is measured afresh, so that bounds never rest on an assumption."""
+        expression = self._view.expression(size)
+        if expression.is_Integer:
+            return int(expression)
+        is_plain = isinstance(expression, sympy.Symbol) and expression.name.startswith("s")
+        return self._symbol(expression).formula if is_plain else symbol(name)
+
+    def _symbol(self, name: sympy.Symbol) -> Symbol:
+        return Symbol(name.name, 0 if name.name.startswith("s") else UNBOUNDED)  # torch calls sizes s0, s1, ...
+
+    def _declare(self, source: str, spec: Spec, is_tensor: bool = False) -> None:
+        self.declared.append(Parameter(source, spec, is_tensor))
+        self._values[source] = self._builder.add_argument(spec)
