@@ -44,6 +44,14 @@ def test_large_results_that_bypass_the_cache():
     assert_matches_plain_loops(lambda x: (x + 1, F.layer_norm(x, [1031])), randn(3100, 1031))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_plain_loops_have_every_math_function(dtype):
+    names = "rsqrt sqrt exp exp2 expm1 log log2 log10 log1p erf erfc sin cos tan sinh cosh tanh asin acos atan"
+    names += " asinh atanh round floor ceil trunc abs"
+    x = torch.linspace(0.1, 0.9, 7, dtype=dtype)
+    assert_matches_plain_loops(lambda x: [x**x, x.atan2(1 - x), *(getattr(x, name)() for name in names.split())], x)
+
+
 def test_reductions_and_normalizations():
     def function(x):
         return x.sum(0), x.sum(1), x.sum(), x.amax(1), x.softmax(1), x.softmax(0), x.var(1, correction=0)

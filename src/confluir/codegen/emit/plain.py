@@ -33,6 +33,7 @@ _TO_BRANCHES = [
 ]
 TO_LLVM = [
     "math-extend-to-supported-types,arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}",
+    "math-expand-ops{ops=rsqrt}",  # it would become a call that only the newest C libraries answer
     "convert-math-to-funcs,convert-math-to-libm,arith-expand{include-bf16=true}",
     "convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts",
 ]
