@@ -8,7 +8,7 @@ BENCH_TOOLS := $(VENV)/.bench-installed
 # The tests run filecheck and torch-mlir-opt by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint bench sweep
+.PHONY: demo test test-all lint bench sweep
 
 demo: $(DEV_TOOLS)
 	$(BIN)/python examples/demo.py
@@ -16,6 +16,9 @@ demo: $(DEV_TOOLS)
 # Two test processes share the cores, so the idle threads of one must not spin.
 test: lint
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 $(ARGS)
+
+test-all: ARGS += -m ''
+test-all: test
 
 lint: $(DEV_TOOLS)
 	$(BIN)/ruff check
