@@ -8,19 +8,45 @@ from torch_mlir.dialects import torch as dialect
 
 TABLE = Path(__file__).parent.parent / "src" / "confluir" / "ir" / "schemas.json"
 
+# Ops that the dialect lacks but that have a rule, for builders to emit as a `torch.operator`.
+BEYOND_THE_DIALECT = """
+    _cdist_forward _native_batch_norm_legit.no_stats _native_batch_norm_legit_no_training
+    _upsample_bicubic2d_aa.vec _upsample_bilinear2d_aa.vec
+    _upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec
+    upsample_bicubic2d.vec upsample_linear1d.vec upsample_nearest3d.vec upsample_trilinear3d.vec
+    addmv all.dims angle cummax cummin digamma dist embedding_renorm erfc histc hypot i0 index_reduce lgamma
+    isin.Scalar_Tensor isin.Tensor_Scalar isin.Tensor_Tensor median median.dim nanmedian nanmedian.dim put take vdot
+    scatter.value_reduce searchsorted.Scalar searchsorted.Tensor sort.stable special_erfcx squeeze.dims
+    gru.input lstm.input rnn_relu.input rnn_tanh.input
+"""
 
-def describe(argument):
+
+def describe_operand(argument):
     entry = [argument.name, str(argument.type)]
     return [*entry, argument.default_value] if argument.has_default_value() else entry
 
 
+def describe(schema, in_dialect):
+    entry = {
+        "operands": [describe_operand(argument) for argument in schema.arguments],
+        "results": [[result.name, str(result.type)] for result in schema.returns],
+    }
+    optional = {
+        "keyword_only": sum(argument.kwarg_only for argument in schema.arguments),
+        "lengths": {argument.name: argument.N for argument in schema.arguments if argument.N},
+        "is_foreign": not in_dialect,
+    }
+    return entry | {key: value for key, value in optional.items() if value}
+
+
 def render():
     known = {getattr(op, "OPERATION_NAME", "").removeprefix("torch.") for op in vars(dialect).values()}
+    wanted = known | {f"aten.{name}" for name in BEYOND_THE_DIALECT.split()}
     rows = {}
     for schema in torch._C._jit_get_all_schemas():
         name = ".".join(filter(None, [*schema.name.split("::"), schema.overload_name]))
-        if name in known and name.startswith(("aten.", "prim.", "prims.")):
-            rows[name] = [describe(argument) for argument in schema.arguments]
+        if name in wanted and name.startswith(("aten.", "prim.", "prims.")):
+            rows[name] = describe(schema, name in known)
     return "{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(rows[name])}" for name in sorted(rows)) + "\n}\n"
 
 

@@ -21,9 +21,18 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return lookup, (self.name,)  # dtypes are compared by identity, so a copy must be the same object
+
     @property
     def is_float(self) -> bool:
         return self.kind == "float"
+
+    is_floating_point = is_float  # as PyTorch's dtypes have it
+
+    @property
+    def itemsize(self) -> int:
+        return max(self.bits // 8, 1)
 
     @property
     def is_integer(self) -> bool:

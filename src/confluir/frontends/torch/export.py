@@ -9,7 +9,8 @@ from torch._dynamo import OptimizedModule
 
 from confluir.errors import CompileError, Error, InputError
 from confluir.frontends.captured import Captured
-from confluir.frontends.torch.dynamic import Request, Requests, requests_for, sizes_of
+from confluir.frontends.dynamic import Request, Requests, sizes_of
+from confluir.frontends.torch.dynamic import requests_for
 from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
 from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.isolation import alone_and_quiet

@@ -12,7 +12,7 @@ import torch
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, from_ast, is_nonnegative, minimum
 from confluir.formula.scaling import scale
-from confluir.frontends.torch.dynamic import sizes_of
+from confluir.frontends.dynamic import sizes_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.runtime.signature import Guard
 

@@ -11,7 +11,7 @@ import torch
 from torch.export.graph_signature import InputKind
 
 from confluir.formula import Size, Symbol, ceildiv, is_equal, is_nonnegative, substitute, symbols
-from confluir.frontends.torch.dynamic import Request, Requests, sizes_of
+from confluir.frontends.dynamic import Request, Requests, sizes_of
 from confluir.frontends.torch.symbolic import to_formula
 from confluir.runtime.signature import Guard
 

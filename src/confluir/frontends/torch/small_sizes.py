@@ -17,7 +17,7 @@ import torch
 
 from confluir.errors import Error
 from confluir.formula import Size, is_nonnegative, is_unequal, maximum, minimum, substitute, symbols
-from confluir.frontends.torch.dynamic import sizes_of
+from confluir.frontends.dynamic import sizes_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.symbolic import to_formula
 from confluir.frontends.torch.tracing import Example, Run, Tracer

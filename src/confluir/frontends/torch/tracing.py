@@ -12,9 +12,9 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true, sym_eq
 
 from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch import owners
 from confluir.frontends.torch.call_log import CallLog
-from confluir.frontends.torch.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch.isolation import ProtectRealTensors
 from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
 from confluir.frontends.torch.structure import Call
@@ -121,7 +121,7 @@ class Tracer:
         owner, call = self._owner, self._call
         arguments = call.around(leaves)
         args, kwargs = call.spread(arguments)
-        watch, held = ArgumentWatch(call.trees, arguments), owners.held_tensors(owner)
+        watch, held = ArgumentWatch(call, arguments), owners.held_tensors(owner)
         log = CallLog(leaves, held)
         # The mode entered last sees a call first, and so has the user's frames right above it.
         modes: list[Any] = [KeepSizesDynamic(), ProtectRealTensors(), *[log] * logged, *[RecordSourceLines()] * lines]
