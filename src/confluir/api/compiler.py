@@ -46,14 +46,16 @@ def compile(
     threads: int | None = None,
 ) -> Executable:
     """Capture `source` and compile all of it to native code, or raise an error that says what stands in the way."""
-    if offload is not None:
-        raise UnsupportedError(f"offload={offload!r}: no offload provider is available")
     machine, count = target_named(target), thread_count(threads)
     start_workers()
-    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, count)
+    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, count, offload=offload)
 
 
-def build(captured: Captured, target: Target, threads: int, *, plain_loops: bool = False) -> Executable:
+def build(
+    captured: Captured, target: Target, threads: int, *, offload: Any = None, plain_loops: bool = False
+) -> Executable:
+    if offload is not None:
+        raise UnsupportedError(f"offload={offload!r}: no offload provider is available")
     with working_in(captured.unit.module.context):
         unit = lower(captured.unit, pipeline_to_codegen(captured.dialect))
         binary, signature = generate(unit, target, plain_loops=plain_loops)
