@@ -4,9 +4,7 @@ An engine is a function of a row and a scratch folder. It imports and loads what
 returns a `Build`. Each imports its own libraries, so that no process holds another engine's.
 """
 
-import logging
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -44,14 +42,12 @@ def confluir(row, folder):
 
 def onnx_export(row, folder):
     """No engine itself: it writes the file that ONNX Runtime and OpenVINO read."""
-    import torch
+    from benchmarks import models
 
     import_module("onnxscript")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    warnings.simplefilter("ignore")
 
     def export(module, args):
-        torch.onnx.export(module, args, folder / _ONNX_FILE, input_names=module.names, dynamo=True, verbose=False)
+        models.export(module, args, folder / _ONNX_FILE)
         return lambda *args: ()
 
     return _from_torch(row, export)

@@ -83,10 +83,10 @@ def _serve(pipe, set_up, row, folder):
     pipe.send(Compiled([np.asarray(output) for output in outputs], seconds, build.weight_bytes))
     with contextlib.suppress(EOFError):
         while True:
-            pipe.send(_time_calls(call, pipe.recv()))
+            pipe.send(time_calls(call, pipe.recv()))
 
 
-def _time_calls(call, seconds):
+def time_calls(call, seconds):
     call()  # wakes the threads and refills the caches
     samples, deadline = [], time.perf_counter() + seconds
     while len(samples) < _LEAST_CALLS or time.perf_counter() < deadline:

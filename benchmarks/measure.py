@@ -14,7 +14,7 @@ from benchmarks.engines import ENGINES, onnx_export
 from benchmarks.isolation import EngineError, EngineProcess
 
 TOLERANCE = 1e-3
-_SETTLE_SECONDS = 0.2  # an idle thread pool spins for a while before it sleeps
+SETTLE_SECONDS = 0.2  # an idle thread pool spins for a while before it sleeps
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def measure_row(row, engines, rounds, seconds):
             process = stack.enter_context(EngineProcess(ENGINES[name].set_up, row, folder))
             try:
                 compiled[name] = process.wait_until_compiled()
-                errors[name] = _checked_error(compiled[name].outputs, compiled["eager"].outputs)
+                errors[name] = checked_error(compiled[name].outputs, compiled["eager"].outputs)
                 processes[name] = process
             except EngineError as failure:
                 failures[name] = str(failure)
@@ -72,13 +72,13 @@ def _export(row, folder):
     return 0, 0
 
 
-def _checked_error(actual, expected):
+def checked_error(actual, expected):
     kinds, expected_kinds = ([f"{a.dtype}{list(a.shape)}" for a in arrays] for arrays in (actual, expected))
     if kinds != expected_kinds:
-        raise EngineError(f"it returned {kinds}, and eager {expected_kinds}")
+        raise EngineError(f"it returned {kinds}, not {expected_kinds}")
     error = np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in zip(actual, expected, strict=True)])
     if not error <= TOLERANCE:
-        raise EngineError(f"it differs from eager by {error:.1e} of the largest output")
+        raise EngineError(f"it is off by {error:.1e} of the largest output")
     return float(error)
 
 
@@ -87,7 +87,7 @@ def _median_latencies(processes, rounds, seconds):
     samples = {name: [] for name in processes}
     for _ in range(rounds):
         for name, process in processes.items():
-            time.sleep(_SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS)
             samples[name] += process.time_calls(seconds)
     return {name: statistics.median(times) for name, times in samples.items()}
 
