@@ -1,5 +1,7 @@
 """The exceptions that Confluir raises."""
 
+from collections.abc import Mapping
+
 
 class Error(Exception):
     """The base of every Confluir exception."""
@@ -7,6 +9,8 @@ class Error(Exception):
 
 class UnsupportedError(Error):
     """The program is valid, but uses something that Confluir cannot compile."""
+
+    nodes: Mapping[str, str] = {}  # the reason for each place in the source that stands in the way
 
 
 class CompileError(Error):

@@ -22,7 +22,7 @@ def test_one_error_lists_every_op_with_its_line():
         confluir.compile(exotic, (sample(3, 4),))
     first = exotic.__code__.co_firstlineno
     listed = re.findall(rf"aten\.(\w+)\S* at {re.escape(__file__)}:(\d+)", str(caught.value))
-    expected = {"_fft_r2c": 1, "linalg_pinv": 2, "randn_like": 3, "index": 4, "native_dropout": 5, "nonzero": 5}
+    expected = {"_fft_r2c": 1, "linalg_pinv": 2, "randn_like": 3, "native_dropout": 5}
     assert {name: int(line) - first for name, line in listed} == expected
 
 

@@ -66,6 +66,7 @@ class RegionKernel:
     bodies: tuple[ScheduledBody, ...]
     arena_bytes: Size
     own_symbols: frozenset[Symbol]
+    leads: bool  # whether it hands its kernels to all threads; its tensors then lie in its last buffer
 
 
 Kernel = LoopKernel | ContractionKernel | AttentionKernel | RegionKernel | Producer

@@ -41,7 +41,7 @@ def pack_prepared(nodes: Sequence[Node]) -> tuple[dict[Node, Place], int]:
 
 
 def plan_arena(
-    steps: Sequence[Step], placed: Collection[Node], unknown: Collection[Symbol] = ()
+    steps: Sequence[Step], placed: Collection[Node], unknown: Collection[Symbol] = (), outliving: Collection[Node] = ()
 ) -> tuple[dict[Node, Size], Size]:
     """Offsets for the tensors that have no place yet, and the arena's size, whatever the `unknown` symbols are.
 
@@ -49,6 +49,7 @@ def plan_arena(
     the one that was freed last is taken, because it is the likeliest to be in the cache.
     """
     last_use = {node: number for number, step in enumerate(steps) for node in step.buffers}
+    last_use |= dict.fromkeys(outliving, len(steps))
     regions: list[_Region] = []
     free: list[_Region] = []
     occupied: dict[Node, _Region] = {}

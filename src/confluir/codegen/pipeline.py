@@ -1,5 +1,6 @@
 """The code generator's stages, in order."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from confluir import dtypes
@@ -10,12 +11,14 @@ from confluir.codegen.graph import Node, dense_copy
 from confluir.codegen.kernels import Step
 from confluir.codegen.memory import Place, pack_prepared, plan_arena
 from confluir.codegen.read import Graph, read
+from confluir.codegen.regions import Measure
 from confluir.codegen.schedule import Schedule
 from confluir.codegen.target import Target
+from confluir.formula import symbols
 from confluir.ir.dumps import dump_text
 from confluir.lowering.unit import Unit
-from confluir.runtime.abi import Binary, Slot
-from confluir.runtime.signature import Signature, Spec
+from confluir.runtime.abi import Binary, Slot, Stage
+from confluir.runtime.signature import Guard, Signature, Spec
 
 
 def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[Binary, Signature]:
@@ -29,20 +32,27 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
     schedule = Schedule(nodes, target, homes={})
     prepare, run, prepared = _split_off_preparation(schedule)
 
-    places, prepared_bytes = pack_prepared(prepared)
-    symbols = unit.signature.symbols
-    weights = {
-        node: Place(Slot.VALUES + node.slot, 0) for node in graph.arguments if node.frozen and node.slot is not None
-    }
-    varying = [node for node in graph.arguments + graph.results if not node.frozen]
-    given = {node: Place(Slot.VALUES + len(symbols) + (node.slot or 0), 0) for node in varying}
-    programs = []
-    for name, steps, known in (("prepare", prepare, weights), ("run", run, given)):
-        offsets, arena_bytes = plan_arena(steps, places | known)
-        arena = {node: Place(Slot.ARENA, offset) for node, offset in offsets.items()}
-        programs.append(Program(f"confluir_{name}", steps, places | known | arena, arena_bytes))
+    parts = _split_at_measures(run)
+    measured = [step.kernel.symbol for step in run if isinstance(step.kernel, Measure)]
+    sizes = [*unit.signature.symbols, *measured]
 
-    code = emit_objects(programs, symbols, target)
+    places, prepared_bytes = pack_prepared(prepared)
+    first = Slot.VALUES + len(sizes)
+    varying = [node for node in graph.arguments + graph.results if not node.frozen]
+    given = places | {node: Place(first + (node.slot or 0), 0) for node in varying}
+    weights = {node: Place(Slot.VALUES + (node.slot or 0), 0) for node in graph.arguments if node.frozen}
+    programs = [_program("prepare", prepare, places | weights, Slot.ARENA)]
+    for number, steps in enumerate(parts):
+        arena = first + len(varying) + number if measured else Slot.ARENA
+        later = [step for part in parts[number + 1 :] for step in part]
+        programs.append(_program(f"run_{number}", steps, given, arena, later))
+        given = dict(programs[-1].places)
+
+    code = emit_objects(programs, sizes, target)
+    guards: list[list[Guard]] = [[] for _ in parts]  # each is checked as soon as its sizes are known
+    for guard in graph.guards:
+        guards[max((n for n, s in enumerate(measured, 1) if s in symbols(guard.condition)), default=0)].append(guard)
+    stages = zip(parts, measured, guards[1:], code.entries[2:], strict=False)
     binary = Binary(
         objects=code.objects,
         functions=code.functions,
@@ -53,8 +63,27 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
         results=_result_specs(graph, unit),
         checks=code.checks,
         kernels=tuple(inner.info for step in run for inner in step.walk() if inner.is_call),
+        stages=tuple(Stage(size, part[-1].info.location, tuple(own), entry) for part, size, own, entry in stages),
     )
-    return binary, unit.with_module(unit.module, graph.guards).signature
+    return binary, unit.with_module(unit.module, tuple(guards[0])).signature
+
+
+def _program(
+    name: str, steps: list[Step], placed: dict[Node, Place], arena: int, later: Sequence[Step] = ()
+) -> Program:
+    offsets, arena_bytes = plan_arena(steps, placed, outliving={node for step in later for node in step.buffers})
+    places = placed | {node: Place(arena, offset) for node, offset in offsets.items()}
+    return Program(f"confluir_{name}", steps, places, arena_bytes)
+
+
+def _split_at_measures(steps: Sequence[Step]) -> list[list[Step]]:
+    """The runtime can only set memory aside for a size that depends on data once it has been measured."""
+    parts: list[list[Step]] = [[]]
+    for step in steps:
+        parts[-1].append(step)
+        if isinstance(step.kernel, Measure):
+            parts.append([])
+    return parts
 
 
 def _split_off_preparation(schedule: Schedule) -> tuple[list[Step], list[Step], list[Node]]:

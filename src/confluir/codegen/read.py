@@ -99,16 +99,16 @@ class Reader:
             self.effects, self._depth = outer, self._depth - 1
 
     def size(self, value: Expr) -> Size:
-        if expr.as_formula(value) is None and not self._depth:
-            raise UnsupportedError("a size or an offset depends on data")
         return self._control.measure(value)
 
     def _op(self, op: ir.Operation) -> None:
         if self._memory.knows(op):
             return self._memory.read(op)
+        if op.name == "tensor.insert_slice" and isinstance(self.values[op.operands[1]], Buffer):
+            return self._memory.insert(op)
         if op.name in CONTROL_OPS and _works_on_tiles(op):
             return self._control.read(op)
-        if op.name == "arith.index_cast" and self._depth and isinstance(op.result.type, ir.IndexType):
+        if op.name == "arith.index_cast" and isinstance(op.result.type, ir.IndexType):
             self.values[op.result] = expr.index(self.size(self.values[op.operands[0]]))
             return None
         try:

@@ -11,9 +11,10 @@ from torch_mlir import ir
 from confluir import dtypes
 from confluir.codegen import expr
 from confluir.codegen.expr import Expr
-from confluir.codegen.folding import apply, as_condition
+from confluir.codegen.folding import as_condition
 from confluir.codegen.fusion import fuse
 from confluir.codegen.graph import Node, Producer, as_node, define, next_serial, pinned_copy
+from confluir.codegen.read_memory import Buffer
 from confluir.codegen.read_scalars import evaluate_map
 from confluir.codegen.regions import Body, Measure, Region
 from confluir.errors import UnsupportedError
@@ -61,27 +62,36 @@ class ControlReader:
             counters[counter] = count
             self._values[_block(loop).arguments[0]] = expr.index(start + step * (0 if count == 1 else counter.formula))
             starts = list(loop.operands)[len(loop.operands) - len(loop.results) :]
-            carried = self._carry(starts, list(_block(loop).arguments)[1:])
+            carried = self._carry(starts, list(_block(loop).arguments)[1:], _block(loop))
         if PARALLEL in op.attributes and any(carried):
             raise UnsupportedError("a parallel loop cannot carry a tensor")
         body = self._body(_block(nest[-1]), lambda yielded: _homes(yielded, carried))
-        self._finish(op, Region([], [], "grid" if PARALLEL in op.attributes else "for", [body], counters), carried)
+        self._finish(
+            op,
+            Region([], [], "grid" if PARALLEL in op.attributes else "for", [body], counters),
+            carried,
+            range(len(carried)),
+        )
 
     def _while(self, op: ir.Operation) -> None:
         test, step = _block(op), _block(op, 1)
-        if list(_terminator(test).operands)[1:] != list(test.arguments):
-            raise UnsupportedError("the condition of a while loop has to pass its arguments on as they are")
-        carried = self._carry(list(op.operands), list(test.arguments))
-        self._values.update(zip(step.arguments, (self._values[value] for value in test.arguments), strict=True))
+        own, passed = list(test.arguments), list(_terminator(test).operands)[1:]
+        if not all(value in own for value in passed):
+            raise UnsupportedError("the condition of a while loop can only pass on its own arguments")
+        # An argument that the test reads, or that it does not pass on, is not one that the step merely fills.
+        stand_ins = [step.arguments[passed.index(x)] if x in passed and _uses(x) == 1 else x for x in own]
+        carried = self._carry(list(op.operands), stand_ins, step)
+        self._values.update(zip(own, [self._values[value] for value in stand_ins], strict=True))
+        self._values.update(zip(step.arguments, [self._values[value] for value in passed], strict=True))
         flag = Node((), dtypes.bool_, self._reader.where, strides=())
         bodies = [self._body(test, lambda yielded: [(yielded[0], flag)])]
         bodies.append(self._body(step, lambda yielded: _homes(yielded, carried)))
-        self._finish(op, Region([], [], "while", bodies, flag=flag), carried)
+        self._finish(op, Region([], [], "while", bodies, flag=flag), carried, [own.index(x) for x in passed])
 
     def _branch(self, op: ir.Operation) -> None:
         test = self._values[op.operands[0]]
-        if (condition := as_condition(test)) is None:
-            condition = self.measure(apply("arith.extui", dtypes.int64, (test,))) - 1
+        condition = as_condition(test)
+        flag = pinned_copy(as_node(test, self._reader.where)) if condition is None else None
         results: list[Any] = []
 
         def homes(yielded: list[Any]) -> list[tuple[Any, Node]]:
@@ -92,7 +102,9 @@ class ControlReader:
         bodies = [self._body(block, homes) for block in blocks]
         if any(isinstance(result, Expr) for result in results):
             raise UnsupportedError("a branch over tensors cannot yield a scalar")
-        region = Region([], [], "if", bodies, condition=condition)
+        region = Region(
+            [flag] if flag else [], [], "if", bodies, condition=0 if condition is None else condition, flag=flag
+        )
         self._add_region(region, [result for result in results if isinstance(result, Node)])
         self._values.update(zip(op.results, results, strict=True))
 
@@ -109,18 +121,23 @@ class ControlReader:
             end = minimum(end, other)
         return start, end, loop.attributes["step"].value
 
-    def _carry(self, starts: Sequence[ir.Value], arguments: Sequence[ir.Value]) -> list[tuple[Node, Node] | None]:
-        """Two buffers for each carried tensor; a memref only passes through."""
+    def _carry(
+        self, starts: Sequence[ir.Value], arguments: Sequence[ir.Value], body: ir.Block
+    ) -> list[tuple[Node, Node] | None]:
+        """Two buffers for each carried tensor, or one twice if it is only filled in; a memref passes through."""
         pairs: list[tuple[Node, Node] | None] = []
-        for start, argument in zip(starts, arguments, strict=True):
-            value = self._values[start]
+        for start, argument, following in zip(starts, arguments, _terminator(body).operands, strict=True):
+            value = self._values[argument] = self._values[start]
             if isinstance(value, Expr):
                 raise UnsupportedError("a loop over tensors cannot carry a scalar")
-            if isinstance(value, Node):
-                value = pinned_copy(value)
-                value.strides = row_major_strides(value.shape)
-            pairs.append((value, _storage_like(value)) if isinstance(value, Node) else None)
-            self._values[argument] = value
+            if not isinstance(value, Node):
+                pairs.append(None)
+                continue
+            value = pinned_copy(value)
+            value.strides = row_major_strides(value.shape)
+            is_filled = _only_fills(following, argument)
+            pairs.append((value, value if is_filled else _storage_like(value)))
+            self._values[argument] = Buffer.whole(value, is_read_only=False) if is_filled else value
         return pairs
 
     def _body(self, block: ir.Block, homes_of: Callable[[list[Any]], list[tuple[Any, Node]]]) -> Body:
@@ -134,12 +151,15 @@ class ControlReader:
             result.strides, homes[result] = home.strides, home
         return Body(fuse([*effects, *homes], floor), homes)
 
-    def _finish(self, op: ir.Operation, region: Region, carried: Sequence[tuple[Node, Node] | None]) -> None:
-        region.carried = [pair for pair in carried if pair]
-        region.inputs = [current for current, _ in region.carried]
-        starts = list(op.operands)[len(op.operands) - len(op.results) :]
-        for result, start, pair in zip(op.results, starts, carried, strict=True):
-            self._values[result] = _storage_like(pair[0]) if pair else self._values[start]
+    def _finish(
+        self, op: ir.Operation, region: Region, carried: Sequence[tuple[Node, Node] | None], returned: Sequence[int]
+    ) -> None:
+        region.carried = [pair for pair in carried if pair and pair[0] is not pair[1]]
+        region.inputs = [pair[0] for pair in carried if pair]
+        starts = list(op.operands)[len(op.operands) - len(carried) :]
+        for result, number in zip(op.results, returned, strict=True):
+            pair = carried[number]
+            self._values[result] = _storage_like(pair[0]) if pair else self._values[starts[number]]
             region.aliases.update({self._values[result]: pair[0]} if pair else {})
         spares = [spare for _, spare in region.carried] + [region.flag] * (region.flag is not None)
         self._add_region(region, [*filter(None, spares), *region.aliases])
@@ -154,7 +174,17 @@ class ControlReader:
 
 
 def _homes(yielded: Sequence[Any], carried: Sequence[tuple[Node, Node] | None]) -> list[tuple[Any, Node]]:
-    return [(value, pair[1]) for value, pair in zip(yielded, carried, strict=True) if pair]
+    return [(value, pair[1]) for value, pair in zip(yielded, carried, strict=True) if pair and pair[0] is not pair[1]]
+
+
+def _only_fills(following: ir.Value, argument: ir.Value) -> bool:
+    """Whether `following` is `argument` with a slice replaced, and nothing else uses either."""
+    is_insertion = isinstance(following, ir.OpResult) and following.owner.operation.name == "tensor.insert_slice"
+    return is_insertion and following.owner.operands[1] == argument and _uses(argument) == _uses(following) == 1
+
+
+def _uses(value: ir.Value) -> int:
+    return sum(1 for _ in value.uses)
 
 
 def _storage_like(node: Node) -> Node:

@@ -11,7 +11,7 @@ from torch_mlir import ir
 from confluir.codegen import expr
 from confluir.codegen.expr import Expr
 from confluir.codegen.graph import Node, define
-from confluir.formula import Size, maximum
+from confluir.formula import Size, delinearize, linearize, maximum
 
 if TYPE_CHECKING:
     from confluir.codegen.read import Reader
@@ -50,6 +50,17 @@ class MemoryReader:
         result = getattr(self, _method_name(op))(op, *(self._reader.values[value] for value in op.operands))
         results = result if isinstance(result, list) else [result]
         self._reader.values.update(zip(op.results, results, strict=False))
+
+    def insert(self, op: ir.Operation) -> None:
+        """A `tensor.insert_slice` into what a loop carries and never reads, which can be done in place."""
+        source, whole, *dynamic = (self._reader.values[value] for value in op.operands)
+        part = self._memref_subview(op, whole, *dynamic)
+
+        def element(i: Index) -> Expr:
+            return _stored(source.at(delinearize(linearize(i, part.shape), source.shape)), part.at(i))
+
+        self._store(define(part.shape, self._reader.where, element))
+        self._reader.values[op.result] = whole
 
     def _memref_cast(self, _: ir.Operation, buffer: Buffer) -> Buffer:
         return buffer

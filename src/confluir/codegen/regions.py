@@ -10,7 +10,7 @@ from confluir.runtime.abi import Check
 
 @dataclass(eq=False)
 class Measure(Producer):
-    """Gives `symbol` the value of a rank-0 tensor, for the rest of the body."""
+    """Gives `symbol` the value of a rank-0 tensor, for the rest of the body; outside any, for the rest of the call."""
 
     symbol: Symbol
 
@@ -36,7 +36,7 @@ class Region(Producer):
     grid   runs its body for every value of `counters`, in any order and on all threads
     for    runs its body for every value of its one counter, in order
     while  runs its first body, then its second if `flag` is set, and so on
-    if     runs its first body if `condition` is nonnegative, else its second
+    if     runs its first body if `flag` is set (without one, if `condition` is nonnegative), else its second
 
     A loop reads each carried value from the first tensor of a pair in `carried`, writes the next one to the second,
     and then swaps the two. It leaves the last value in the first.

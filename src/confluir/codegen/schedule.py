@@ -25,6 +25,7 @@ from confluir.codegen.regions import Measure, Region
 from confluir.codegen.rewriting import rewrite
 from confluir.codegen.stages import group
 from confluir.codegen.target import Target
+from confluir.dtypes import int8
 from confluir.formula import (
     Size,
     Symbol,
@@ -49,9 +50,16 @@ class Schedule:
     """`steps` in the order to run them. A node in `aliases` is not stored, but shares another's memory."""
 
     def __init__(
-        self, nodes: Sequence[Node], target: Target, homes: Mapping[Node, Node], sizes: Sequence[Symbol] = ()
+        self,
+        nodes: Sequence[Node],
+        target: Target,
+        homes: Mapping[Node, Node],
+        sizes: Sequence[Symbol] | None = None,
+        leads: bool = True,
     ) -> None:
-        self._target, self._sizes, self._local = target, tuple(sizes), set(nodes)
+        """`sizes` are those that enclosing regions define. In a grid, a body has one thread, and never `leads`."""
+        self._target, self._sizes, self._local = target, tuple(sizes or ()), set(nodes)
+        self._is_body, self._leads = sizes is not None, leads
         self._packed: dict[Any, Node] = {}
         self.steps: list[Step] = []
         self.aliases = dict(homes)
@@ -93,20 +101,26 @@ class Schedule:
         kind = f"plain loops ({stage.op.name})" if isinstance(stage, PlainLoops) else type(stage).__name__.lower()
         buffers = (*stage.inputs, *stage.outputs * is_plain)
         self._add(Step(stage, buffers, tuple(stage.outputs), _info(kind, stage.outputs[0])))
-        self._sizes += (stage.symbol,) if isinstance(stage, Measure) else ()
+        self._sizes += (stage.symbol,) if isinstance(stage, Measure) and self._is_body else ()
 
     def _add_region(self, region: Region) -> None:
         self.aliases.update(region.aliases)
-        buffers = (*region.inputs, *(node for node in region.outputs[1:] if node not in region.aliases))
-        schedules = [Schedule(b.nodes, self._target, b.homes, (*self._sizes, *region.counters)) for b in region.bodies]
+        leads, sizes = self._leads and region.kind != "grid", (*self._sizes, *region.counters)
+        schedules = [Schedule(body.nodes, self._target, body.homes, sizes, leads) for body in region.bodies]
         own = frozenset(size for schedule in schedules for size in schedule._sizes).difference(self._sizes)
-        bodies, arena_bytes = [], []
-        for schedule in schedules:
-            steps = schedule.stored(schedule.steps)
-            offsets, size = plan_arena(steps, set(buffers), own)
-            bodies.append(ScheduledBody(steps, offsets))
-            arena_bytes.append(size)
-        kernel = RegionKernel(region, buffers, tuple(bodies), maximum(*arena_bytes), own)
+        all_steps = [schedule.stored(schedule.steps) for schedule in schedules]
+        # Weights are packed once, and not each time that the body runs.
+        hoisted = [replace(step, sizes=()) for steps in all_steps for step in steps if step.outputs[0].frozen]
+        self.steps += hoisted
+        kept = [[step for step in steps if not step.outputs[0].frozen] for steps in all_steps]
+        weights = dict.fromkeys(node for steps in kept for step in steps for node in step.buffers if node.frozen)
+        buffers = (*(node for node in region.inputs if not node.frozen), *weights)
+        buffers += tuple(node for node in region.outputs[1:] if node not in region.aliases)
+        plans = [plan_arena(steps, set(buffers), own) for steps in kept]
+        bodies = tuple(ScheduledBody(steps, offsets) for steps, (offsets, _) in zip(kept, plans, strict=True))
+        arena_bytes = maximum(*(size for _, size in plans))
+        buffers += (Node((arena_bytes,), int8, region.outputs[0].location),) if leads else ()
+        kernel = RegionKernel(region, buffers, bodies, arena_bytes, own, leads)
         info = KernelInfo(region.kind, str(list(region.counters.values())), region.outputs[0].location)
         self._add(Step(kernel, buffers, tuple(region.outputs), info))
 

@@ -39,6 +39,8 @@ class Builder:
         # For each symbol: a value and its dimension, a name for that measure, and the symbol in terms of it.
         self.size_sources: dict[Symbol, tuple[Tensor | ir.Value, int, Size, Size]] = {}
         self.integer, self.index = TorchIntegers(self), Indices(self)
+        self.measured: dict[ir.Value, Size] = {}  # the tensors whose one element has become a size
+        self._is_conditional = False
         self._constants: dict[str, ir.Value] = {}
         self._casts: dict[ir.Value, ir.Value] = {}
         self._anchor: ir.Operation | None = None
@@ -64,7 +66,7 @@ class Builder:
         active_builder.reset(self._token)
 
     def finish(self, results: Sequence[Tensor]) -> ir.Module:
-        values = [self.as_builtin(tensor) if self.builtin else self.as_torch(tensor) for tensor in results]
+        values = [self.as_own(tensor) for tensor in results]
         func.ReturnOp(values)
         type_ = ir.FunctionType.get(self._block.arguments.types, [value.type for value in values])
         self._function.arg_attrs = self._argument_attributes
@@ -80,21 +82,26 @@ class Builder:
         return self.arguments[-1]
 
     def define_size(self, name: Symbol, value: ir.Value) -> Formula:
-        """Let `name` stand for a value of type `index`."""
+        """Let `name` stand for a value of type `index` or `!torch.int`."""
         self.size_sources[name] = (value, 0, name.formula, name.formula)
         return name.formula
 
     @contextmanager
-    def region(self, op: ir.Operation, block: ir.Block) -> Iterator[None]:
-        """Fill the body of a loop or a branch. What is shared is computed in it, and forgotten after it."""
-        caches = [self._constants, self._casts, self.integer.known, self.index.known]
-        saved = self._block, self._anchor, self._outermost, [dict(cache) for cache in caches]
+    def region(self, op: ir.Operation, block: ir.Block, *, conditional: bool = False) -> Iterator[None]:
+        """Fill the body of a loop or a branch. What is shared is computed in it, and forgotten after it.
+
+        What a `conditional` body requires of the sizes is only checked if it runs.
+        """
+        caches: list[dict[Any, Any]] = [self._constants, self._casts, self.measured]
+        caches += [self.integer.known, self.index.known]
+        saved = self._block, self._anchor, self._outermost, self._is_conditional, [dict(cache) for cache in caches]
         self._block, self._anchor, self._outermost = block, None, op if self._outermost is None else self._outermost
+        self._is_conditional |= conditional
         try:
             with ir.InsertionPoint(block):
                 yield
         finally:
-            self._block, self._anchor, self._outermost, contents = saved
+            self._block, self._anchor, self._outermost, self._is_conditional, contents = saved
             for cache, content in zip(caches, contents, strict=True):
                 cache.clear()
                 cache.update(content)
@@ -159,15 +166,18 @@ class Builder:
             return
         if isinstance(condition, int):
             raise ValueError(f"expected {message}")
-        if symbols(condition) <= self._input_symbols:
+        if symbols(condition) <= self._input_symbols and not self._is_conditional:
             self.guards.setdefault(condition, Guard(condition, message))
         elif self.builtin:
             operands, at_least = [self.index(condition), self.index(0)], integer(int(CmpIPredicate.sge))
-            holds = create("arith.cmpi", ir.IntegerType.get_signless(1), operands, predicate=at_least)
-            create("cf.assert", None, [holds], msg=ir.StringAttr.get("tensor sizes to agree"))
+            self.assertion(create("arith.cmpi", ir.IntegerType.get_signless(1), operands, predicate=at_least), message)
         else:
-            holds = create("torch.aten.ge.int", torch_type("bool"), [self.integer(condition), self.integer(0)])
-            create("torch.runtime.assert", None, [holds], message=ir.StringAttr.get("tensor sizes to agree"))
+            operands = [self.integer(condition), self.integer(0)]
+            self.assertion(create("torch.aten.ge.int", torch_type("bool"), operands), message)
+
+    def assertion(self, holds: ir.Value, message: str) -> None:
+        name, key = ("cf.assert", "msg") if self.builtin else ("torch.runtime.assert", "message")
+        create(name, None, [holds], **{key: ir.StringAttr.get(message)})
 
     def operand(self, value: Any, kind: str) -> ir.Value:
         """`value` in the torch dialect, where the schema asks for `kind`."""
@@ -175,7 +185,9 @@ class Builder:
         if isinstance(value, Tensor):
             return self.as_torch(value)
         if isinstance(value, Number):
-            type_ = torch_type("float" if number_dtype(value).is_float else "bool" if kind == "bool" else "int")
+            if kind == "bool":
+                return create("torch.aten.Bool.Tensor", torch_type("bool"), [self.as_torch(value.tensor)])
+            type_ = torch_type("float" if number_dtype(value).is_float else "int")
             return create("torch.aten.item", type_, [self.as_torch(value.tensor)])
         if isinstance(value, list | tuple):
             element = kind.removeprefix("List[")[:-1]
@@ -191,6 +203,10 @@ class Builder:
         if isinstance(value, Formula) or type(value) is int:
             return self.integer(value)
         return self._constant(value, kind)
+
+    def as_own(self, tensor: Tensor) -> ir.Value:
+        """In the kind of type that this function has."""
+        return self.as_builtin(tensor) if self.builtin else self.as_torch(tensor)
 
     def as_torch(self, tensor: Tensor) -> ir.Value:
         if not isinstance(tensor.value.type, ir.RankedTensorType):

@@ -14,11 +14,20 @@ from confluir.ir.passes import run_passes
 from confluir.lowering.for_export import ExportRules
 from confluir.lowering.foreign import drop_broadcast_branches, prepare_stablehlo
 from confluir.lowering.registry import ops_with_rules
-from confluir.lowering.rewrite import REFUSAL, apply_rules
+from confluir.lowering.rewrite import apply_rules
 from confluir.lowering.unit import Unit
-from confluir.lowering.unsupported import Refusal, failing_alone, op_name, refuse, torch_ops, why_no_native_code
+from confluir.lowering.unsupported import (
+    REFUSAL,
+    Refusal,
+    failing_alone,
+    op_name,
+    refuse,
+    statements,
+    torch_ops,
+    why_no_native_code,
+)
 
-_PLUMBING = ("torch.constant.", "torch.prim.List", "torch.vtensor.literal", "torch.tensor_static_info_cast")
+_PLUMBING = ("torch.constant.", "torch.prim.List", "torch.vtensor.", "torch.tensor_static_info_cast", "torch.runtime.")
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 
 
@@ -42,7 +51,7 @@ def _has_torch_ops(unit: Unit) -> bool:
 
 
 def _has_ops_without_rule(unit: Unit) -> bool:
-    ops = (op.operation for op in main_function(unit.module).regions[0].blocks[0])
+    ops = statements(main_function(unit.module))
     names = {op_name(op) for op in ops if op.name.startswith("torch.") and not op.name.startswith(_PLUMBING)}
     return not names <= ops_with_rules()
 
@@ -84,7 +93,7 @@ def _decompose(unit: Unit, refusals: _Refusals) -> Unit:
     if refusals:
         return unit
     # The primitives have to survive: our lowering of them is the one that gets every dtype right.
-    decompose = f"torch-decompose-complex-ops{{legal-ops={','.join(INFERENCE)}}}"
+    decompose = f"torch-decompose-complex-ops{{legal-ops={','.join(INFERENCE)},aten.sym_constrain_range}}"
     passes = [f"func.func(torch-reduce-op-variants,canonicalize,{decompose},canonicalize)"]
     try:
         return unit.with_module(run_passes(unit.module, passes))

@@ -7,23 +7,22 @@ from torch_mlir import ir
 
 from confluir import dtypes
 from confluir.errors import CompileError, Error, UnsupportedError
-from confluir.formula import is_equal
-from confluir.ir import literals, locations, schemas
+from confluir.formula import Formula, is_equal
+from confluir.ir import control, literals, locations, schemas
 from confluir.ir.builder import Builder
 from confluir.ir.context import captured_values, clone, create, main_function
 from confluir.ir.inference import INFERENCE
-from confluir.ir.tensor import Number, Tensor
-from confluir.ir.types import is_tensor, read_tensor_type, torch_tensor_type
+from confluir.ir.tensor import Number, Tensor, number_dtype
+from confluir.ir.types import is_tensor, read_tensor_type, torch_tensor_type, torch_type
 from confluir.lowering.registry import RuleSet
 from confluir.lowering.unit import Unit
-from confluir.lowering.unsupported import Refusal, op_name
+from confluir.lowering.unsupported import CONTROL_OPS, REFUSAL, Refusal, op_name
 
 _NUMBER_TYPES = {"!torch.int": dtypes.int64, "!torch.float": dtypes.float64, "!torch.bool": dtypes.bool_}
 _KINDS = {"!torch.Device": "Device", "!torch.float": "float", "!torch.bool": "bool"}
 _LIST_KINDS = {"vtensor": "Tensor", "tensor": "Tensor", "optional<vtensor>": "Optional[Tensor]"}
-
-# Marks an op that a rule turned down, with the reason, so that one error can list them all.
-REFUSAL = "confluir.refusal"
+_SIZE_KINDS = ("int", "List[int]", "Optional[int]", "Optional[List[int]]")
+_MAX_UNROLLED_STEPS = 256
 
 
 def apply_rules(unit: Unit, *, to_linalg: bool, rules: RuleSet | None = None) -> tuple[Unit, list[Refusal]]:
@@ -31,7 +30,7 @@ def apply_rules(unit: Unit, *, to_linalg: bool, rules: RuleSet | None = None) ->
     rules = rules or RuleSet(to_linalg)
     with Builder(unit.arguments, builtin=to_linalg, intercept=rules) as builder:
         replay = _Replay(builder, rules)
-        module = builder.finish(replay.run(main_function(unit.module).regions[0].blocks[0]))
+        module = builder.finish(replay.run(main_function(unit.module).regions[0].blocks[0], builder.arguments))
     return unit.with_module(module, tuple(builder.guards.values())), replay.refusals
 
 
@@ -41,14 +40,16 @@ class _Replay:
         self._values: dict[ir.Value, Any] = {}
         self.refusals: list[Refusal] = []
 
-    def run(self, block: ir.Block) -> list[Tensor]:
-        self._values.update(zip(block.arguments, self._builder.arguments, strict=True))
+    def run(self, block: ir.Block, arguments: Sequence[Any] = ()) -> list[Any]:
+        self._values.update(zip(block.arguments, arguments, strict=True))
         *body, terminator = block.operations
         for op in body:
             with op.location:
                 results = self._structural(op.operation)
                 if results is None:
-                    results = self._lower(op.operation)
+                    results = (
+                        self._control(op.operation) if op.operation.name in CONTROL_OPS else self._lower(op.operation)
+                    )
             self._values.update(zip(op.results, results, strict=True))
         return [self._values[value] for value in terminator.operands]
 
@@ -63,11 +64,58 @@ class _Replay:
             return [operands]
         if op.name == "torch.prim.ListUnpack" and isinstance(operands[0], list):
             return operands[0]
+        if op.name == "torch.runtime.assert":
+            self._rules("aten._assert_scalar", [operands[0], op.attributes["message"].value])
+            return []
         return operands if op.name in ("torch.tensor_static_info_cast", "torch.derefine") else None
+
+    def _control(self, op: ir.Operation) -> list[Any]:
+        operands, blocks = [self._values[value] for value in op.operands], [region.blocks[0] for region in op.regions]
+        try:
+            if op.name == "torch.prim.If":
+                return control.cond(operands[0], lambda: self.run(blocks[0]), lambda: self.run(blocks[1]))
+            return self._loop(blocks[0], *operands)
+        except UnsupportedError as error:
+            return self._refused(op, str(error))
+
+    def _loop(self, block: ir.Block, limit: Any, first: Any, *initial: Any) -> list[Any]:
+        def body(step: Any, carried: Sequence[Any]) -> tuple[Any, list[Any]]:
+            again, *following = self.run(block, [step, *carried])
+            return again, following
+
+        again = block.operations[len(block.operations) - 1].operands[0]
+        is_constant = isinstance(again, ir.OpResult) and again.owner.operation.name == "torch.constant.bool"
+        limit = control.measure(limit)
+        if first is not True or not is_constant or not again.owner.attributes["value"].value:
+            return control.loop_while(first, body, initial, limit)
+        try:
+            return control.repeat(limit, lambda step, carried: body(step, carried)[1], initial)
+        except control.ShapeChangeError:
+            if isinstance(limit, Formula) or limit > _MAX_UNROLLED_STEPS:
+                raise
+        carried = list(initial)
+        for step in range(limit):
+            carried = body(step, carried)[1]
+        return carried
+
+    def _with_sizes(self, op: ir.Operation, operands: list[Any]) -> list[Any]:
+        """An integer that depends on data becomes a size where a tensor op takes one, and stays one from then on."""
+        name, makes_tensors = op_name(op), any("tensor" in str(result.type) for result in op.results)
+        kinds = schemas.operand_types(name) if makes_tensors and schemas.in_dialect(name) else [""] * len(operands)
+
+        def sized(x: Any, is_size: bool) -> Any:
+            if isinstance(x, list):
+                return [sized(item, is_size) for item in x]
+            is_integer = isinstance(x, Number) and number_dtype(x).is_integer
+            return control.measure(x) if is_integer and (is_size or x.tensor.value in self._builder.measured) else x
+
+        return [sized(x, kind in _SIZE_KINDS) for x, kind in zip(operands, kinds, strict=True)]
 
     def _lower(self, op: ir.Operation) -> list[Any]:
         name, builtin = op_name(op), self._builder.builtin
         operands = _with_booleans(op, [self._values[value] for value in op.operands])
+        has_numbers = any(isinstance(item, Number) for operand in operands for item in _items(operand))
+        operands = self._with_sizes(op, operands) if has_numbers else operands
         try:
             result = self._rules(name, operands)
             if result is NotImplemented and name in INFERENCE and schemas.in_dialect(name) and not builtin:
@@ -77,8 +125,8 @@ class _Replay:
         except Error:
             raise
         except Exception as error:
-            if any(isinstance(item, Number) for operand in operands for item in _items(operand)):
-                return self._refused(op, "an argument that must be a size depends on data")
+            if has_numbers:
+                return self._refused(op, "an argument that must be a constant depends on data")
             where = locations.describe(op.location)
             raise CompileError(f"the rule for {name} failed on the op at {where}: {error!r}") from error
         if result is NotImplemented:
@@ -132,6 +180,9 @@ class _Replay:
         if (dtype := _NUMBER_TYPES.get(str(value.type))) and dtype is not dtypes.bool_:
             boxed = create("torch.prim.NumToTensor.Scalar", torch_tensor_type((), dtype), [value])
             return Number(Tensor(boxed, (), dtype))
+        if dtype is dtypes.bool_:
+            number = self._adopt(create("torch.aten.Int.bool", torch_type("int"), [value]))
+            return Number(number.tensor != 0)
         return value
 
 

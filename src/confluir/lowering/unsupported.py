@@ -12,16 +12,15 @@ from confluir.ir.context import captured_values, clone, main_function
 from confluir.ir.passes import run_passes
 from confluir.ir.types import is_tensor
 
+# Marks an op that a rule turned down, so that one error can list them all.
+REFUSAL = "confluir.refusal"
+CONTROL_OPS = ("torch.prim.If", "torch.prim.Loop")
 _RANDOM = (
     *("rand", "rand_like", "randn", "randn_like", "randint", "randint_like", "randperm", "random"),
     *("uniform", "normal", "normal_functional", "bernoulli", "binomial", "poisson", "multinomial"),
     *("exponential", "cauchy", "geometric", "log_normal", "rrelu", "rrelu_with_noise", "rrelu_with_noise_functional"),
 )
-_SIZED_BY_DATA = ("nonzero", "masked_select", "bincount", "_unique", "_unique2", "unique_dim", "unique_consecutive")
-_NO_NATIVE_CODE = {
-    **dict.fromkeys(_RANDOM, "random numbers are not supported; draw them outside and pass them in"),
-    **dict.fromkeys(_SIZED_BY_DATA, "the size of its result depends on data"),
-}
+_NO_NATIVE_CODE = dict.fromkeys(_RANDOM, "random numbers are not supported; draw them outside and pass them in")
 
 
 class Refusal(NamedTuple):
@@ -32,7 +31,9 @@ class Refusal(NamedTuple):
 
 def refuse(refusals: Sequence[Refusal], goal: str) -> UnsupportedError:
     lines = [f"  {op} at {where}{f': {reason}' if reason else ''}" for op, where, reason in dict.fromkeys(refusals)]
-    return UnsupportedError("\n".join([f"cannot lower {len(lines)} op{'s' * (len(lines) > 1)} to {goal}:", *lines]))
+    error = UnsupportedError("\n".join([f"cannot lower {len(lines)} op{'s' * (len(lines) > 1)} to {goal}:", *lines]))
+    error.nodes = {where: reason or f"{op} cannot be lowered" for op, where, reason in refusals}
+    return error
 
 
 def op_name(op: ir.Operation) -> str:
@@ -45,11 +46,20 @@ def why_no_native_code(name: str) -> str | None:
     return _NO_NATIVE_CODE.get(base) if namespace == "aten" else None
 
 
+def statements(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The ops of a function, with the bodies of its branches and loops in place of those."""
+    for inner in (view.operation for region in op.regions for block in region for view in list(block)[:-1]):
+        if inner.name in (*CONTROL_OPS, "scf.if", "scf.for", "scf.while") and REFUSAL not in inner.attributes:
+            yield from statements(inner)
+        else:
+            yield inner
+
+
 def torch_ops(module: ir.Module) -> Iterator[ir.Operation]:
     """The ops of the torch dialect that compute a tensor."""
-    for op in main_function(module).regions[0].blocks[0]:
-        if op.operation.name.startswith("torch.") and any("tensor" in str(result.type) for result in op.results):
-            yield op.operation
+    for op in statements(main_function(module)):
+        if op.name.startswith("torch.") and any("tensor" in str(result.type) for result in op.results):
+            yield op
 
 
 def failing_alone(ops: Sequence[ir.Operation], passes: Sequence[str]) -> list[Refusal]:

@@ -3,13 +3,16 @@
 An entry point takes one pointer, to a context of 64-bit words: the slots below, then the value of each dynamic size
 (in the order of `Signature.symbols`), then the address of each argument and each result. All tensors that cross this
 boundary are dense and row-major, and a bool takes one byte.
+
+A program with sizes that depend on data has a further entry point after each. Those sizes follow the others in the
+context, and the address of each entry point's arena follows the results.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
 
-from confluir.formula import Size
-from confluir.runtime.signature import Spec
+from confluir.formula import Size, Symbol
+from confluir.runtime.signature import Guard, Spec
 
 CACHE_LINE = 64
 MAX_THREADS = 256
@@ -28,7 +31,8 @@ class Slot(IntEnum):
     SCRATCH = 9  # `scratch_bytes` for each thread
     ARENA = 10
     PREPARED = 11
-    VALUES = 12
+    MEASURED = 12  # the size that an entry point ended by measuring
+    VALUES = 13
 
 
 class Support(IntEnum):
@@ -70,6 +74,16 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """What follows once a size that depends on data has been measured."""
+
+    size: Symbol
+    location: str
+    guards: tuple[Guard, ...]
+    entry: Entry
+
+
+@dataclass(frozen=True)
 class KernelInfo:
     kind: str
     shape: str
@@ -89,3 +103,4 @@ class Binary:
     results: tuple[Spec, ...]
     checks: tuple[Check, ...]
     kernels: tuple[KernelInfo, ...]
+    stages: tuple[Stage, ...] = ()

@@ -4,8 +4,8 @@ import ctypes
 import sys
 import threading
 from array import array
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -13,26 +13,17 @@ import numpy as np
 from confluir.errors import ArtifactError, InputError
 from confluir.formula import Size, Symbol, substitute
 from confluir.runtime import host, threads, updates
-from confluir.runtime.abi import CACHE_LINE, TEAM_HEADER_BYTES, Binary, Entry, Slot
+from confluir.runtime.abi import Binary, Slot
 from confluir.runtime.arrays import NUMPY, TORCH, Arrays, framework_of
 from confluir.runtime.loader import Image
 from confluir.runtime.memory import ArenaPool, Block
+from confluir.runtime.plans import Plan, Plans, Shapes
 from confluir.runtime.report import Report
-from confluir.runtime.signature import Signature, Spec
+from confluir.runtime.signature import Signature
 
-_MAX_PLANS = 512
+# Given a result's number and shape, returns the address to write it to.
+Allocate = Callable[[int, tuple[int, ...]], int]
 _EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """All that follows from the shapes of one call's inputs."""
-
-    sizes: list[int]
-    result_shapes: list[tuple[int, ...]]
-    scratch_offset: int
-    arena_offset: int
-    total_bytes: int
 
 
 class Executable:
@@ -49,8 +40,8 @@ class Executable:
     ) -> None:
         self._binary, self._signature, self._threads = binary, signature, thread_count
         self._state = [np.array(tensor, order="C") for tensor in state]
-        self._plans: dict[tuple[tuple[int, ...], ...], _Plan] = {}
-        self._arenas = ArenaPool()
+        self._plans = Plans(binary, signature, thread_count)
+        self._arenas = [ArenaPool() for _ in range(1 + len(binary.stages))]
         self._state_lock = threading.Lock()
         arena_bytes = int(substitute(binary.run.arena_bytes, example_sizes))
         self.report = Report(list(binary.kernels), arena_bytes, binary.prepared_bytes)
@@ -58,11 +49,11 @@ class Executable:
         if missing := binary.features - host.cpu_flags():
             raise ArtifactError(f"this CPU lacks {', '.join(sorted(missing))}, which the compiled code needs")
         self._image = Image(binary.objects, binary.functions)
-        self._run = _EntryPoint(self._image.address(binary.run.symbol))
+        entries = [binary.prepare, binary.run, *(stage.entry for stage in binary.stages)]
+        self._entry_points = {entry.symbol: _EntryPoint(self._image.address(entry.symbol)) for entry in entries}
         self._prepared = Block(binary.prepared_bytes)
-        plan = self._plan(binary.prepare, {}, ())
-        prepare = _EntryPoint(self._image.address(binary.prepare.symbol))
-        self._invoke(prepare, binary.prepare, plan, Block(plan.total_bytes), list(map(NUMPY.address, weights)))
+        plan = self._plans.preparation()
+        self._invoke(plan, Block(plan.total_bytes), list(map(NUMPY.address, weights)))
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self._signature.inputs))
@@ -78,15 +69,17 @@ class Executable:
         signature = self._signature
         leaves = signature.flatten(args, kwargs)
         arrays, dense, addresses, shapes = self._accept(leaves)
-        plan = self._plans.get(shapes) or self._plan_call(shapes)
+        plan = self._plans[shapes, ()]
         if signature.updates:
             updates.check(signature, leaves)
         specs = self._binary.results
-        results = [arrays.empty(shape, spec.dtype) for shape, spec in zip(plan.result_shapes, specs, strict=True)]
-        addresses += map(NUMPY.address, self._state)
-        addresses += map(arrays.address, results)
+        results: list[Any] = [None] * len(specs)
 
-        self._execute(plan, addresses)
+        def allocate(number: int, shape: tuple[int, ...]) -> int:
+            results[number] = arrays.empty(shape, specs[number].dtype)
+            return arrays.address(results[number])
+
+        self._execute(plan, addresses + list(map(NUMPY.address, self._state)), allocate)
         del dense  # copies of non-contiguous inputs had to outlive the call
 
         if signature.updates:  # only now, so that a failed call changes nothing
@@ -95,19 +88,33 @@ class Executable:
             results[number] = results[number].item()
         return signature.unflatten(iter(results[len(signature.updates) :]), args, kwargs)
 
-    def run_in_place(self, addresses: list[int], shapes: tuple[tuple[int, ...], ...]) -> None:
-        """For a program without results whose caller vouches for the memory. `shapes` are as `Spec.sizes`."""
-        plan = self._plans.get(shapes) or self._plan_call(shapes)
-        self._execute(plan, addresses)
+    def run_in_place(self, addresses: list[int], shapes: Shapes, allocate: Allocate = lambda *_: 0) -> None:
+        """For a caller who vouches for the memory, and supplies that of the results. `shapes` are as `Spec.sizes`."""
+        self._execute(self._plans[shapes, ()], addresses, allocate)
 
-    def _execute(self, plan: _Plan, addresses: list[int]) -> None:
-        arena = self._arenas.take(plan.total_bytes)
+    def _execute(self, plan: Plan, arguments: list[int], allocate: Allocate) -> None:
+        if self._binary.stages:
+            return self._execute_in_stages(plan, arguments, allocate)
+        addresses = arguments + [allocate(*result) for result in plan.results]
+        arena = self._arenas[0].take(plan.total_bytes)
         try:
-            self._invoke(self._run, self._binary.run, plan, arena, addresses)
+            self._invoke(plan, arena, addresses)
         finally:
-            self._arenas.give_back(arena)
+            self._arenas[0].give_back(arena)
 
-    def _accept(self, leaves: list[Any]) -> tuple[Arrays, list[Any], list[int], tuple[tuple[int, ...], ...]]:
+    def _execute_in_stages(self, plan: Plan, arguments: list[int], allocate: Allocate) -> None:
+        results, bases = [0] * len(self._binary.results), [0] * len(self._arenas)
+        with ExitStack() as stack:
+            for number, pool in enumerate(self._arenas):
+                for result, shape in plan.results:
+                    results[result] = allocate(result, shape)
+                stack.callback(pool.give_back, arena := pool.take(plan.total_bytes))
+                bases[number] = arena.address + plan.arena_offset
+                measured = self._invoke(plan, arena, arguments + results + bases)
+                if number < len(self._binary.stages):
+                    plan = self._plans[plan.shapes, (*plan.measured, measured)]
+
+    def _accept(self, leaves: list[Any]) -> tuple[Arrays, list[Any], list[int], Shapes]:
         chosen: Arrays | None = None
         dense, addresses, shapes = [], [], []
         for value, spec in zip(leaves, self._signature.inputs, strict=True):
@@ -128,35 +135,19 @@ class Executable:
             chosen = TORCH if self._signature.framework == "torch" and "torch" in sys.modules else NUMPY
         return chosen, dense, addresses, tuple(shapes)
 
-    def _plan_call(self, shapes: tuple[tuple[int, ...], ...]) -> _Plan:
-        plan = self._plan(self._binary.run, self._signature.bind(shapes), self._binary.results)
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-        self._plans[shapes] = plan
-        return plan
-
-    def _plan(self, entry: Entry, values: Mapping[Symbol, Size], results: Sequence[Spec]) -> _Plan:
-        scratch_offset = TEAM_HEADER_BYTES + CACHE_LINE * self._threads
-        arena_offset = scratch_offset + self._threads * int(substitute(entry.scratch_bytes, values))
-        return _Plan(
-            sizes=[int(values[symbol]) for symbol in sorted(values)],
-            result_shapes=[tuple(int(substitute(size, values)) for size in spec.shape) for spec in results],
-            scratch_offset=scratch_offset,
-            arena_offset=arena_offset,
-            total_bytes=arena_offset + int(substitute(entry.arena_bytes, values)),
-        )
-
-    def _invoke(self, function: Any, entry: Entry, plan: _Plan, arena: Block, addresses: list[int]) -> None:
-        count = self._threads if entry.parallel else 1
+    def _invoke(self, plan: Plan, arena: Block, addresses: list[int]) -> int:
+        """Returns the size that the entry point measured, if any."""
+        count = self._threads if plan.entry.parallel else 1
         fork_join, data = threads.fork_join(self._image, count) if count > 1 else (0, 0)
         base, table = arena.address, ctypes.addressof(self._image.table)
         slots = [0, 0, 0, 0, table, fork_join, data, count, base, base + plan.scratch_offset, base + plan.arena_offset]
         # An empty tensor may have no address, yet a failed index check reads element zero.
         pointers = [address or base for address in addresses]
-        context = array("q", [*slots, self._prepared.address, *plan.sizes, *pointers])
-        function(context.buffer_info()[0])
+        context = array("q", [*slots, self._prepared.address, 0, *plan.sizes, *pointers])
+        self._entry_points[plan.entry.symbol](context.buffer_info()[0])
         if context[Slot.STATUS]:
             raise InputError(self._explain(context[Slot.STATUS] - 1, context[Slot.OFFENDER], context[Slot.LIMIT]))
+        return context[Slot.MEASURED]
 
     def _explain(self, number: int, offender: int, limit: int) -> str:
         check = self._binary.checks[number]

@@ -1,6 +1,6 @@
 """Emits each distinct kernel once, and the functions that launch them, and has LLVM compile it all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,12 +18,13 @@ from confluir.codegen.emit.team import emit_support
 from confluir.codegen.graph import Node, PlainLoops
 from confluir.codegen.kernels import AttentionKernel, ContractionKernel, Kernel, LoopKernel, RegionKernel, Step
 from confluir.codegen.memory import Place, aligned, bounded
+from confluir.codegen.regions import Measure
 from confluir.codegen.target import Target
 from confluir.formula import Size, Symbol, maximum, product
 from confluir.ir.context import verify
 from confluir.ir.dumps import dump
 from confluir.ir.passes import compile_objects, worker_count
-from confluir.runtime.abi import Check, Entry, Support
+from confluir.runtime.abi import Check, Entry, Slot, Support
 
 _TO_LLVM = [
     "arith-expand,convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm",
@@ -92,7 +93,8 @@ def _tile(kernel: Kernel, target: Target) -> Any:
         needs = [bounded(_tile(s.kernel, target).scratch_bytes, kernel.own_symbols, s.info.location) for s in steps]
         counts = kernel.region.counters.values() if kernel.region.kind == "grid" else ()
         tasks = product(maximum(count, 0) for count in counts)
-        return replace(tiling.ONE_TASK, tasks=tasks, scratch_bytes=kernel.arena_bytes + maximum(0, *needs))
+        own = 0 if kernel.leads else kernel.arena_bytes
+        return replace(tiling.ONE_TASK, tasks=tasks, scratch_bytes=own + maximum(0, *needs))
     if isinstance(kernel, ContractionKernel):
         return tiling.tile_contraction(kernel, target)
     if isinstance(kernel, AttentionKernel):
@@ -122,6 +124,8 @@ def _emit_program(
             return (context + base).load_pointer(dtypes.int8) + scope.size(offset)
 
         emit_steps(scope, steps, callees, address)
+        if isinstance(steps[-1].kernel, Measure):
+            (context + Slot.MEASURED).store(scope.bound[steps[-1].kernel.symbol])
 
     parts = []
     for start in range(0, len(program.steps), _STEPS_PER_FUNCTION):
@@ -133,9 +137,19 @@ def _emit_program(
         for part in parts:
             code.call(part, context)
 
-    used = [tilings[kernel] for kernel in dict.fromkeys(step.kernel for step in program.steps)]
+    used = [tilings[kernel] for kernel in dict.fromkeys(step.kernel for step in program.steps if step.is_call)]
     scratch_bytes = maximum(0, *(aligned(tiles.scratch_bytes) for tiles in used))
     with code.function(program.symbol, "p") as (context,):
         size = Scope(Frame(code, context, symbols, [])).size(scratch_bytes)
         code.call(function_at(context, Support.START), context, code.address_of(f"{program.symbol}_steps"), size)
-    return Entry(program.symbol, program.arena_bytes, scratch_bytes, any(tiles.tasks not in (0, 1) for tiles in used))
+    is_parallel = any(tilings[step.kernel].tasks not in (0, 1) for step in _launched(program.steps))
+    return Entry(program.symbol, program.arena_bytes, scratch_bytes, is_parallel)
+
+
+def _launched(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps whose tasks are handed to all threads."""
+    for step in steps:
+        if isinstance(step.kernel, RegionKernel) and step.kernel.leads:
+            yield from (inner for body in step.kernel.bodies for inner in _launched(body.steps))
+        elif step.is_call:
+            yield step

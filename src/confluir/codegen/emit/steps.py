@@ -61,11 +61,15 @@ def emit_steps(
 
 
 def emit_region(scope: Scope, kernel: RegionKernel, callees: Callees, task: Value, scratch: Pointer) -> None:
-    """The tensors of its bodies live in the thread's scratch memory, with the scratch of their kernels behind them."""
+    """Unless it leads, its bodies' tensors live in the thread's scratch memory, in front of their kernels' scratch."""
     code, region = scope.code, kernel.region
     outer = dict(zip(kernel.buffers, scope.frame.buffers, strict=True))
-    temporaries = scratch.of(dtypes.int8)
-    spare = temporaries + scope.size(kernel.arena_bytes)
+    temporaries = (scope.frame.buffers[-1] if kernel.leads else scratch).of(dtypes.int8)
+    spare = None if kernel.leads else temporaries + scope.size(kernel.arena_bytes)
+
+    def is_flagged() -> Value:
+        assert region.flag is not None
+        return outer[region.flag].of(dtypes.int8).load() != 0
 
     def run(at: Scope, number: int, is_swapped: Value | None = None) -> None:
         body, places = kernel.bodies[number], dict(outer)
@@ -92,8 +96,7 @@ def emit_region(scope: Scope, kernel: RegionKernel, callees: Callees, task: Valu
 
     def test_and_step(is_swapped: Value) -> list[Value]:
         run(scope.inner(), 0, is_swapped)
-        assert region.flag is not None
-        goes_on = (outer[region.flag].of(dtypes.int8).load() != 0) & _is_sound(scope)
+        goes_on = is_flagged() & _is_sound(scope)
         return [
             goes_on,
             *code.branch(goes_on, lambda: step(scope.inner(), is_swapped), lambda: [is_swapped], [(dtypes.bool_, 0)]),
@@ -114,7 +117,8 @@ def emit_region(scope: Scope, kernel: RegionKernel, callees: Callees, task: Valu
         settle(*code.repeat(test_and_step, unswapped))
     else:
         otherwise = (lambda: run(scope.inner(), 1)) if len(kernel.bodies) > 1 else None
-        code.branch(scope.size(region.condition) >= 0, lambda: run(scope.inner(), 0), otherwise)
+        holds = scope.size(region.condition) >= 0 if region.flag is None else is_flagged()
+        code.branch(holds, lambda: run(scope.inner(), 0), otherwise)
 
 
 def _is_sound(scope: Scope) -> Value:

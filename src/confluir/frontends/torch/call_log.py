@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
+from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.source_lines import current_line
 from confluir.runtime.tree import Path, Tree
 
@@ -14,7 +14,7 @@ _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 _MATTER_WITHOUT_RESULT = ("__setitem__", "item", "tolist")
 
 
-class CallLog(TorchFunctionMode):
+class CallLog(CaptureMode):
     """A flat list of tokens, in which a tensor is known by where it came from."""
 
     def __init__(self, inputs: Sequence[Any], stored: Mapping[str, torch.Tensor]) -> None:
@@ -27,9 +27,9 @@ class CallLog(TorchFunctionMode):
         self._guards_of_torch = set(range(len(self._guards)))
         self._lines: dict[int, str | None] = {}
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         known_guards = len(self._guards)
-        result = function(*args, **(kwargs or {}))
+        result = function(*args, **kwargs)
         for number in range(known_guards, len(self._guards)):
             self._guards_of_torch.add(number)
             self._lines[number] = current_line()
@@ -38,7 +38,7 @@ class CallLog(TorchFunctionMode):
         if name == "contiguous":  # whether it copies depends on sizes, and changes no value
             self._origins.setdefault(id(result), (self._origin(args[0]), result))
         elif made or name in _MATTER_WITHOUT_RESULT:
-            self.add(function, args, kwargs or {})
+            self.add(function, args, kwargs)
             for tensor in made:
                 self._origins.setdefault(id(tensor), (("made at", len(self.tokens)), tensor))
                 self.add(tensor.shape, tensor.dtype)

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from torch.overrides import TorchFunctionMode
 
 from confluir.errors import UnsupportedError
+from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.source_lines import current_line
 
 STATE_ADVICE = "make it a buffer of fixed shape, with register_buffer, or an argument"
@@ -42,17 +42,17 @@ def alone_and_quiet() -> Iterator[None]:
                 handler.removeFilter(is_wanted)
 
 
-class ProtectRealTensors(TorchFunctionMode):
+class ProtectRealTensors(CaptureMode):
     """Export does not replace a tensor in a closure or a global by a fake one, and would really update it."""
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if function == torch.Tensor.data.__get__:  # export would lose track of the result, and take it for a constant
             return args[0].detach()
         updates = args and _IN_PLACE.fullmatch(getattr(function, "__name__", ""))
-        target = args[0] if updates else (kwargs or {}).get("out")
+        target = args[0] if updates else kwargs.get("out")
         if isinstance(target, torch.Tensor) and not is_fake(target):
             raise UnsupportedError(f"the tensor that is updated in place at {current_line()} is state; {STATE_ADVICE}")
-        return function(*args, **(kwargs or {}))
+        return function(*args, **kwargs)
 
 
 def _torch_log_handlers() -> set[logging.Handler]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,14 +12,14 @@ from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.frontends.torch import numbers, strides
 from confluir.frontends.torch.decompositions import name_of
+from confluir.frontends.torch.higher_order import import_higher_order
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.source_lines import frames_of
-from confluir.ir import locations, ops, schemas
+from confluir.ir import control, locations, ops, schemas
 from confluir.ir.builder import Builder
 from confluir.ir.tensor import Number, Tensor, as_tensor, result_type
 from confluir.ir.types import torch_tensor_type, torch_type
-from confluir.lowering.rewrite import REFUSAL
-from confluir.lowering.unsupported import Refusal
+from confluir.lowering.unsupported import REFUSAL, Refusal
 
 _MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 _ATEN = torch.ops.aten
@@ -63,9 +64,12 @@ class NodeImporter:
 
     def _convert(self, node: Any) -> Any:
         target = node.target
-        if isinstance(target, torch._ops.HigherOrderOperator):
-            raise UnsupportedError("higher-order ops are not supported")
         args = [self._argument(argument) for argument in node.args]
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            results = import_higher_order(target.name(), args)
+            for result, example in zip(results, node.meta.get("val", ()), strict=False):
+                self._learn_sizes(result, example)
+            return results
         if target is operator.getitem:
             return args[0][args[1]]
         if target is _ATEN.sym_size.int:
@@ -78,6 +82,8 @@ class NodeImporter:
         if target is _ATEN._assert_scalar.default:
             if isinstance(args[0], numbers.Condition):
                 self._builder.require(args[0].formula, args[1])
+            elif isinstance(args[0], Number):
+                control.check(args[0], args[1])
             return None
         if target in (_ATEN.item.default, _ATEN._local_scalar_dense.default):
             return ops.item(args[0])
@@ -142,11 +148,35 @@ class NodeImporter:
         try:
             shape = [0] if example is None else [self._sizes.convert(size) for size in example.shape]
         except KeyError:
-            return self._builder.adopt(value)
+            return self._learn_sizes(self._builder.adopt(value), example)
         tensor = Tensor(value, shape, dtypes.float32 if example is None else dtype_of(example.dtype))
         return tensor if torch_tensor_type(tensor.shape, tensor.dtype) == value.type else self._builder.adopt(value)
 
+    def _learn_sizes(self, result: Any, example: Any) -> Any:
+        if isinstance(result, Tensor) and isinstance(example, torch.Tensor):
+            for size, theirs in zip(result.shape, example.shape, strict=True):
+                self._sizes.learn(theirs, size)
+        return result
+
+    def _call(self, module: Any, *operands: Any) -> list[Any]:
+        """Import the graph of a higher-order op in place."""
+        inner = NodeImporter(
+            self._builder, self._sizes, dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
+        )
+        learned = dict(self._sizes.measured)
+        for node in module.graph.nodes:
+            if node.op == "call_function":
+                inner.add(node)
+        self._sizes.measured = learned  # what the graph measured ends with it
+        self.refusals += inner.refusals
+        if inner.refusals:
+            raise UnsupportedError("its body cannot be lowered")
+        (returned,) = module.graph.output_node().args
+        return inner._argument(returned if isinstance(returned, tuple | list) else [returned])
+
     def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, torch.fx.Node) and argument.op == "get_attr":
+            return partial(self._call, operator.attrgetter(argument.target)(argument.graph.owning_module))
         if isinstance(argument, torch.fx.Node):
             return self.values[argument]
         if isinstance(argument, tuple | list):

@@ -32,6 +32,7 @@ class SizeTable:
         self.inputs = [nodes[spec.arg.name] for spec in specs if not hasattr(spec.arg, "value")]
         self.examples: dict[str, int] = {}
         self.allowed: dict[str, int] = {}  # the least value that the user asked to be able to pass
+        self.measured: dict[sympy.Symbol, Size] = {}  # the sizes that depend on data, once they have been met
         self._meanings: dict[sympy.Symbol, tuple[str, Request]] = {}
         self._ranges: dict[str, tuple[int, int | None]] = {}
         self._guards: list[Callable[[], Guard]] = []
@@ -49,13 +50,20 @@ class SizeTable:
         return Symbol(label, *self._ranges[label])
 
     def convert(self, size: Any) -> Size:
-        """Raises KeyError for a size that depends on data."""
+        """Raises KeyError for a size that depends on data and has not been met."""
 
         def meaning(variable: sympy.Symbol) -> Size:
+            if variable in self.measured:
+                return self.measured[variable]
             label, request = self._meanings[variable]
             return request.size(self.symbol(label).formula)
 
         return to_formula(size.node.expr if isinstance(size, torch.SymInt) else size, meaning)
+
+    def learn(self, theirs: Any, size: Size) -> None:
+        variable = theirs.node.expr if isinstance(theirs, torch.SymInt) else None
+        if isinstance(variable, sympy.Symbol) and variable not in self._meanings:
+            self.measured.setdefault(variable, size)
 
     def variables(self, values: Mapping[str, int]) -> dict[sympy.Symbol, int]:
         """The value of each of torch's symbols, given ours."""

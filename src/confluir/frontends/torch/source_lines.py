@@ -10,22 +10,22 @@ from typing import Any
 
 import torch
 from torch.fx.traceback import annotate, preserve_node_meta
-from torch.overrides import TorchFunctionMode
 
 import confluir
+from confluir.frontends.torch.modes import CaptureMode
 
 _KEY = "confluir.frames"
 _TORCH, _OURS = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(confluir.__file__) + os.sep
-_NOT_USERS = (_TORCH, _OURS, contextlib.__file__)
+_NOT_USERS = (_TORCH, _OURS, contextlib.__file__, "<eval_with_key>")
 _MAX_FRAMES = 6
 
 Frames = list[tuple[str, int]]
 
 
-class RecordSourceLines(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with preserve_node_meta(), annotate({_KEY: _own_frames(traceback.walk_stack(sys._getframe(1)))}):
-            return function(*args, **(kwargs or {}))
+class RecordSourceLines(CaptureMode):
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        with preserve_node_meta(), annotate({_KEY: _own_frames(traceback.walk_stack(sys._getframe(2)))}):
+            return function(*args, **kwargs)
 
 
 def line_of(error: BaseException) -> str | None:

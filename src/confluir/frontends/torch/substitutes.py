@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
+from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.recurrent import KINDS, as_one_op
 
 
@@ -63,8 +63,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
 }
 
 
-class KeepSizesDynamic(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+class KeepSizesDynamic(CaptureMode):
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = _SUBSTITUTES[function](*args, **kwargs) if function in _SUBSTITUTES else NotImplemented
         return function(*args, **kwargs) if result is NotImplemented else result

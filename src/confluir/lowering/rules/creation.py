@@ -9,8 +9,8 @@ from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
 from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum
-from confluir.ir import ops, shapes
-from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, number_dtype, result_type
+from confluir.ir import control, ops, shapes
+from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, emit, number_dtype, result_type
 from confluir.lowering.registry import rule
 
 
@@ -68,12 +68,15 @@ def _whole(bound: Any) -> Any:
 
 
 def _truncated(bound: Any) -> Any:
+    if isinstance(bound, Number):
+        return Number(bound.tensor.to(dtypes.int64))
     return int(bound) if isinstance(bound, float) else bound
 
 
 def _range_length(start: Any, end: Any, step: Any) -> Size:
     if any(isinstance(bound, Number) for bound in (start, end, step)):
-        raise UnsupportedError("its length depends on data, or on float arithmetic with a dynamic size")
+        first, last, stride = (as_tensor(bound, dtypes.float64) for bound in (start, end, step))
+        return control.measure(emit("ceil", (last - first) / stride), 0)
     if not any(isinstance(bound, float) for bound in (start, end, step)):
         span, stride = (start - end, -step) if is_nonnegative(-step) else (end - start, step)
         return maximum(ceildiv(span, shapes.divisor(stride)), 0)
@@ -86,14 +89,14 @@ def _range_length(start: Any, end: Any, step: Any) -> Size:
 
 @rule("aten.arange.start_step")
 def arange(start: Any, end: Any, step: Any, dtype: int | None, *_: Any) -> Tensor:
-    has_floats = any(isinstance(bound, float) for bound in (start, end, step))
+    has_floats = any(number_dtype(bound).is_float for bound in (start, end, step))
     result = _chosen(dtype, dtypes.float32 if has_floats else dtypes.int64)
     # PyTorch drops the fractions of int64 bounds before it counts the elements, and those of other integers after.
     start, end, step = map(_truncated if result is dtypes.int64 else _whole, (start, end, step))
     values = ops.arange(_range_length(start, end, step))
     if not result.is_float:
         start, step = _truncated(start), _truncated(step)
-    elif isinstance(start, float) or isinstance(step, float):
+    elif number_dtype(start).is_float or number_dtype(step).is_float:
         values = values.to(dtypes.float64)
     values = values if step == 1 else values * step
     return (values if start == 0 else values + start).to(result)

@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from confluir import dtypes
-from confluir.errors import UnsupportedError
 from confluir.formula import product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Operand, Tensor, emit
 from confluir.lowering.registry import rule
+from confluir.lowering.rules.selection import coordinates
 
 
 class _Arrangement:
     """The index tensors of `x[indices]`, and the order of dimensions in which they lead."""
 
     def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
+        indices = _without_masks(x, indices)
         self.tensors = [index for index in indices if index is not None]
-        if any(_is_mask(index) for index in self.tensors):
-            raise UnsupportedError("indexing with a mask gives a size that depends on data")
         indexed = [dim for dim, index in enumerate(indices) if index is not None]
         self.order = indexed + [dim for dim in range(x.rank) if dim not in indexed]
         chosen = len(shapes.broadcast(*(index.shape for index in self.tensors)))
@@ -29,6 +28,18 @@ class _Arrangement:
 
 def _is_mask(index: Tensor) -> bool:
     return index.dtype in (dtypes.bool_, dtypes.uint8)
+
+
+def _without_masks(x: Tensor, indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    plain: list[Tensor | None] = []
+    for index in indices:
+        if index is None or not _is_mask(index):
+            plain.append(index)
+            continue
+        for size, own in zip(index.shape, x.shape[len(plain) :], strict=False):
+            shapes.same_size(size, own)
+        plain += coordinates(index)
+    return plain
 
 
 @rule("aten.index.Tensor", "aten._unsafe_index.Tensor")

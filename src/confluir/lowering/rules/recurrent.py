@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 from confluir.errors import UnsupportedError
-from confluir.ir import ops
+from confluir.formula import Size
+from confluir.ir import ops, scans
 from confluir.ir.tensor import Tensor, active_builder, emit
-from confluir.lowering.linalg.recurrence import Cell, looped
 from confluir.lowering.registry import rule
 
-# Unrolled steps get the fast kernels, but each adds to the time to compile.
+Cell = Callable[[Tensor, Sequence[Tensor]], list[Tensor]]
+
+# Unrolled steps fuse with each other, but each adds to the time to compile.
 _MAX_UNROLLED_STEPS = 128
 
 
@@ -51,7 +53,13 @@ def _stack(rows: Sequence[Tensor]) -> Tensor:
 def _scan(cell: Cell, inputs: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
     steps = inputs.shape[0]
     if not isinstance(steps, int) or (steps > _MAX_UNROLLED_STEPS and active_builder.get().builtin):
-        return looped(cell, inputs, states)
+
+        def advance(position: Size, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            following = cell(scans.row(inputs, position), carried)
+            return following, following[:1]
+
+        finals, stacks = scans.scan(steps, advance, states)
+        return stacks + finals
     history = []
     for step in range(steps):
         states = cell(_row(inputs, step), states)
@@ -90,7 +98,7 @@ def recurrent_layers(
     if training and dropout and layers > 1:
         raise UnsupportedError("dropout is active; call model.eval() first")
     if not isinstance(x.shape[batch_first], int) and not active_builder.get().builtin:
-        return NotImplemented  # the loop is written in linalg
+        return NotImplemented  # other compilers know the op better than they would its loop
     directions = 1 + bidirectional
     count = len(weights) // (layers * directions)
     sequence, finals = ops.widen(x).transpose(0, int(batch_first)), []

@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 from confluir import dtypes
-from confluir.errors import UnsupportedError
 from confluir.formula import Size, maximum, row_major_strides
-from confluir.ir import ops, shapes
+from confluir.ir import control, ops, shapes
 from confluir.ir.tensor import Operand, Tensor, as_tensor, emit, result_type
 from confluir.lowering.registry import rule
 
@@ -124,8 +123,8 @@ def isin(elements: Operand, members: Operand, _: bool, invert: bool) -> Tensor:
 
 @rule("aten.repeat_interleave.Tensor")
 def repeat_interleave(counts: Tensor, total: Size | None) -> Tensor:
-    if total is None:
-        raise UnsupportedError("the size of its result depends on data; pass output_size")
+    control.check((counts < 0).sum() == 0, "repeats must not be negative")
+    total = control.measure(counts.sum(), 0) if total is None else total
     return searchsorted(emit("cumsum", counts, 0), ops.arange(total), right=True).to(counts.dtype)
 
 

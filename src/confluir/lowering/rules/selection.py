@@ -1,0 +1,97 @@
+"""Ops whose results have a size that depends on data."""
+
+from functools import partial
+from typing import Any
+
+from confluir import dtypes
+from confluir.errors import UnsupportedError
+from confluir.formula import Size, maximum, minimum, product, row_major_strides
+from confluir.ir import control, ops, shapes
+from confluir.ir.tensor import Tensor, emit
+from confluir.lowering.registry import rule
+
+_WIDEST_SORTED_ROW = 64
+
+
+def selected(mask: Tensor) -> Tensor:
+    """The flat positions at which `mask` is set."""
+    flat = mask.reshape([mask.numel]).to(dtypes.bool_)
+    if flat.numel == 0:
+        return ops.arange(0)
+    count = control.measure(flat.sum(), 0, flat.numel)
+    slots = (emit("cumsum", flat, 0) - 1).where(flat, count)  # a spare slot takes the rest
+    return emit("scatter.src", ops.full([count + 1], 0, dtypes.int64), 0, slots, ops.arange(flat.numel)).narrow(
+        0, 0, count
+    )
+
+
+def coordinates(mask: Tensor) -> list[Tensor]:
+    flat, pairs = selected(mask), zip(mask.shape, row_major_strides(mask.shape), strict=True)
+    return [flat // maximum(stride, 1) % maximum(size, 1) for size, stride in pairs]
+
+
+@rule("aten.nonzero")
+def nonzero(x: Tensor) -> Tensor:
+    if x.rank == 0:
+        return ops.full([selected(x).numel, 0], 0, dtypes.int64)
+    return ops.cat([column.unsqueeze(1) for column in coordinates(x)], 1)
+
+
+@rule("aten.masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    shape = shapes.broadcast(x.shape, mask.shape)
+    return emit("index_select", x.expand(shape).reshape([product(shape)]), 0, selected(mask.expand(shape)))
+
+
+@rule("aten.bincount")
+def bincount(x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
+    values = x.to(dtypes.int64)
+    count = maximum(control.measure(ops.pad(values + 1, [1], [0]).amax(), 0), least)
+    wide = dtypes.int64 if weights is None else dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
+    amounts = ops.full(x.shape, 1, wide) if weights is None else weights.to(wide)
+    return emit("scatter_add", ops.full([count], 0, wide), 0, values, amounts)
+
+
+def distinct_rows(rows: Tensor, *, consecutive: bool = False) -> list[Tensor]:
+    """Where each distinct row first occurs, in ascending order; each row's number among those; and their counts."""
+    length, width = rows.shape
+    if not consecutive and (not isinstance(width, int) or width > _WIDEST_SORTED_ROW):
+        raise UnsupportedError(f"slices are only sorted if they have a fixed size of at most {_WIDEST_SORTED_ROW}")
+    order = ops.arange(length)
+    if length == 0:
+        return [order] * 3
+    for column in () if consecutive else reversed(range(int(width))):
+        keys = emit("index_select", rows.narrow(1, column, 1).reshape([length]), 0, order)
+        order = emit("index_select", order, 0, emit("sort", keys, 0, False)[1])
+    ranks, ordered = ops.arange(length), emit("index_select", rows, 0, order)
+    previous = emit("index_select", ordered, 0, ops.maximum(ranks - 1, 0))
+    is_first = ((ordered != previous).sum(1) > 0) | (ranks == 0)
+    starts = selected(is_first)
+    ends = ops.pad(starts, [0], [1]).narrow(0, minimum(starts.numel, 1), starts.numel)
+    counts = ends.where(ops.arange(starts.numel) < starts.numel - 1, length) - starts
+    numbers = emit("scatter.src", ranks, 0, order, emit("cumsum", is_first, 0) - 1)
+    return [emit("index_select", order, 0, starts), numbers, counts]
+
+
+def _unique(x: Tensor, dim: int | None, inverse: bool, counts: bool, consecutive: bool) -> list[Tensor]:
+    source, axis = (x.reshape([x.numel]), 0) if dim is None else (x, x.axis(dim))
+    others = [other for other in range(source.rank) if other != axis]
+    rows = source.permute([axis, *others]).reshape([source.shape[axis], product(source.shape[n] for n in others)])
+    firsts, numbers, amounts = distinct_rows(rows, consecutive=consecutive)
+    # PyTorch returns what was not asked for as an empty tensor, except along a dimension.
+    numbers = numbers if dim is not None else numbers.reshape(x.shape) if inverse else ops.arange(0)
+    return [
+        emit("index_select", source, axis, firsts),
+        numbers,
+        amounts if counts or dim is not None else ops.arange(0),
+    ]
+
+
+def _sorted_unique(dim: int | None, x: Tensor, _: Any, inverse: bool, counts: bool = False) -> list[Tensor]:
+    return _unique(x, dim, inverse, counts, consecutive=False)
+
+
+rule("aten._unique2")(partial(_sorted_unique, None))
+rule("aten._unique")(lambda *operands: _sorted_unique(None, *operands)[:2])
+rule("aten.unique_dim")(lambda x, dim, *options: _sorted_unique(dim, x, *options))
+rule("aten.unique_consecutive")(lambda x, inverse, counts, dim: _unique(x, dim, inverse, counts, consecutive=True))
