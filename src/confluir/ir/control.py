@@ -14,6 +14,7 @@ from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.formula import UNBOUNDED, Formula, Size, Symbol, is_nonnegative, largest, maximum, minimum, symbols
 from confluir.ir import ops, shapes
+from confluir.ir.builder import Builder
 from confluir.ir.context import create
 from confluir.ir.tensor import Number, Tensor, active_builder, as_tensor, number_dtype
 from confluir.ir.types import element_type, torch_tensor_type, torch_type
@@ -28,7 +29,9 @@ class ShapeChangeError(UnsupportedError):
 
 def measure(x: Tensor | Number | Size, low: int = UNBOUNDED, high: Size | None = None) -> Size:
     """The only element of `x` as a size. A call fails unless it lies between `low` and `high`."""
-    builder = active_builder.get()
+    builder: Any = active_builder.get()
+    if not isinstance(builder, Builder):  # a stand-in, which runs rules without making IR
+        x = builder.measure(x)
     if isinstance(x, Tensor | Number):
         held = x.tensor if isinstance(x, Number) else x
         if held.value not in builder.measured:
@@ -40,8 +43,11 @@ def measure(x: Tensor | Number | Size, low: int = UNBOUNDED, high: Size | None =
 
 def check(condition: Truth, message: str) -> None:
     """Fail the call with `message` unless `condition` holds."""
-    if condition is not True:
-        active_builder.get().assertion(_truth(condition), message)
+    builder: Any = active_builder.get()
+    if not isinstance(builder, Builder):
+        builder.check(condition, message)
+    elif condition is not True:
+        builder.assertion(_truth(condition), message)
 
 
 def cond(predicate: Truth, then: Callable[[], Sequence[Any]], otherwise: Callable[[], Sequence[Any]]) -> list[Any]:
