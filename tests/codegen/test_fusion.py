@@ -74,6 +74,16 @@ def test_a_row_that_is_masked_out_gives_what_each_spelling_of_attention_gives():
     assert kinds(both, *randn(3, 2, 5, 8), mask).count("attention") >= 1
 
 
+def test_attention_that_clears_nan_weights_is_raised():
+    def attention(q, k, v, mask):
+        weights = (q @ k.mT + mask).softmax(-1)
+        return torch.where(weights.isnan(), 0, weights) @ v
+
+    mask = torch.zeros(13, 13).index_fill(0, torch.tensor([2]), -math.inf)
+    mask[4, 1], mask[7, 12], mask[12, 3] = math.nan, math.inf, -math.inf
+    assert kinds(attention, *randn(3, 2, 13, 8), mask) == ["pack", "pack", "attention"]
+
+
 def test_a_product_that_is_used_twice_rounds_alike_both_times():
     def function(x):
         scaled = x * 1e30

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from torch_mlir.dialects.arith import CmpFPredicate
+
 from confluir.codegen.contractions import Contraction
-from confluir.codegen.expr import Expr, Given, loads, walk
+from confluir.codegen.expr import Expr, Given, constant, loads, walk
 from confluir.codegen.graph import Node
 from confluir.codegen.rewriting import rewrite
 from confluir.formula import Symbol, substitute
@@ -23,6 +25,7 @@ class Attention:
     score: Expr
     shift: Expr
     scale: Expr
+    clears_nan: bool  # whether a row of weights that is NaN counts as zeros
 
     @property
     def output(self) -> Node:
@@ -37,10 +40,14 @@ def raise_attention(scores: Contraction, softmax: Node, mix: Contraction) -> Att
     if mix.left.op != "load" or mix.left.detail.buffer is not softmax or len(mix.depth) != 1 or softmax.expr is None:
         return None
     (position,) = mix.depth
-    parts = _softmax_parts(rewrite(softmax.expr, values=softmax.values_at(mix.left.detail.indices)), position)
+    weight = rewrite(softmax.expr, values=softmax.values_at(mix.left.detail.indices))
+    cleared = _cleared_of_nan(weight)
+    parts = _softmax_parts(cleared or weight, position)
     if parts is None or parts[0].detail.buffer is not scores.output or scores.output.frozen != mix.output.frozen:
         return None
     score, shift, scale = parts
+    if cleared and not _is_textbook(shift, scale):
+        return None
     if any(load.detail.buffer is softmax for load in loads(mix.right, mix.epilogue)):
         return None
     at = scores.output.values_at(score.detail.indices)
@@ -50,7 +57,23 @@ def raise_attention(scores: Contraction, softmax: Node, mix: Contraction) -> Att
         query, key = key, query
     if position in query.free or position not in key.free or not key.free.isdisjoint(mix.rows):
         return None
-    return Attention(mix, scores.depth, query, key, epilogue, shift, scale)
+    return Attention(mix, scores.depth, query, key, epilogue, shift, scale, cleared is not None)
+
+
+def _cleared_of_nan(value: Expr) -> Expr | None:
+    """The `x` of `where(isnan(x), 0, x)`, which is how an ONNX export deals with rows that are masked out."""
+    if value.op != "arith.select":
+        return None
+    test, replacement, x = value.args
+    is_nan = test.op == "arith.cmpf" and test.args == (x, x) and test.detail in (CmpFPredicate.UNE, CmpFPredicate.UNO)
+    if not is_nan or replacement is not constant(0, x.dtype):
+        return None
+    return x.args[0] if x.op == "rounded" else x
+
+
+def _is_textbook(shift: Expr, scale: Expr) -> bool:
+    """Whether they are the peak and one over the total. Then a row's weights are all NaN, or none is."""
+    return shift.op == "given" and scale.op == "arith.divf" and scale.args == (constant(1, scale.dtype), shift)
 
 
 def _softmax_parts(weight: Expr, position: Symbol) -> tuple[Expr, Expr, Expr] | None:

@@ -51,6 +51,7 @@ class AttentionKernel:
     score: Expr
     shift: Expr
     scale: Expr
+    clears_nan: bool
 
 
 @dataclass(frozen=True, eq=False)

@@ -178,7 +178,8 @@ class Schedule:
         vectors, panels = self._pack(mix.right, mix.depth, mix.column, mix.location)
         kernel, values = self._contraction_kernel(mix, Product(mix.depth, mix.column, vectors, in_scratch, panels))
         score = rewrite(flatten(stage.score), values=values)
-        fused = AttentionKernel(kernel, _substituted(scores, values), score, stage.shift, stage.scale)
+        scores = _substituted(scores, values)
+        fused = AttentionKernel(kernel, scores, score, stage.shift, stage.scale, stage.clears_nan)
         self._add(make_step(fused, stage.output, _info("attention", mix)))
 
     def _contraction_kernel(self, stage: Contraction, item: Product) -> tuple[ContractionKernel, dict[Symbol, Size]]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from confluir.codegen.emit import arithmetic, microkernel
-from confluir.codegen.emit.code import Pointer, Value
+from confluir.codegen.emit.code import Code, Pointer, Value
 from confluir.codegen.emit.contraction import emit_epilogue
 from confluir.codegen.emit.loops import coordinates, share
 from confluir.codegen.emit.scope import Scope
@@ -58,6 +58,10 @@ def emit_attention(
         rows = [at.inner({mix.row: first + (count - 1).minimum(row)}) for row in range(height)]
         for row, scale in enumerate(_softmax(at, kernel, rows, [weights + row_length * row for row in range(height)])):
             (scales + row).store(scale)
+        if kernel.clears_nan:
+            code.loop(
+                0, count, 1, lambda row: _clear_if_nan(code, scales + row, weights + row_length * row, row_length)
+            )
         code.loop(0, at.size(ceildiv(extent(mix.product.column), sums_width)), 1, mix_panel)
 
     code.loop(start, end, height, run_tile)
@@ -93,6 +97,16 @@ def _softmax(scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], start
 
     shifts = [_function_of(scope, kernel.shift, peak.fold(Value.maximum)) for peak in sweep(score, rows, -math.inf)]
     return [_function_of(scope, kernel.scale, total.fold(Value.__add__)) for total in sweep(exponentiate, shifts, 0)]
+
+
+def _clear_if_nan(code: Code, scale: Pointer, weights: Pointer, length: Value) -> None:
+    def clear() -> None:
+        zero = code.constant(0, scale.dtype)
+        scale.store(zero)
+        code.loop(0, length, 1, lambda position: (weights + position).store(zero))
+
+    factor = scale.load()
+    code.branch(factor != factor, clear)
 
 
 def _function_of(scope: Scope, expr: Expr, statistic: Value) -> Value:
