@@ -8,7 +8,7 @@ BENCH_TOOLS := $(VENV)/.bench-installed
 # The tests run filecheck and torch-mlir-opt by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-all lint bench sweep
+.PHONY: demo test test-all lint bench sweep sweep-onnx
 
 demo: $(DEV_TOOLS)
 	$(BIN)/python examples/demo.py
@@ -36,6 +36,9 @@ bench: $(BENCH_TOOLS)
 
 sweep: $(DEV_TOOLS)
 	$(BIN)/python -m tools.sweep_opinfo $(ARGS)
+
+sweep-onnx: $(DEV_TOOLS)
+	$(BIN)/python -m tools.sweep_onnx $(ARGS)
 
 # pip, not python, marks a finished environment: a failed `venv` leaves python behind.
 $(BIN)/pip:

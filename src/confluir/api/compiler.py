@@ -73,12 +73,17 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
     if isinstance(source, type):
         raise InputError(f"source: expected an instance, got the class {source.__name__}")
     is_traced = callable(source) and not _is_instance(source, "torch.export", "ExportedProgram")
-    if dynamic_shapes is not None and not is_traced:
+    is_onnx = _is_instance(source, "onnx", "ModelProto") or (
+        isinstance(source, str | os.PathLike) and Path(source).suffix == ".onnx"
+    )
+    if dynamic_shapes is not None and not (is_traced or is_onnx):
         raise InputError("dynamic_shapes: the sizes of a program that is already captured cannot be changed")
     if isinstance(source, Program):
         return source._captured
     with working_in(new_context()):
-        if isinstance(source, str | os.PathLike):
+        if is_onnx:
+            captured = _capture_onnx(source, args, kwargs, dynamic_shapes)
+        elif isinstance(source, str | os.PathLike):
             captured = _read(Path(source))
         elif _is_instance(source, "torch.jit", "ScriptModule") or _is_instance(source, "torch.jit", "ScriptFunction"):
             raise UnsupportedError("TorchScript is not supported; pass the module or function that it was made from")
@@ -87,11 +92,23 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
         elif _is_instance(source, "torch.export", "ExportedProgram"):
             captured = _torch_frontend().capture_exported(source)
         else:
-            kinds = "a module, function, ExportedProgram, Program or path"
+            kinds = "a module, function, ExportedProgram, ONNX model, Program or path"
             raise InputError(f"source: expected {kinds}, got {type(source).__name__}")
-        verify(captured.unit.module, "import")
-        dump("import", captured.unit.module)
+        return checked(captured)
+
+
+def checked(captured: Captured) -> Captured:
+    verify(captured.unit.module, "import")
+    dump("import", captured.unit.module)
     return captured
+
+
+def _capture_onnx(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> Captured:
+    if find_spec("onnx") is None:
+        raise UnsupportedError("this source needs onnx, which is not installed; install Confluir's `onnx` extra")
+    frontend = import_module("confluir.frontends.onnx")
+    model, folders = frontend.load(source)
+    return frontend.capture_model(model, args, kwargs, dynamic_shapes, folders=folders)
 
 
 def _read(path: Path) -> Captured:
@@ -101,7 +118,7 @@ def _read(path: Path) -> Captured:
         return mlir.read(path)
     if path.suffix == ".pt2":
         return _torch_frontend().capture_exported(_torch_frontend().load_exported(path))
-    raise UnsupportedError(f"source: expected a .pt2, .mlir or .mlirbc file, got {path}")
+    raise UnsupportedError(f"source: expected a .pt2, .onnx, .mlir or .mlirbc file, got {path}")
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

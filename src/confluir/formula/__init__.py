@@ -32,7 +32,7 @@ from confluir.formula.indexing import (
     row_major_strides,
 )
 from confluir.formula.interpreter import Interpreter
-from confluir.formula.text import from_ast, is_equal, is_unequal, parse
+from confluir.formula.text import from_ast, identifier, is_equal, is_unequal, parse
 
 __all__ = [
     "UNBOUNDED",
@@ -49,6 +49,7 @@ __all__ = [
     "estimate",
     "extent",
     "from_ast",
+    "identifier",
     "interval",
     "is_equal",
     "is_nonnegative",

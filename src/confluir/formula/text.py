@@ -4,7 +4,9 @@ A condition is a formula that holds when it is nonnegative, so `and` is `min` an
 """
 
 import ast
+import keyword
 import operator
+import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 
@@ -73,3 +75,10 @@ def from_ast(node: ast.expr, leaf: Callable[[ast.expr], Size]) -> Size:
         case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, *_] as args):
             return reduce(minimum if name == "min" else maximum, (from_ast(arg, leaf) for arg in args))
     return leaf(node)
+
+
+def identifier(name: str) -> str:
+    """Formulas are stored as Python expressions, so other characters are spelled out, keeping names distinct."""
+    spelled = re.sub(r"[^A-Za-z0-9_]|_(?=x[0-9a-f]+_)", lambda match: f"_x{ord(match[0]):x}_", name)
+    reserved = keyword.iskeyword(spelled) or re.fullmatch(r"min|max|[su]\d+|dim_.*|[^A-Za-z].*|", spelled)
+    return f"dim_{spelled}" if reserved else spelled

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch_mlir import ir
@@ -56,7 +56,7 @@ class Builder:
             self.add_argument(spec)
         self._insertion = ir.InsertionPoint(self._block)
 
-    def __enter__(self) -> "Builder":
+    def __enter__(self) -> Self:
         self._token = active_builder.set(self)
         self._insertion.__enter__()
         return self

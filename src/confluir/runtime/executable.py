@@ -88,6 +88,12 @@ class Executable:
             results[number] = results[number].item()
         return signature.unflatten(iter(results[len(signature.updates) :]), args, kwargs)
 
+    def accepts(self, shapes: Shapes) -> bool:
+        try:
+            return self._plans[shapes, ()] is not None
+        except InputError:
+            return False
+
     def run_in_place(self, addresses: list[int], shapes: Shapes, allocate: Allocate = lambda *_: 0) -> None:
         """For a caller who vouches for the memory, and supplies that of the results. `shapes` are as `Spec.sizes`."""
         self._execute(self._plans[shapes, ()], addresses, allocate)

@@ -1,8 +1,6 @@
 """The dynamic sizes of a trace: a symbol of ours for each, its range, and what is assumed of them together."""
 
 import bisect
-import keyword
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +8,7 @@ import sympy
 import torch
 from torch.export.graph_signature import InputKind
 
-from confluir.formula import Size, Symbol, ceildiv, is_equal, is_nonnegative, substitute, symbols
+from confluir.formula import Size, Symbol, ceildiv, identifier, is_equal, is_nonnegative, substitute, symbols
 from confluir.frontends.dynamic import Request, Requests, sizes_of
 from confluir.frontends.torch.symbolic import to_formula
 from confluir.runtime.signature import Guard
@@ -40,7 +38,7 @@ class SizeTable:
         dims = list(self._dimensions(requests))
         for size, request, _ in dims:
             if request.name is not None and isinstance(size.node.expr, sympy.Symbol):
-                self._meanings.setdefault(size.node.expr, (_identifier(request.name), request))
+                self._meanings.setdefault(size.node.expr, (identifier(request.name), request))
         for size, _, is_number in dims:
             for variable in size.node.expr.free_symbols:
                 self._add(variable, size.node.shape_env, program, is_traced=requests is not None and not is_number)
@@ -152,10 +150,3 @@ def _limits_under(condition: Size, symbol: Symbol, example: int) -> tuple[int, i
     beyond = bisect.bisect_left(range(_UNBOUNDED), True, lo=example, key=fails)
     always_fails = is_nonnegative(-1 - substitute(condition, {symbol: Symbol(symbol.name, beyond).formula}))
     return low, beyond - 1 if beyond < _UNBOUNDED and always_fails else None
-
-
-def _identifier(name: str) -> str:
-    """Formulas are stored as Python expressions, so other characters are spelled out, keeping names distinct."""
-    spelled = re.sub(r"[^A-Za-z0-9_]|_(?=x[0-9a-f]+_)", lambda match: f"_x{ord(match[0]):x}_", name)
-    reserved = keyword.iskeyword(spelled) or re.fullmatch(r"min|max|[su]\d+|dim_.*|[^A-Za-z].*|", spelled)
-    return f"dim_{spelled}" if reserved else spelled

@@ -1,0 +1,112 @@
+"""Reductions, running totals and softmax."""
+
+from collections.abc import Callable
+from functools import partial
+
+from confluir import dtypes
+from confluir.formula import product
+from confluir.frontends.onnx import known
+from confluir.frontends.onnx.known import Given
+from confluir.frontends.onnx.registry import converts
+from confluir.ir import ops, shapes
+from confluir.ir.tensor import Tensor, emit
+
+# Each keeps the dimensions that it reduces; no dimensions means none, and not all.
+Reduction = Callable[[Tensor, list[int]], Tensor]
+
+
+def _sum(x: Tensor, dims: list[int]) -> Tensor:
+    return x.sum(dims, keepdim=True) if dims else x
+
+
+def _product(x: Tensor, dims: list[int]) -> Tensor:
+    for dim in dims:
+        x = emit("prod.dim_int", x, dim, True)
+    return x
+
+
+def _extreme(name: str, x: Tensor, dims: list[int]) -> Tensor:
+    if any(x.shape[dim] == 0 for dim in dims):
+        return ops.full(
+            shapes.reduced(x.shape, dims, True), x.dtype.lowest if name == "amax" else x.dtype.highest, x.dtype
+        )
+    return emit(name, x, dims, True) if dims else x
+
+
+def _mean(x: Tensor, dims: list[int]) -> Tensor:
+    count = product(x.shape[dim] for dim in dims)
+    return _sum(x, dims) / count if x.dtype.is_float else emit("div.Scalar_mode", _sum(x, dims), count, "trunc")
+
+
+def _real(x: Tensor) -> Tensor:
+    return x if x.dtype.is_float else x.to(dtypes.float64)
+
+
+def _log_sum_exp(x: Tensor, dims: list[int]) -> Tensor:
+    largest = _extreme("amax", _real(x), dims)
+    shift = largest.where(~ops.isinf(largest), 0)
+    return _sum((_real(x) - shift).exp(), dims).log() + shift
+
+
+_REDUCTIONS: dict[str, Reduction] = {
+    "ReduceSum": _sum,
+    "ReduceProd": _product,
+    "ReduceMax": partial(_extreme, "amax"),
+    "ReduceMin": partial(_extreme, "amin"),
+    "ReduceMean": _mean,
+    "ReduceL1": lambda x, dims: _sum(abs(x), dims),
+    "ReduceL2": lambda x, dims: _sum(_real(x) * _real(x), dims).sqrt(),
+    "ReduceSumSquare": lambda x, dims: _sum(x * x, dims),
+    "ReduceLogSum": lambda x, dims: _sum(_real(x), dims).log(),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _reduce(
+    reduction: Reduction, x: Tensor, /, axes: Given | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+) -> Tensor:
+    wanted = [] if axes is None else known.ints(axes)
+    dims = [] if noop_with_empty_axes and not wanted else x.axes(wanted)
+    return reduction(ops.widen(x), dims).to(x.dtype).reshape(shapes.reduced(x.shape, dims, bool(keepdims)))
+
+
+def _position_of(name: str, x: Tensor, /, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
+    if not select_last_index:
+        return emit(name, x, axis, bool(keepdims))
+    return -emit(name, emit("flip", x, [axis]), axis, bool(keepdims)) + (x.shape[axis] - 1)
+
+
+def _running(name: str, start: int, x: Tensor, axis: Given, /, *, exclusive: int, reverse: int) -> Tensor:
+    dim = x.axis(*known.ints(axis))
+    flipped = [dim] * bool(reverse)
+    terms = emit("flip", x, flipped)
+    if exclusive:
+        shift = [int(other == dim) for other in range(x.rank)]
+        terms = ops.pad(terms, shift, [0] * x.rank, start).narrow(dim, 0, x.shape[dim])
+    return emit("flip", emit(name, terms, dim).to(x.dtype), flipped)
+
+
+def _hardmax(x: Tensor, dim: int) -> Tensor:
+    return (ops.positions(x, dim) == emit("argmax", x, dim, True)).to(x.dtype)
+
+
+def _normalized(function: Callable[[Tensor, int], Tensor], x: Tensor, /, *, axis: int, version: int) -> Tensor:
+    dim = x.axis(axis)
+    if x.numel == 0:
+        return x
+    if version >= 13 or dim == x.rank - 1:
+        return function(x, dim)
+    # Early versions take all dimensions from the axis on as one.
+    return function(x.reshape([*x.shape[:dim], product(x.shape[dim:])]), dim).reshape(x.shape)
+
+
+for _name, _reduction in _REDUCTIONS.items():
+    converts(_name)(partial(_reduce, _reduction))
+converts("ArgMax")(partial(_position_of, "argmax"))
+converts("ArgMin")(partial(_position_of, "argmin"))
+converts("CumSum")(partial(_running, "cumsum", 0))
+converts("CumProd")(partial(_running, "cumprod", 1))
+converts("LogCumSumExp")(lambda x, *, axis: emit("logcumsumexp", x, axis))
+converts("Softmax")(partial(_normalized, partial(emit, "softmax.int")))
+converts("LogSoftmax")(partial(_normalized, partial(emit, "log_softmax.int")))
+converts("Hardmax")(partial(_normalized, _hardmax))

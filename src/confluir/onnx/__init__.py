@@ -1,0 +1,1 @@
+"""Confluir behind ONNX's standard backend interface: `from confluir.onnx import backend`."""
