@@ -140,3 +140,11 @@ def batch_norm_of_batch(x: Tensor, weight: Tensor | None, bias: Tensor | None, t
     dtype = _statistics_dtype(x, weight, bias)
     result = _affine(normalized, weight, bias, x.rank - 2).to(x.dtype)
     return [result, *(part.reshape(x.shape[1:2]).to(dtype) for part in statistics)]
+
+
+@rule("aten.batch_norm")
+def batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, centre: Any, variance: Any, *rest: Any) -> Any:
+    training, momentum, eps, _ = rest
+    if not training:
+        return frozen_batch_norm(x, weight, bias, centre, variance, momentum, eps)[0]
+    return batch_norm_of_batch(x, weight, bias, True, eps)[0] if centre is None and variance is None else NotImplemented
