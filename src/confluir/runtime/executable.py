@@ -39,6 +39,7 @@ class Executable:
         thread_count: int,
     ) -> None:
         self._binary, self._signature, self._threads = binary, signature, thread_count
+        self._example_sizes = example_sizes
         self._state = [np.array(tensor, order="C") for tensor in state]
         self._plans = Plans(binary, signature, thread_count)
         self._arenas = [ArenaPool() for _ in range(1 + len(binary.stages))]
@@ -64,6 +65,12 @@ class Executable:
             return self._call(args, kwargs)
         with self._state_lock:
             return self._call(args, kwargs)
+
+    def with_weights(self, weights: Sequence[np.ndarray]) -> "Executable":
+        """The same code and working memory, for other weights of the same shapes and dtypes."""
+        other = Executable(self._binary, self._signature, weights, self._state, self._example_sizes, self._threads)
+        other._arenas = self._arenas
+        return other
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         signature = self._signature

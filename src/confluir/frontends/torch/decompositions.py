@@ -1,11 +1,13 @@
 """Makes an exported program functional, and lets torch decompose the ops that have no rule of ours."""
 
 import warnings
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
 from confluir.lowering.registry import ops_with_rules
@@ -42,6 +44,30 @@ def decompose(exported: Any) -> Any:
         raise CompileError(f"torch could not make the program functional: {error}") from error
 
 
+def below_autograd() -> dict[Any, Any]:
+    """The table for a graph that is traced under autograd, where a copy must not turn into a view."""
+    ruled = ops_with_rules()
+    table = _core_aten_decompositions_post_autograd() | _beyond_core()
+    table |= {op: partial(one_by_one, op) for op in _foreach_ops()}
+    table |= {op: partial(_copy_of, view) for op, view in _views().items()}
+    return {op: function for op, function in table.items() if name_of(op) not in ruled and not op._schema.is_mutable}
+
+
+def one_by_one(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Runs a `_foreach` op as an op for each of its tensors."""
+    return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+
+
+@cache
+def _foreach_ops() -> list[Any]:
+    names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if "aten::_foreach_" in name]
+    return [attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten) for name in names]
+
+
+def _copy_of(view: Any, *args: Any, **kwargs: Any) -> Any:
+    return tree_map(lambda part: part.clone(memory_format=torch.contiguous_format), view(*args, **kwargs))
+
+
 def _core(exported: Any) -> dict[Any, Any]:
     """Gathering those of other libraries is slow, so do it only for a program that uses one."""
     table = torch.export.default_decompositions()
@@ -51,7 +77,8 @@ def _core(exported: Any) -> dict[Any, Any]:
 
 def _beyond_core() -> dict[Any, Any]:
     chosen = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
-    views = {
-        attrgetter(name)(torch.ops.aten): attrgetter(name.replace("_copy", ""))(torch.ops.aten) for name in _COPIES
-    }
-    return views | {op: function for op, function in chosen.items() if not op._schema.is_mutable}
+    return _views() | {op: function for op, function in chosen.items() if not op._schema.is_mutable}
+
+
+def _views() -> dict[Any, Any]:
+    return {attrgetter(name)(torch.ops.aten): attrgetter(name.replace("_copy", ""))(torch.ops.aten) for name in _COPIES}

@@ -2,6 +2,7 @@
 
 from confluir.lowering.rules import (
     attention,
+    backward,
     creation,
     elementwise,
     embedding,
@@ -22,6 +23,7 @@ from confluir.lowering.rules import (
 
 __all__ = [
     "attention",
+    "backward",
     "creation",
     "elementwise",
     "embedding",

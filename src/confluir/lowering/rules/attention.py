@@ -25,21 +25,29 @@ def attention(
     if dropout:
         raise UnsupportedError("dropout is active; call model.eval() first")
     if enable_gqa:
-        key, value = _shared(key, query.shape[-3]), _shared(value, query.shape[-3])
-    scores = ops.widen(query) @ ops.widen(key).transpose(-1, -2)
-    width = query.shape[-1]
-    if scale is None:
-        scores *= 1 / math.sqrt(width or 1) if isinstance(width, int) else ops.full((), width, scores.dtype).rsqrt()
-    elif scale != 1:
-        scores *= scale
-    if is_causal:
-        scores = scores.where(ops.positions(scores, -1) <= ops.positions(scores, -2), -math.inf)
-    if mask is not None:
-        scores = scores.where(mask, -math.inf) if mask.dtype is dtypes.bool_ else scores + mask.to(scores.dtype)
+        key, value = shared(key, query.shape[-3]), shared(value, query.shape[-3])
+    scores = attention_scores(query, key, mask, is_causal, scale)
     return (safe_softmax(scores, -1) @ ops.widen(value)).to(query.dtype)
 
 
-def _shared(x: Tensor, heads: Size) -> Tensor:
+def attention_scores(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None) -> Tensor:
+    scores = scaled(ops.widen(query) @ ops.widen(key).transpose(-1, -2), scale, query.shape[-1])
+    if is_causal:
+        scores = scores.where(ops.positions(scores, -1) <= ops.positions(scores, -2), -math.inf)
+    if mask is None:
+        return scores
+    return scores.where(mask, -math.inf) if mask.dtype is dtypes.bool_ else scores + mask.to(scores.dtype)
+
+
+def scaled(x: Tensor, scale: float | None, width: Size) -> Tensor:
+    if scale is None:
+        return x * (1 / math.sqrt(width or 1) if isinstance(width, int) else ops.full((), width, x.dtype).rsqrt())
+    return x if scale == 1 else x * scale
+
+
+def shared(x: Tensor, heads: Size) -> Tensor:
     """Repeat each head for the group of query heads that shares it."""
     *batch, own, length, width = x.shape
+    if own == heads:
+        return x
     return x.unsqueeze(-3).expand([*batch, own, heads // own, length, width]).reshape([*batch, heads, length, width])

@@ -1,0 +1,60 @@
+"""Has AOTAutograd turn Dynamo's graph into functional graphs for the forward and the backward pass."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
+
+from confluir.dynamo import fallback
+from confluir.dynamo.dropout import RANDOM_DECOMPOSITIONS
+from confluir.dynamo.options import Options
+from confluir.dynamo.runner import Runner
+from confluir.frontends.torch.decompositions import below_autograd
+from confluir.ir.passes import start_workers
+
+
+def backend(
+    module: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """`mode` names one of Inductor's presets, and changes nothing here."""
+    chosen = Options.read(options or {})
+    start_workers()
+    return aot_autograd(
+        inference_compiler=partial(_inference, chosen),
+        fw_compiler=partial(_forward, chosen),
+        bw_compiler=lambda graph, _: _boxed(Runner(graph, chosen)),
+        decompositions=below_autograd() | RANDOM_DECOMPOSITIONS,
+    )(module, example_inputs)
+
+
+backend.reset = fallback.forget  # type: ignore[attr-defined]  # torch.compiler.reset calls it
+
+
+def _inference(options: Options, module: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+    metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
+    if metadata is None or not options.pack_weights:
+        return _boxed(Runner(module, options))
+    # Tokens for effects stand before the inputs that the metadata counts.
+    shift = len(module.graph.find_nodes(op="placeholder")) - len(metadata.input_info)
+    weights = [shift + n for n in metadata.static_input_indices if not metadata.input_info[n].mutates_data]
+    return _boxed(Runner(module, options, weights=weights))
+
+
+def _forward(options: Options, module: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+    metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
+    return _boxed(Runner(module, options, visible=metadata and metadata.num_forward + len(metadata.tokens)))
+
+
+def _boxed(runner: Runner) -> Callable[[list[Any]], Any]:
+    def call(arguments: list[Any]) -> Any:
+        return runner(*arguments)
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call

@@ -1,0 +1,42 @@
+"""The options that `torch.compile` and lazy tracing share."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+
+from confluir.codegen.target import target_named
+from confluir.errors import InputError
+from confluir.runtime.abi import MAX_THREADS
+from confluir.runtime.host import thread_count
+
+
+@dataclass(frozen=True)
+class Options:
+    fallback: bool = True
+    offload: Any = None
+    target: str | None = None
+    threads: int | None = None
+    pack_weights: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("fallback", "pack_weights"):
+            if not isinstance(getattr(self, name), bool):
+                raise InputError(f"{name}: expected True or False, got {getattr(self, name)!r}")
+        target_named(self.target)
+        thread_count(self.threads)
+
+    @staticmethod
+    def read(given: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in fields(Options)]
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"options: expected any of {', '.join(known)}, got {', '.join(map(repr, unknown))}")
+        return Options(**given)
+
+    def thread_count(self) -> int:
+        """By default as many as torch's own ops use, which launchers lower when they start a process for each core."""
+        if self.threads is None and not os.environ.get("CONFLUIR_NUM_THREADS"):
+            return min(torch.get_num_threads(), MAX_THREADS)
+        return thread_count(self.threads)

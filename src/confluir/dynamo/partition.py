@@ -1,0 +1,157 @@
+"""Divides a graph into as few native segments as its eager ops allow.
+
+Views and arithmetic on sizes belong to neither side, and are repeated by each that needs them. So a result that is
+a view in eager is the same view here, of the same memory.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+
+from confluir.dynamo import kinds, layouts
+from confluir.dynamo.kinds import value_of
+from confluir.frontends.torch.op_kinds import is_native, is_random
+from confluir.frontends.torch.symbolic import to_formula
+
+_ATEN = torch.ops.aten
+
+
+@dataclass
+class Piece:
+    """The nodes of one native segment, in order; the values that it is given; and those that it hands on."""
+
+    nodes: list[Any]
+    inputs: list[Any]
+    outputs: list[Any] = field(default_factory=list)
+
+
+def why_eager(node: Any) -> str | None:
+    """The reason, for a node that is not worth trying to compile."""
+    if kinds.is_assertion(node) or value_of(node) is None:
+        return "it is run for its effect"
+    if is_random(node.target):
+        return "it draws random numbers"
+    if hasattr(node.target, "_schema") and node.target._schema.is_mutable:
+        return "it updates a tensor in place"
+    for tensor in (tensor for part in (node, *node.all_input_nodes) for tensor in kinds.tensors_of(part)):
+        if not is_native(tensor):
+            layout = "" if tensor.layout is torch.strided else f"{tensor.layout} "
+            return f"it works on a {layout}{tensor.dtype} tensor on {tensor.device}".replace("torch.", "")
+    is_addressed = any(user.target is _ATEN.as_strided.default for user in node.users)
+    if is_addressed and not kinds.is_view(node) and not layouts.fills_its_memory(value_of(node)):
+        return "as_strided depends on the gaps in its result"
+    return None
+
+
+class Sizes:
+    """Which numbers of a graph are formulas of its symbolic inputs."""
+
+    def __init__(self, graph: Any) -> None:
+        given = [node for node in graph.find_nodes(op="placeholder") if isinstance(value_of(node), torch.SymInt)]
+        self.symbols = {value_of(node).node.expr: node for node in given if value_of(node).node.expr.is_Symbol}
+        self._in_shapes = {s for node in graph.nodes for size in kinds.sizes_of(node) for s in size.free_symbols}
+
+    def is_known(self, node: Any) -> bool:
+        """Whether Python can compute it from the inputs, with no tensor at hand."""
+        value = value_of(node)
+        return isinstance(value, torch.SymInt) and value.node.expr.free_symbols <= self.symbols.keys()
+
+    def is_formula(self, node: Any) -> bool:
+        """Our symbols are never negative, though an int argument may be."""
+        if not self.is_known(node):
+            return False
+        expression, ranges = value_of(node).node.expr, value_of(node).node.shape_env.var_to_range
+        try:
+            to_formula(expression, lambda _: 1)
+        except (KeyError, ZeroDivisionError):
+            return False
+        return all(symbol in self._in_shapes or ranges[symbol].lower >= 0 for symbol in expression.free_symbols)
+
+    def needed_by(self, nodes: Iterable[Any]) -> list[Any]:
+        used: set[sympy.Symbol] = set()
+        for node in nodes:
+            sizes = [value_of(node).node.expr] if self.is_formula(node) else kinds.sizes_of(node)
+            used.update(symbol for size in sizes for symbol in size.free_symbols)
+        return [node for symbol, node in self.symbols.items() if symbol in used]
+
+
+class Partition:
+    """`steps` holds pieces and eager nodes, in an order in which they can run."""
+
+    def __init__(self, graph: Any, sizes: Sizes, eager: Collection[Any]) -> None:
+        self._sizes, self._eager = sizes, set(eager)
+        self._places = {node: place for place, node in enumerate(graph.nodes)}
+        self.steps: list[Any] = []
+        for stage, nodes in sorted(self._stages(graph).items()):
+            self.steps += [self._piece(nodes)] if stage % 2 else nodes
+
+        pieces = [step for step in self.steps if isinstance(step, Piece)]
+        wanted = [node for piece in pieces for node in piece.inputs]
+        wanted += [source for node in [*self._eager, graph.output_node()] for source in node.all_input_nodes]
+        self.outside = self._behind(wanted)  # all that Python needs
+        for piece in pieces:
+            piece.outputs = [node for node in piece.nodes if node in self.outside and not self.is_shared(node)]
+
+    def is_shared(self, node: Any) -> bool:
+        is_free = node.op == "call_function" and (kinds.is_view(node) or kinds.is_arithmetic(node))
+        return is_free and node not in self._eager
+
+    def _stages(self, graph: Any) -> dict[int, list[Any]]:
+        """Each node at the earliest stage that it can have: even for eager, odd for native."""
+        stages: dict[int, list[Any]] = defaultdict(list)
+        ready: dict[Any, int] = {}
+        latest_eager = 0
+        for node in graph.nodes:
+            is_known = kinds.is_arithmetic(node) and self._sizes.is_known(node)
+            stage = 0 if is_known else max((ready[source] for source in node.all_input_nodes), default=0)
+            if node.target is operator.getitem and node.args[0] in self._eager:
+                self._eager.add(node)
+            elif node in self._eager:
+                stage += stage % 2
+                if not kinds.is_assertion(node):  # the others keep their order, for random numbers and effects
+                    stage = latest_eager = max(stage, latest_eager)
+            elif node.op == "call_function" and not self.is_shared(node):
+                stage += 1 - stage % 2
+            ready[node] = stage
+            if node.op == "call_function" and not self.is_shared(node):
+                stages[stage].append(node)
+        return stages
+
+    def _piece(self, own: list[Any]) -> Piece:
+        nodes, inputs, stack = set(own), set(), list(own)
+        while stack:
+            for source in set(stack.pop().all_input_nodes) - nodes:
+                if source.op == "get_attr" or (self.is_shared(source) and not self._sizes.is_formula(source)):
+                    nodes.add(source)
+                    stack.append(source)
+                else:
+                    inputs.add(source)
+        return piece_of(sorted(nodes, key=self._places.__getitem__), sorted(inputs, key=self._places.__getitem__), self._sizes)
+
+    def _behind(self, nodes: list[Any]) -> set[Any]:
+        found = set()
+        while nodes:
+            if (node := nodes.pop()) not in found:
+                found.add(node)
+                if self.is_shared(node) and not (node.target in kinds.SIZE_QUERIES and self._sizes.is_known(node)):
+                    nodes += node.all_input_nodes
+        return found
+
+
+def piece_of(nodes: list[Any], inputs: list[Any], sizes: Sizes) -> Piece:
+    """The symbols come first, so that no size has to be solved for."""
+    return Piece(nodes, list(dict.fromkeys([*sizes.needed_by([*inputs, *nodes]), *inputs])))
+
+
+def alone(node: Any, sizes: Sizes) -> Piece:
+    """A piece for trying out one op."""
+    parts = list(node.users) if isinstance(value_of(node), tuple | list) else []
+    constants = [source for source in node.all_input_nodes if source.op == "get_attr"]
+    piece = piece_of([*constants, node, *parts], [x for x in node.all_input_nodes if x not in constants], sizes)
+    piece.outputs = [part for part in parts or [node] if value_of(part) is not None]
+    return piece

@@ -1,0 +1,179 @@
+"""`frontend="lazy"`: captures the ops that one call of the source runs."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo import OptimizedModule
+
+from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.frontends.captured import Captured
+from confluir.frontends.edits import ArgumentWatch, Outputs
+from confluir.frontends.lazy.calls import Call, Outcome
+from confluir.frontends.lazy.memory import Pending
+from confluir.frontends.lazy.recorder import Recorder, is_plain
+from confluir.frontends.lazy.trace import Value
+from confluir.frontends.lazy.views import View
+from confluir.frontends.torch import owners, structure
+from confluir.frontends.torch.decompositions import name_of
+from confluir.frontends.torch.graphs import capture_graph
+from confluir.frontends.torch.isolation import STATE_ADVICE, alone_and_quiet
+from confluir.frontends.torch.op_kinds import is_random
+from confluir.frontends.torch.source_lines import current_line, line_of
+from confluir.runtime.signature import Signature
+
+_ATEN = torch.ops.aten
+
+
+class _Capture(Recorder):
+    """Never changes a tensor that it was given. Values that follow from the weights alone are computed on demand."""
+
+    def __init__(self, arguments: Sequence[torch.Tensor], held: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.arguments = [self._follow(tensor) for tensor in arguments]
+        distinct = {(x.untyped_storage(), View.of(x)): name for name, x in reversed(held.items()) if is_plain(x)}
+        sharers = Counter(storage for storage, _ in distinct)
+        names = [name for (storage, view), name in reversed(distinct.items()) if sharers[storage] == 1 and view.is_dense]
+        self.stored = {name: self._follow(held[name]) for name in names}
+        self.consulted: set[int] = set()  # the inputs whose values Python code has seen
+
+    def need(self, tensors: Sequence[torch.Tensor], *, may_write: bool = False) -> None:
+        trace = self.memory.trace
+        for storage in (tensor.untyped_storage() for tensor in tensors if is_plain(tensor)):
+            if (pending := self.memory.pending.get(storage)) is None:
+                continue
+            function = trace.function([pending.value])
+            is_drawn = any(is_random(getattr(step.action, "op", None)) for _, step in function.steps)
+            is_updated = not pending.is_new and len(function.steps) > 1
+            if is_drawn or is_updated or any((step, 0) in self.arguments for step in function.inputs):
+                where, advice = current_line() or "an unknown line", "use tensor ops such as torch.where instead"
+                raise UnsupportedError(f"Python code at {where} depends on the value of a tensor; {advice}")
+            self.consulted.update(function.inputs)
+            if pending.is_new:
+                (value,) = function.run(trace.arguments(function), trace.numbers.__getitem__)
+                pending.view.onto(storage).copy_(value)
+
+    def view(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        is_literal = op is _ATEN.lift_fresh.default and is_plain(args[0])  # which the source is free to update
+        return self.handle(_ATEN.clone.default, args, {}) if is_literal else op(*args, **kwargs)
+
+    def handle(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(op, torch._ops.OpOverload):
+            raise UnsupportedError(f"{op} at {current_line()} cannot be recorded; use frontend='export'")
+        call = Call(op, args, kwargs)
+        outcome: Outcome | Exception = ValueError("it works on a tensor that is not dense, real and on the cpu")
+        if all(map(is_plain, call.tensors)):
+            views = [View.of(tensor) for tensor in call.tensors]
+            for tensor in (call.tensors[position] for position in call.form.written):
+                if tensor.numel() and tensor.untyped_storage() not in self.memory.pending:
+                    raise UnsupportedError(f"the tensor that is updated at {current_line()} is state; {STATE_ADVICE}")
+            if isinstance(outcome := call.outcome(views), Outcome):
+                return self.record(call, views, outcome)
+        if op is _ATEN._local_scalar_dense.default:
+            self.need(call.tensors)
+            return op(*args, **kwargs)
+        refusal = UnsupportedError(f"{name_of(op)} at {current_line()} cannot be recorded: {_reason(outcome)}")
+        if call.form.written or is_random(op):
+            raise refusal
+        try:
+            self.need(call.tensors)
+        except UnsupportedError:
+            raise refusal from None
+        return op(*args, **kwargs)
+
+    def operand(self, tensor: torch.Tensor, view: View) -> Value:
+        if not self.memory.can_follow(tensor.untyped_storage(), view):
+            raise UnsupportedError(f"the tensor at {current_line()} views memory that holds another dtype or tensor")
+        return super().operand(tensor, view)
+
+    def _follow(self, tensor: torch.Tensor) -> Value:
+        storage, view = tensor.untyped_storage(), View.of(tensor)
+        value = self.memory.trace.add_input(storage, view)
+        self.memory.pending[storage] = Pending(view, value, is_new=False)
+        return value
+
+
+def _reason(error: Exception) -> str:
+    is_by_data = type(error).__name__ in ("DynamicOutputShapeException", "DataDependentOutputException")
+    return "its result, or the size of that, depends on data" if is_by_data else str(error).partition("\n")[0]
+
+
+def capture_lazily(
+    source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
+) -> Captured:
+    if dynamic_shapes is not None:
+        raise UnsupportedError("dynamic_shapes: a lazy trace holds the example's sizes; use frontend='export'")
+    if isinstance(source, OptimizedModule):
+        source = source._orig_mod
+    call = structure.Call(source.forward if isinstance(source, torch.nn.Module) else source, args, kwargs)
+    owner = owners.owner_of(source, call.arguments)
+    leaves = [leaf.detach().clone(memory_format=torch.contiguous_format) for leaf in call.leaves]
+    held = owners.held_tensors(owner)
+    with alone_and_quiet(), owners.restored_afterwards(owner), torch.no_grad():
+        recorder = _Capture(leaves, held)
+        outputs = _run(source, call, leaves, recorder)
+        now, buffers = owners.held_tensors(owner), dict(owner.named_buffers())
+        results = [recorder.operand(leaf, View.of(leaf)) for leaf in _require_plain(outputs.leaves)]
+        updates = _updates(recorder, held, now, buffers, results)
+
+        trace = recorder.memory.trace
+        function = trace.function([*updates.values(), *results], also=[step for step, _ in [*recorder.arguments, *updates]])
+        try:
+            module = trace.to_graph(function)
+        except Exception as error:
+            raise CompileError(f"torch could not make the trace functional: {error}") from error
+        known = {step: name for name, (step, _) in recorder.stored.items()}
+        names = [known.get(step, f"constant {step}") for step in function.inputs[len(leaves) :]]
+        stored = dict(zip(names, trace.arguments(function)[len(leaves) :], strict=True))
+        signature = Signature(
+            call.positional, call.trees, (), outputs.results, call.defaults, framework="torch", edits=outputs.edits
+        )
+        registered = {*buffers, *dict(owner.named_parameters())}
+        updated = [function.inputs.index(step) for step, _ in updates]
+        return capture_graph(module, signature, stored, stored.keys() - registered, updated)
+
+
+def _run(source: Callable[..., Any], call: structure.Call, leaves: Sequence[Any], recorder: Recorder) -> Outputs:
+    arguments = call.around(leaves)
+    args, kwargs = call.spread(arguments)
+    watch = ArgumentWatch(call, arguments)
+    try:
+        with recorder.listening():
+            result = source(*args, **kwargs)
+    except Error:
+        raise
+    except Exception as error:
+        where = f" at {line}" if (line := line_of(error)) else ""
+        raise CompileError(f"tracing failed{where}: {type(error).__name__}: {error}") from error
+    return watch.outputs(result)
+
+
+def _require_plain(results: Sequence[Any]) -> Sequence[torch.Tensor]:
+    if not all(map(is_plain, results)):
+        raise UnsupportedError("a result is not a dense, real tensor on the cpu")
+    return results
+
+
+def _updates(
+    recorder: _Capture,
+    held: Mapping[str, torch.Tensor],
+    now: Mapping[str, torch.Tensor],
+    buffers: Mapping[str, torch.Tensor],
+    results: Sequence[Value],
+) -> dict[Value, Value]:
+    """The new value of each argument and buffer that has one."""
+    pending, sources = recorder.memory.pending, recorder.memory.trace.sources
+    updates = {old: pending[sources[old[0]][0]].value for old in [*recorder.arguments, *recorder.stored.values()]}
+    replaced = [name for name in recorder.stored if now.get(name) is not held[name]]
+    for name in replaced:
+        if name in buffers and (now[name].shape, now[name].dtype) == (held[name].shape, held[name].dtype):
+            updates[recorder.stored[name]] = recorder.operand(now[name], View.of(now[name]))
+    updates = {old: new for old, new in updates.items() if new != old}
+    used = {*recorder.memory.trace.function([*updates.values(), *results]).inputs, *recorder.consulted}
+    for name, old in recorder.stored.items():
+        if old in updates and old[0] in recorder.consulted:
+            raise UnsupportedError(f"Python code depends on the value of {name!r}, which changes from call to call")
+        if name in replaced and old not in updates and old[0] in used:
+            raise UnsupportedError(f"the attribute {name!r} is read and then replaced, so it is state; {STATE_ADVICE}")
+    return updates

@@ -1,0 +1,180 @@
+"""Decides, op by op, whether to record it or to run it now."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from weakref import WeakSet
+
+import torch
+
+from confluir.dynamo import fallback
+from confluir.dynamo.options import Options
+from confluir.frontends.lazy.calls import Call, Outcome
+from confluir.frontends.lazy.memory import Memory
+from confluir.frontends.lazy.recorder import Recorder, is_plain, tensors_in
+from confluir.frontends.lazy.trace import Value
+from confluir.frontends.lazy.views import View
+from confluir.frontends.torch.decompositions import below_autograd, name_of
+from confluir.frontends.torch.op_kinds import is_draw, is_random
+from confluir.frontends.torch.source_lines import current_line
+from confluir.ir import schemas
+from confluir.ir.locations import UNKNOWN
+from confluir.lazy.execution import run_pending
+from confluir.lowering.registry import ops_with_rules
+from confluir.lowering.unsupported import Refusal, refuse
+
+_MOST_STEPS = 20_000
+# These move memory or hand it to others, and compute nothing.
+_PLUMBING = ("aten::resize", "aten::set_", "c10d::", "_c10d_functional::", "profiler::")
+
+_of_parameters: WeakSet[torch.UntypedStorage] = WeakSet()
+
+
+@dataclass
+class Statistics:
+    """Counts for one `tracing` block."""
+
+    compiles: int = 0
+    runs: int = 0
+
+
+class Deferring(Recorder):
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self.statistics, self.is_paused, self._options = Statistics(), False, options
+        self._in_eager: dict[tuple[str, str], Refusal] = {}
+
+    def flush(self) -> None:
+        memory, self.memory = self.memory, Memory()
+        if memory.pending:
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                self.statistics.compiles += run_pending(memory, self._options, self._note)
+            self.statistics.runs += 1
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self.flush()
+        before, self.is_paused = self.is_paused, True
+        try:
+            yield
+        finally:
+            self.is_paused = before
+
+    def warn(self) -> None:
+        fallback.report(list(self._in_eager.values()), allowed=True)
+
+    def after_backward(self) -> None:
+        self.flush()
+
+    def need(self, tensors: Sequence[torch.Tensor], *, may_write: bool = False) -> None:
+        waits = self.memory.involves if may_write else self.memory.pending.__contains__
+        # Any other kind of tensor may be made of plain ones.
+        if any(not _is_one_storage(x) or waits(x.untyped_storage()) for x in tensors):
+            self.flush()
+
+    def view(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(args[0], torch.nn.Parameter) and is_plain(args[0]):
+            _of_parameters.add(args[0].untyped_storage())
+        return op(*args, **kwargs)
+
+    def handle(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self.is_paused:
+            return op(*args, **kwargs)
+        if not isinstance(op, torch._ops.OpOverload):
+            self.flush()
+            return self._run_now(op, args, kwargs, "it is a higher-order op")
+        call = Call(op, args, kwargs)
+        if op.name().startswith(_PLUMBING):
+            return self._run_now(op, args, kwargs, None)
+        if not all(map(is_plain, call.tensors)):
+            return self._run_now(op, args, kwargs, "it works on a tensor that is not dense, real and on the cpu")
+        views = [View.of(tensor) for tensor in call.tensors]
+        if is_random(op):
+            return self._draw(call, views, args, kwargs)
+        if not _may_lower(op) or not isinstance(outcome := call.outcome(views), Outcome):
+            return self._run_now(op, args, kwargs, "")
+        if any(views[position].may_overlap for position in call.form.written) or self._is_bookkeeping(call, outcome):
+            return self._run_now(op, args, kwargs, None)
+
+        storages = [tensor.untyped_storage() for tensor in call.tensors]
+        if len(self.memory.trace.steps) > _MOST_STEPS or not all(map(self.memory.can_follow, storages, views)):
+            self.flush()
+        written = [storages[position] for position in call.form.written]
+        if len(set(written)) < len(written):
+            return self._run_now(op, args, kwargs, "it updates two views of one tensor")
+        result = self.record(call, views, outcome)
+        if any(_is_borrowed(call.tensors[position]) for position in call.form.written):
+            self.flush()
+        return result
+
+    def operand(self, tensor: torch.Tensor, view: View) -> Value:
+        if _is_borrowed(tensor):
+            tensor = tensor.clone()
+            view = View.of(tensor)
+        return super().operand(tensor, view)
+
+    def _is_bookkeeping(self, call: Call, outcome: Outcome) -> bool:
+        """Arithmetic on known scalars, such as an optimizer's count of steps, which Python is about to ask for."""
+        if any(isinstance(result, View) and result.shape for result in outcome.results):
+            return False
+        return not any(x.ndim or self.memory.involves(x.untyped_storage()) for x in call.tensors)
+
+    def _draw(self, call: Call, views: Sequence[View], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """torch draws random numbers as the code runs, so that they are the ones that eager would get."""
+        op = call.form.op
+        if not is_draw(op, len(call.tensors)):
+            return self._run_now(op, args, kwargs, "it draws random numbers")
+        if call.form.written:
+            storage = call.tensors[0].untyped_storage()
+            pending = self.memory.pending.get(storage)
+            if not (pending and pending.is_new and pending.view == views[0]):
+                return self._run_now(op, args, kwargs, None)
+            del self.memory.pending[storage]
+        return op(*args, **kwargs)
+
+    def _run_now(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], reason: str | None) -> Any:
+        """Without a reason, it does not count as a fallback; nor does an op that only reads a value out."""
+        self.need(tensors_in(args, kwargs), may_write=op is not torch.ops.aten._local_scalar_dense.default)
+        schema = getattr(op, "_schema", None)
+        computes = schema is None or schema.is_mutable or any("Tensor" in str(item.type) for item in schema.returns)
+        if reason is None or not computes:
+            return op(*args, **kwargs)
+        refusal = Refusal(name_of(op), current_line() or UNKNOWN, reason)
+        result = op(*args, **kwargs)  # first, as it may be a mistake, for which eager has the better message
+        self._note([refusal])
+        return result
+
+    def _note(self, refusals: Sequence[Refusal]) -> None:
+        if refusals and not self._options.fallback:
+            raise refuse(refusals, "native code")
+        self._in_eager.update({refusal[:2]: refusal for refusal in refusals})
+
+
+def _is_one_storage(tensor: torch.Tensor) -> bool:
+    return torch._C._has_storage(tensor) and not tensor._python_dispatch
+
+
+def _is_borrowed(tensor: torch.Tensor) -> bool:
+    """Whether its memory is also a NumPy array's or the like, and so can be read and written behind our back.
+
+    The memory of weights that were mapped from a file looks the same, but has no other user.
+    """
+    storage = tensor.untyped_storage()
+    return not (storage.resizable() or isinstance(tensor, torch.nn.Parameter) or storage in _of_parameters)
+
+
+def _may_lower(op: Any) -> bool:
+    name = _family(name_of(op))
+    return name in _aten_families() or any(_family(ruled) == name for ruled in ops_with_rules())
+
+
+@cache
+def _aten_families() -> frozenset[str]:
+    return frozenset(map(_family, [*map(name_of, below_autograd()), *ops_with_rules(), *schemas.table()]))
+
+
+def _family(name: str) -> str:
+    """An op's name, less the overload and the mark of an update in place."""
+    return ".".join(name.split(".")[:2]).removesuffix("_functional").removesuffix("_")

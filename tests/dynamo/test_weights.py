@@ -1,0 +1,87 @@
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from confluir.runtime.executable import Executable
+from tests.dynamo.comparison import compiled
+from tests.helpers import assert_same
+
+X = torch.linspace(-1, 1, 200).reshape(2, 100)
+
+
+@pytest.fixture(autouse=True)
+def without_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def repacked(monkeypatch):
+    """A weak reference to each executable that is made for other weights."""
+    made, with_weights = [], Executable.with_weights
+
+    def spy(self, weights):
+        made.append(weakref.ref(executable := with_weights(self, weights)))
+        return executable
+
+    monkeypatch.setattr(Executable, "with_weights", spy)
+    return made
+
+
+def test_every_kind_of_change_is_noticed(built, repacked):
+    model = nn.Linear(100, 100)
+    ours = compiled(model)
+    changes = [
+        lambda: model.weight.mul_(2),
+        lambda: model.load_state_dict(nn.Linear(100, 100).state_dict()),
+        lambda: model.weight.data[3, 7].add_(5),
+        lambda: model.weight.detach().numpy().__setitem__((50, 1), 9),
+        lambda: setattr(model.weight, "data", torch.randn(100, 100)),
+        lambda: setattr(model, "bias", nn.Parameter(torch.randn(100))),
+        lambda: setattr(model.weight, "data", torch.from_numpy(np.ones((100, 100), "f"))),
+        lambda: model.weight.data[10:14].zero_(),
+    ]
+    ours(X)
+    for change in changes:
+        change()
+        for _ in range(2):
+            assert_same(ours(X), model(X))
+    assert (len(built), len(repacked)) == (1, len(changes))
+
+
+def test_two_graphs_both_notice(built):
+    model = nn.Linear(100, 100)
+    functions = [compiled(lambda x: model(x) + 1), compiled(lambda x: model(x) - 1)]
+    for _ in range(2):
+        assert_same([function(X) for function in functions], [model(X) + 1, model(X) - 1])
+        model.weight.data[5, 5] = 7
+
+
+def test_modules_of_one_class_share_code_but_not_weights(built, repacked):
+    models = [nn.Linear(100, 8) for _ in range(3)]
+    ours = compiled(lambda model, x: model(x))
+    for _ in range(2):
+        assert_same([ours(model, X) for model in models], [model(X) for model in models])
+    assert (len(built), len(repacked)) == (1, 2)
+    del models[1]
+    gc.collect()
+    assert repacked[0]() is None
+
+
+def test_a_weight_that_always_changes_becomes_an_input(built, repacked):
+    model = nn.Linear(100, 8)
+    ours = compiled(model)
+    for _ in range(10):
+        model.bias.add_(1)
+        assert_same(ours(X), model(X))
+    assert (len(built), len(repacked)) == (2, 3)
+
+
+def test_packing_can_be_turned_off(built):
+    model = nn.Linear(100, 8)
+    assert_same(compiled(model, options={"pack_weights": False})(X), model(X))
+    assert built[0].report.prepared_bytes == 0
