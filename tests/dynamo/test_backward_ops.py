@@ -33,7 +33,9 @@ def test_rarer_convolutions():
             F.conv_transpose2d(x, up, stride=3, padding=2),
         )
 
-    assert_gradients_match(convolutions, *leaves([2, 4, 8, 9], [6, 4, 3, 3], [1, 2, 4, 5, 6], [3, 2, 2, 3, 3], [4, 3, 2, 3]))
+    assert_gradients_match(
+        convolutions, *leaves([2, 4, 8, 9], [6, 4, 3, 3], [1, 2, 4, 5, 6], [3, 2, 2, 3, 3], [4, 3, 2, 3])
+    )
 
 
 def test_pools():
@@ -68,7 +70,11 @@ def test_normalizations():
 
 
 def test_embeddings_and_losses():
-    tokens, labels, pixels = torch.tensor([[1, 4, 4], [0, 1, 4]]), torch.tensor([2, -100, 0, 4]), torch.randint(5, [2, 3, 2])
+    tokens, labels, pixels = (
+        torch.tensor([[1, 4, 4], [0, 1, 4]]),
+        torch.tensor([2, -100, 0, 4]),
+        torch.randint(5, [2, 3, 2]),
+    )
     weights = torch.rand(5)
 
     def losses(table, logits, image):

@@ -25,7 +25,7 @@ def train(model, x, y):
 def one_process(rank, meeting_place):
     torch.distributed.init_process_group("gloo", f"file://{meeting_place}", rank=rank, world_size=PROCESSES)
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(64, 4096), nn.Tanh(), nn.Linear(4096, 64), nn.Tanh(), nn.Linear(64, 64))
+    model = nn.Sequential(nn.Linear(64, 512), nn.Tanh(), nn.Linear(512, 512), nn.Tanh(), nn.Linear(512, 64))
     reference, x, y = copy.deepcopy(model), torch.randn(8, 64), torch.randn(8, 64)
     # Small buckets make Dynamo split the graph, so that gradients travel while others are being computed.
     parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)

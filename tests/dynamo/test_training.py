@@ -72,7 +72,11 @@ def test_minilm():
     ).train()
     model = copy.deepcopy(reference)
     mask = torch.arange(16) < torch.tensor([[16], [9]])
-    inputs = {"input_ids": torch.randint(1000, 20000, [2, 16]), "attention_mask": mask.long(), "labels": torch.arange(2)}
+    inputs = {
+        "input_ids": torch.randint(1000, 20000, [2, 16]),
+        "attention_mask": mask.long(),
+        "labels": torch.arange(2),
+    }
     losses = [runnable(**inputs).loss for runnable in (compiled(model, fullgraph=True), reference)]
     assert_same(*losses)
     sum(losses).backward()
@@ -97,7 +101,9 @@ def test_dropout_follows_the_seed_and_the_probability():
     assert first.unique().tolist() == pytest.approx([0, 4 / 3])
     others = [second, function(x)[0], run(2)[0], first.roll(1, 0), first.roll(1, 1)]
     assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.005)
-    assert [((first == 0) & (other == 0)).float().mean().item() for other in others] == pytest.approx([1 / 16] * 5, abs=0.003)
+    assert [((first == 0) & (other == 0)).float().mean().item() for other in others] == pytest.approx(
+        [1 / 16] * 5, abs=0.003
+    )
     assert channels.std(1).max() == 0
     assert channels.mean().item() == pytest.approx(1, abs=0.2)
 

@@ -102,7 +102,14 @@ def test_a_training_loop_with_adam_stops_compiling():
             schedule.step()
             yield
 
-    layers = nn.Conv1d(2, 4, 3, bias=False), nn.BatchNorm1d(4), nn.ReLU(), nn.Dropout(0.2), nn.Flatten(), nn.Linear(16, 3)
+    layers = (
+        nn.Conv1d(2, 4, 3, bias=False),
+        nn.BatchNorm1d(4),
+        nn.ReLU(),
+        nn.Dropout(0.2),
+        nn.Flatten(),
+        nn.Linear(16, 3),
+    )
     model, data = nn.Sequential(*layers), (torch.randn(32, 2, 6), torch.randint(3, [32]))
     reference = copy.deepcopy(model)
     torch.manual_seed(1)

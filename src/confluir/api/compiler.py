@@ -63,9 +63,9 @@ def build(
 
 
 def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend: str | None) -> Captured:
-    if frontend not in (None, "export"):
-        error = UnsupportedError if frontend in ("torchscript", "lazy", "pi") else InputError
-        raise error(f"frontend: expected 'export' or None, got {frontend!r}")
+    if frontend not in (None, "export", "lazy"):
+        error = UnsupportedError if frontend in ("torchscript", "pi") else InputError
+        raise error(f"frontend: expected 'export', 'lazy' or None, got {frontend!r}")
     if not isinstance(args, tuple | list):
         raise InputError(f"args: expected a tuple of example arguments, such as (x,), got {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
@@ -87,6 +87,8 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
             captured = _read(Path(source))
         elif _is_instance(source, "torch.jit", "ScriptModule") or _is_instance(source, "torch.jit", "ScriptFunction"):
             raise UnsupportedError("TorchScript is not supported; pass the module or function that it was made from")
+        elif is_traced and frontend == "lazy":
+            captured = _torch_frontend("lazy.capture").capture_lazily(source, args, kwargs or {}, dynamic_shapes)
         elif is_traced:
             captured = _torch_frontend().capture_callable(source, args, kwargs or {}, dynamic_shapes)
         elif _is_instance(source, "torch.export", "ExportedProgram"):
@@ -125,7 +127,7 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def _torch_frontend() -> Any:
+def _torch_frontend(name: str = "torch") -> Any:
     if find_spec("torch") is None:
         raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
-    return import_module("confluir.frontends.torch")
+    return import_module(f"confluir.frontends.{name}")

@@ -1,4 +1,4 @@
-"""Dropout in native code: torch's generator gives one seed, and each element's fate is a hash of it and its position."""
+"""Dropout in native code: torch draws one seed, and each element's fate is a hash of that and its position."""
 
 import math
 from collections.abc import Sequence

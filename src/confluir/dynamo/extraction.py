@@ -8,13 +8,13 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
+from confluir.api.compiler import checked
 from confluir.dynamo.kinds import value_of
 from confluir.dynamo.layouts import Order
 from confluir.dynamo.partition import Piece, Sizes
 from confluir.frontends.captured import Captured
 from confluir.frontends.torch.graphs import capture_graph, flat_signature
-from confluir.ir.context import new_context, verify, working_in
-from confluir.ir.dumps import dump
+from confluir.ir.context import new_context, working_in
 from confluir.ir.shapes import inverse
 
 _ATEN = torch.ops.aten
@@ -57,10 +57,7 @@ def capture_piece(piece: Piece, sizes: Sizes, orders: Mapping[Any, Order], weigh
     blanks = {node.name: _blank(value_of(node), orders.get(node)) for node in stored}
     signature = flat_signature([node.name for node in given], len(piece.outputs))
     with working_in(new_context()):
-        captured = capture_graph(_LazyGraphModule(piece.nodes[-1].graph.owning_module, graph), signature, blanks)
-        verify(captured.unit.module, "import")
-        dump("import", captured.unit.module)
-    return captured
+        return checked(capture_graph(_LazyGraphModule(piece.nodes[-1].graph.owning_module, graph), signature, blanks))
 
 
 def _call(graph: Any, value: Any, op: Any, *args: Any) -> Any:

@@ -131,7 +131,9 @@ class Partition:
                     stack.append(source)
                 else:
                     inputs.add(source)
-        return piece_of(sorted(nodes, key=self._places.__getitem__), sorted(inputs, key=self._places.__getitem__), self._sizes)
+        return piece_of(
+            sorted(nodes, key=self._places.__getitem__), sorted(inputs, key=self._places.__getitem__), self._sizes
+        )
 
     def _behind(self, nodes: list[Any]) -> set[Any]:
         found = set()

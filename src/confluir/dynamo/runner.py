@@ -121,7 +121,9 @@ class Runner:
             elif step.outputs:
                 inputs = tuple(raw.get(node) or copy(node) for node in step.inputs)
                 results = graph.call_function(self._or_eager(segments[_key(step)], step), inputs)
-                copies |= {node: graph.call_function(operator.getitem, (results, n)) for n, node in enumerate(step.outputs)}
+                copies |= {
+                    node: graph.call_function(operator.getitem, (results, n)) for n, node in enumerate(step.outputs)
+                }
         graph.output(torch.fx.map_arg(self._module.graph.output_node().args[0], copy))
         return torch.fx.GraphModule(self._module, graph).forward
 
@@ -153,7 +155,11 @@ def _key(piece: Piece) -> tuple[Any, ...]:
 
 
 def _ops_of(piece: Piece) -> list[Any]:
-    return [node for node in piece.nodes if isinstance(node.target, torch._ops.OperatorBase) and not kinds.is_arithmetic(node)]
+    return [
+        node
+        for node in piece.nodes
+        if isinstance(node.target, torch._ops.OperatorBase) and not kinds.is_arithmetic(node)
+    ]
 
 
 def _is_news(node: Any) -> bool:
@@ -185,7 +191,9 @@ def _saved_images(graph: Any, visible: int, partition: Partition) -> list[Any]:
     def is_only_saved(node: Any) -> bool:
         renamed = [user for user in node.users if user.target in (_ATEN.alias.default, _ATEN.detach.default)]
         others = [user for user in node.users if user is not output and user not in renamed]
-        is_for_python = any(user not in native or (kinds.is_view(user) and user in partition.outside) for user in others)
+        is_for_python = any(
+            user not in native or (kinds.is_view(user) and user in partition.outside) for user in others
+        )
         return node not in output.args[0][:visible] and not is_for_python and all(map(is_only_saved, renamed))
 
     return [node for node in images & native & partition.outside if is_only_saved(node)]

@@ -84,7 +84,9 @@ class _Code:
 
         captured = capture_piece(piece, sizes, orders, weights)
         places = {node.name: (n, orders.get(node)) for n, node in enumerate(piece.inputs) if node in weights}
-        self._stored = [places.get(spec.name, array) for spec, array in zip(captured.unit.weights, captured.weights, strict=True)]
+        self._stored = [
+            places.get(spec.name, array) for spec, array in zip(captured.unit.weights, captured.weights, strict=True)
+        ]
         values = [weights.get(node) for node in piece.inputs]
         captured = replace(captured, weights=self._arrays(values))
         self.latest = build(captured, target_named(options.target), options.thread_count(), offload=options.offload)
@@ -124,4 +126,6 @@ class _Code:
             alive._packed.pop(key, None)
 
     def _arrays(self, values: Sequence[Any]) -> tuple[np.ndarray, ...]:
-        return tuple(item if isinstance(item, np.ndarray) else read_only(values[item[0]], item[1]) for item in self._stored)
+        return tuple(
+            item if isinstance(item, np.ndarray) else read_only(values[item[0]], item[1]) for item in self._stored
+        )

@@ -24,7 +24,9 @@ def failing_alone(piece: Piece, sizes: Sizes) -> dict[Any, str]:
                 verdicts[case] = _try(node, sizes)
             if (reason := verdicts[case]) is not None:
                 failures[node] = reason
-    by_data = [node for node in piece.nodes if node.meta.get("unbacked_bindings") and node.target is not operator.getitem]
+    by_data = [
+        node for node in piece.nodes if node.meta.get("unbacked_bindings") and node.target is not operator.getitem
+    ]
     return failures or dict.fromkeys(by_data, "the size of its result depends on data")
 
 

@@ -53,7 +53,7 @@ class Watch:
 
 
 def read_only(weight: torch.Tensor, order: Sequence[int] | None) -> np.ndarray:
-    """Its elements as a row-major array, for as long as it lives. `numpy()` would count as a write, and pin its size."""
+    """Its elements as a row-major array, for as long as it lives. `numpy()` would count as a write."""
     weight = weight.detach().permute(order) if order else weight.detach()
     if not weight.is_contiguous() or not weight.numel():
         return to_numpy(weight.clone(memory_format=torch.contiguous_format))

@@ -45,7 +45,9 @@ _lock = threading.Lock()
 def run_pending(memory: Memory, options: Options, report: Callable[[Sequence[Refusal]], None]) -> bool:
     """Returns whether it had to compile. After an error, every tensor that does not depend on it is still right."""
     trace, waiting = memory.trace, sorted(memory.pending.items(), key=lambda item: item[1].value)
-    results = [trace.add(Step((_laid_out, tuple(item.view.order), item.view.dtype), (item.value,))) for _, item in waiting]
+    results = [
+        trace.add(Step((_laid_out, tuple(item.view.order), item.view.dtype), (item.value,))) for _, item in waiting
+    ]
     function = trace.function(results)
     with torch.inference_mode(), torch._C._DisableAutocast():
         arguments = trace.arguments(function)

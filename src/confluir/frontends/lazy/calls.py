@@ -32,7 +32,7 @@ _TENSOR, _INT, _FLOAT = _Slot("tensor"), _Slot("int"), _Slot("float")
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """An op with its arguments, less the tensors and the numbers that could become inputs. Equal forms are one object."""
+    """An op with its arguments, less the tensors and the numbers that may become inputs. Forms are interned."""
 
     op: Any
     arguments: dict[str | int, Any]
@@ -136,5 +136,7 @@ def _roles(op: Any) -> tuple[frozenset[str | int], frozenset[str | int]]:
     name = op.overloadpacket.__name__.removesuffix("_")
     takes_values = torch.Tag.pointwise in op.tags or (op.namespace == "aten" and name in _FILLS)
     keyed = [(key, item) for place, item in enumerate(op._schema.arguments) for key in (place, item.name)]
-    varying = [key for key, item in keyed if takes_values and str(item.type) in ("number", "Optional[number]", "Tensor")]
+    varying = [
+        key for key, item in keyed if takes_values and str(item.type) in ("number", "Optional[number]", "Tensor")
+    ]
     return frozenset(varying), frozenset(key for key, item in keyed if item.alias_info and item.alias_info.is_write)

@@ -34,7 +34,9 @@ class _Capture(Recorder):
         self.arguments = [self._follow(tensor) for tensor in arguments]
         distinct = {(x.untyped_storage(), View.of(x)): name for name, x in reversed(held.items()) if is_plain(x)}
         sharers = Counter(storage for storage, _ in distinct)
-        names = [name for (storage, view), name in reversed(distinct.items()) if sharers[storage] == 1 and view.is_dense]
+        names = [
+            name for (storage, view), name in reversed(distinct.items()) if sharers[storage] == 1 and view.is_dense
+        ]
         self.stored = {name: self._follow(held[name]) for name in names}
         self.consulted: set[int] = set()  # the inputs whose values Python code has seen
 
@@ -118,7 +120,9 @@ def capture_lazily(
         updates = _updates(recorder, held, now, buffers, results)
 
         trace = recorder.memory.trace
-        function = trace.function([*updates.values(), *results], also=[step for step, _ in [*recorder.arguments, *updates]])
+        function = trace.function(
+            [*updates.values(), *results], also=[step for step, _ in [*recorder.arguments, *updates]]
+        )
         try:
             module = trace.to_graph(function)
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -30,7 +30,9 @@ _EXPOSERS = frozenset(
 )
 # And these do for some of their operands: those in lists, or those that give sizes.
 _LIST_READERS = frozenset(("tensor", "as_tensor", "asarray", "new_tensor", "new", "__getitem__", "__setitem__"))
-_SIZE_READERS = frozenset(("tensor_split", "tensordot", "ctc_loss", "_pad_packed_sequence", "lstm", "gru", "rnn_tanh", "rnn_relu"))
+_SIZE_READERS = frozenset(
+    ("tensor_split", "tensordot", "ctc_loss", "_pad_packed_sequence", "lstm", "gru", "rnn_tanh", "rnn_relu")
+)
 _BACKWARDS = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
@@ -112,7 +114,11 @@ class _DataAccess(TorchFunctionMode):
                 with torch._C._DisableTorchDispatch():
                     return function(*args, **kwargs)
         elif name in _LIST_READERS:
-            parts = [*args[1], *args[2:]] if name.endswith("item__") and type(args[1]) is tuple else [*args, *kwargs.values()]
+            parts = (
+                [*args[1], *args[2:]]
+                if name.endswith("item__") and type(args[1]) is tuple
+                else [*args, *kwargs.values()]
+            )
             self._need(tensors_in([part for part in parts if isinstance(part, list | tuple)]))
         elif name in _SIZE_READERS:
             self._need([tensor for tensor in tensors_in(args, kwargs) if not tensor.is_floating_point()])
@@ -141,9 +147,9 @@ def _kind_of(op: Any) -> str:
     if not isinstance(op, torch._ops.OpOverload):
         return "kernel"
     # Autograd would have taken these apart, but does not run in inference mode.
-    if op._can_decompose() and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"):
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU"):
-            return "composite"
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    if torch._C._dispatch_has_kernel(op.name()) and has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU"):
+        return "composite"
     if op.name().startswith("aten::_foreach_"):
         return "foreach"
     changes_strides = torch.Tag.inplace_view in op.tags and not op.name().startswith(("aten::resize", "aten::set_"))

@@ -93,7 +93,10 @@ class Trace:
         The numbers at the places `lifted` come from two further inputs, one with the floats and one with the ints.
         """
         is_float = [isinstance(self.numbers[step][n], float) for step, n in lifted]
-        positions = {place: (kind, is_float[:n].count(kind)) for n, (place, kind) in enumerate(zip(lifted, is_float, strict=True))}
+        positions = {
+            place: (kind, is_float[:n].count(kind))
+            for n, (place, kind) in enumerate(zip(lifted, is_float, strict=True))
+        }
 
         def run(*tensors: torch.Tensor) -> list[Any]:
             def numbers_of(step: int) -> list[Any]:
@@ -106,7 +109,9 @@ class Trace:
         with FakeTensorMode(shape_env=ShapeEnv() if lifted else None, allow_non_fake_inputs=True):
             fakes = list(self._blanks(function))
             if lifted:
-                fakes += [torch.empty(is_float.count(kind), dtype=dtype, device="cpu") for kind, dtype in _NUMBER_DTYPES]
+                fakes += [
+                    torch.empty(is_float.count(kind), dtype=dtype, device="cpu") for kind, dtype in _NUMBER_DTYPES
+                ]
             with traceback.preserve_node_meta(), torch.no_grad():
                 module = make_fx(torch.func.functionalize(run), below_autograd())(*fakes)
         module.graph.eliminate_dead_code()

@@ -37,7 +37,9 @@ def convolution_backward(
 def _convolve(x: Tensor, weight: Tensor, windows: Sequence[Window], groups: int, extra: Sequence[Size] = ()) -> Tensor:
     """Given `extra`, the padding of the output, it is the transposed convolution."""
     _, stride, padding, dilation = map(list, zip(*windows, strict=True))
-    return emit("convolution", x, weight, None, stride, padding, dilation, bool(extra), extra or [0] * len(stride), groups)
+    return emit(
+        "convolution", x, weight, None, stride, padding, dilation, bool(extra), extra or [0] * len(stride), groups
+    )
 
 
 def _unpadded(windows: Sequence[Window]) -> list[Window]:
