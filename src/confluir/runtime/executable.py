@@ -19,7 +19,7 @@ from confluir.runtime.loader import Image
 from confluir.runtime.memory import ArenaPool, Block
 from confluir.runtime.plans import Plan, Plans, Shapes
 from confluir.runtime.report import Report
-from confluir.runtime.signature import Signature
+from confluir.runtime.signature import Signature, Spec
 
 # Given a result's number and shape, returns the address to write it to.
 Allocate = Callable[[int, tuple[int, ...]], int]
@@ -94,6 +94,10 @@ class Executable:
         for number in signature.numbers:
             results[number] = results[number].item()
         return signature.unflatten(iter(results[len(signature.updates) :]), args, kwargs)
+
+    @property
+    def results(self) -> tuple[Spec, ...]:
+        return self._binary.results
 
     def accepts(self, shapes: Shapes) -> bool:
         try:
