@@ -3,12 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from confluir.errors import ArtifactError, CompileError, Error, InputError, UnsupportedError
+from confluir.errors import ArtifactError, CompileError, Error, ExecutionError, InputError, UnsupportedError
 
 if TYPE_CHECKING:
     from confluir.api.compiler import capture, compile
     from confluir.api.program import Program
     from confluir.lowering.registry import rule
+    from confluir.offload.provider import Provider
     from confluir.runtime.executable import Executable
 
 __all__ = [
@@ -16,8 +17,10 @@ __all__ = [
     "CompileError",
     "Error",
     "Executable",
+    "ExecutionError",
     "InputError",
     "Program",
+    "Provider",
     "UnsupportedError",
     "capture",
     "compile",
@@ -29,6 +32,7 @@ _HOMES = {
     "capture": "confluir.api.compiler",
     "compile": "confluir.api.compiler",
     "Program": "confluir.api.program",
+    "Provider": "confluir.offload.provider",
     "rule": "confluir.lowering.registry",
     "Executable": "confluir.runtime.executable",
 }

@@ -23,3 +23,7 @@ class InputError(Error):
 
 class ArtifactError(Error):
     """Compiled code cannot be loaded."""
+
+
+class ExecutionError(Error):
+    """A vendor's library failed while a program ran."""

@@ -1,5 +1,6 @@
 """The two entry points: from any source to a `Program`, or on to an `Executable`."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,9 @@ from confluir.ir.context import new_context, verify, working_in
 from confluir.ir.dumps import dump
 from confluir.ir.passes import start_workers
 from confluir.lowering.pipelines import lower, pipeline_to_codegen
+from confluir.lowering.registry import kept_from_decomposition, ops_with_rules
+from confluir.offload.discovery import find_provider
+from confluir.offload.partition.pipeline import lower_with_offload
 from confluir.runtime.executable import Executable
 from confluir.runtime.host import thread_count
 
@@ -47,19 +51,29 @@ def compile(
 ) -> Executable:
     """Capture `source` and compile all of it to native code, or raise an error that says what stands in the way."""
     machine, count = target_named(target), thread_count(threads)
+    provider = None if offload is None else find_provider(offload)
     start_workers()
-    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, count, offload=offload)
+    if provider is not None and (without_rule := frozenset(provider.keep_whole) - ops_with_rules()):
+        with kept_from_decomposition(without_rule):
+            captured = _capture(source, args, kwargs, dynamic_shapes, frontend)
+        # If the provider leaves such an op behind, it may take torch's decomposition to compile it.
+        with contextlib.suppress(UnsupportedError):
+            return build(captured, machine, count, offload=provider)
+    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, count, offload=provider)
 
 
 def build(
     captured: Captured, target: Target, threads: int, *, offload: Any = None, plain_loops: bool = False
 ) -> Executable:
-    if offload is not None:
-        raise UnsupportedError(f"offload={offload!r}: no offload provider is available")
     with working_in(captured.unit.module.context):
-        unit = lower(captured.unit, pipeline_to_codegen(captured.dialect))
+        if offload is None:
+            unit, handed = lower(captured.unit, pipeline_to_codegen(captured.dialect)), None
+        elif captured.dialect == "torch":
+            unit, handed = lower_with_offload(captured.unit, find_provider(offload), captured.example_sizes, threads)
+        else:
+            raise UnsupportedError(f"offload: patterns match aten ops, but this program is already {captured.dialect}")
         binary, signature = generate(unit, target, plain_loops=plain_loops)
-    return Executable(binary, signature, captured.weights, captured.state, captured.example_sizes, threads)
+    return Executable(binary, signature, captured.weights, captured.state, captured.example_sizes, threads, handed)
 
 
 def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend: str | None) -> Captured:

@@ -90,6 +90,15 @@ class PlainLoops(Producer):
     checked_inputs: tuple[int, ...] = ()
 
 
+@dataclass(eq=False)
+class ProviderCall(Producer):
+    """A region that a vendor's library computes, on dense row-major tensors."""
+
+    region: int
+    has_own_memory: bool
+    site: int = 0
+
+
 def define(shape: Sequence[Size], location: str, element: Callable[[tuple[Size, ...]], Expr]) -> Node:
     index = fresh_index(shape)
     expr = element(index)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, NamedTuple
 
 from confluir.codegen.expr import Expr, loads
-from confluir.codegen.graph import Node, Producer
+from confluir.codegen.graph import Node, Producer, ProviderCall
 from confluir.codegen.regions import Measure, Region, Require
 from confluir.codegen.rewriting import bound_variables, rewrite
 from confluir.formula import Size, Symbol, extent, loop_variable
@@ -89,8 +89,8 @@ class Step:
 
     @property
     def is_call(self) -> bool:
-        """Measuring and requiring are done between kernels."""
-        return not isinstance(self.kernel, Measure | Require)
+        """Measuring, requiring and calling a provider are done between kernels."""
+        return not isinstance(self.kernel, Measure | Require | ProviderCall)
 
     def walk(self) -> Iterator["Step"]:
         """This step, and those inside it."""

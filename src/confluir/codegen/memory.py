@@ -22,8 +22,8 @@ class _Region:
     tenants: list[Node] = field(default_factory=list)
 
 
-def aligned(size: Size) -> Size:
-    return ceildiv(size, CACHE_LINE) * CACHE_LINE
+def aligned(size: Size, alignment: int = CACHE_LINE) -> Size:
+    return ceildiv(size, alignment) * alignment
 
 
 def bounded(size: Size, unknown: Collection[Symbol], location: str) -> Size:
@@ -41,7 +41,11 @@ def pack_prepared(nodes: Sequence[Node]) -> tuple[dict[Node, Place], int]:
 
 
 def plan_arena(
-    steps: Sequence[Step], placed: Collection[Node], unknown: Collection[Symbol] = (), outliving: Collection[Node] = ()
+    steps: Sequence[Step],
+    placed: Collection[Node],
+    unknown: Collection[Symbol] = (),
+    outliving: Collection[Node] = (),
+    alignment: int = CACHE_LINE,
 ) -> tuple[dict[Node, Size], Size]:
     """Offsets for the tensors that have no place yet, and the arena's size, whatever the `unknown` symbols are.
 
@@ -56,7 +60,7 @@ def plan_arena(
     for number, step in enumerate(steps):
         for node in step.buffers:
             if node not in placed and node not in occupied:
-                size = aligned(bounded(node.nbytes, unknown, node.location))
+                size = aligned(bounded(node.nbytes, unknown, node.location), alignment)
                 fitting = [region for region in reversed(free) if is_nonnegative(region.size - size)]
                 largest = max(free, key=lambda region: estimate(region.size), default=None)
                 region = min(fitting, key=lambda region: estimate(region.size), default=largest)

@@ -10,6 +10,7 @@ from confluir.codegen.fusion import fuse
 from confluir.codegen.graph import Node, dense_copy
 from confluir.codegen.kernels import Step
 from confluir.codegen.memory import Place, pack_prepared, plan_arena
+from confluir.codegen.offloading import place_sites
 from confluir.codegen.read import Graph, read
 from confluir.codegen.regions import Measure
 from confluir.codegen.schedule import Schedule
@@ -31,12 +32,13 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
     )
     schedule = Schedule(nodes, target, homes={})
     prepare, run, prepared = _split_off_preparation(schedule)
+    places, prepared_bytes = pack_prepared(prepared)
+    run, sites, device_bytes = place_sites(run, places)
 
     parts = _split_at_measures(run)
     measured = [step.kernel.symbol for step in run if isinstance(step.kernel, Measure)]
     sizes = [*unit.signature.symbols, *measured]
 
-    places, prepared_bytes = pack_prepared(prepared)
     first = Slot.VALUES + len(sizes)
     varying = [node for node in graph.arguments + graph.results if not node.frozen]
     given = places | {node: Place(first + (node.slot or 0), 0) for node in varying}
@@ -64,6 +66,8 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
         checks=code.checks,
         kernels=tuple(inner.info for step in run for inner in step.walk() if inner.is_call),
         stages=tuple(Stage(size, part[-1].info.location, tuple(own), entry) for part, size, own, entry in stages),
+        sites=sites,
+        device_bytes=device_bytes,
     )
     return binary, unit.with_module(unit.module, tuple(guards[0])).signature
 

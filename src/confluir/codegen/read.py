@@ -11,6 +11,7 @@ from confluir.codegen import expr
 from confluir.codegen.expr import Expr
 from confluir.codegen.folding import as_condition
 from confluir.codegen.graph import Node, PlainLoops, as_node, define, dense_copy, pinned_copy
+from confluir.codegen.offloading import read_provider_op
 from confluir.codegen.read_control import CONTROL_OPS, ControlReader
 from confluir.codegen.read_linalg import Generic
 from confluir.codegen.read_memory import Buffer, MemoryReader
@@ -102,6 +103,8 @@ class Reader:
         return self._control.measure(value)
 
     def _op(self, op: ir.Operation) -> None:
+        if read_provider_op(op, self):
+            return None
         if self._memory.knows(op):
             return self._memory.read(op)
         if op.name == "tensor.insert_slice" and isinstance(self.values[op.operands[1]], Buffer):

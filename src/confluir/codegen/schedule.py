@@ -8,7 +8,7 @@ from confluir.codegen import expr, iteration, tiling
 from confluir.codegen.attention import Attention
 from confluir.codegen.contractions import Contraction, strides_for
 from confluir.codegen.expr import Expr, walk
-from confluir.codegen.graph import Node, PlainLoops, Producer, define
+from confluir.codegen.graph import Node, PlainLoops, Producer, ProviderCall, define
 from confluir.codegen.kernels import (
     AttentionKernel,
     ContractionKernel,
@@ -97,9 +97,9 @@ class Schedule:
         self.steps.append(replace(step, sizes=self._sizes))
 
     def _add_producer(self, stage: Producer) -> None:
-        is_plain = isinstance(stage, PlainLoops)
+        writes = isinstance(stage, PlainLoops | ProviderCall)
         kind = f"plain loops ({stage.op.name})" if isinstance(stage, PlainLoops) else type(stage).__name__.lower()
-        buffers = (*stage.inputs, *stage.outputs * is_plain)
+        buffers = (*stage.inputs, *stage.outputs * writes)
         self._add(Step(stage, buffers, tuple(stage.outputs), _info(kind, stage.outputs[0])))
         self._sizes += (stage.symbol,) if isinstance(stage, Measure) and self._is_body else ()
 

@@ -1,6 +1,8 @@
 """Rules by op name, and the policy that picks one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
@@ -12,6 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _RULES: dict[str, Callable[..., Any]] = {}
 _LINALG_RULES: dict[str, Callable[..., Any]] = {}
 _USER_RULES: dict[str, Callable[..., Any]] = {}
+_kept: ContextVar[frozenset[str]] = ContextVar("kept", default=frozenset())
 
 
 def rule(*ops: object) -> Callable[[Function], Function]:
@@ -45,6 +48,20 @@ def linalg_rule(*names: str) -> Callable[[Function], Function]:
 def ops_with_rules() -> set[str]:
     _load_our_rules()
     return {*_RULES, *_USER_RULES, *_LINALG_RULES}
+
+
+def ops_to_leave_whole() -> set[str]:
+    """Those that a frontend must not decompose."""
+    return ops_with_rules() | _kept.get()
+
+
+@contextmanager
+def kept_from_decomposition(names: frozenset[str]) -> Iterator[None]:
+    token = _kept.set(names)
+    try:
+        yield
+    finally:
+        _kept.reset(token)
 
 
 class RuleSet:

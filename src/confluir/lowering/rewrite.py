@@ -29,12 +29,12 @@ def apply_rules(unit: Unit, *, to_linalg: bool, rules: RuleSet | None = None) ->
     """The rewritten unit, and the ops that a rule knows it cannot lower. Ops without a rule are copied."""
     rules = rules or RuleSet(to_linalg)
     with Builder(unit.arguments, builtin=to_linalg, intercept=rules) as builder:
-        replay = _Replay(builder, rules)
+        replay = Replay(builder, rules)
         module = builder.finish(replay.run(main_function(unit.module).regions[0].blocks[0], builder.arguments))
     return unit.with_module(module, tuple(builder.guards.values())), replay.refusals
 
 
-class _Replay:
+class Replay:
     def __init__(self, builder: Builder, rules: RuleSet) -> None:
         self._builder, self._rules = builder, rules
         self._values: dict[ir.Value, Any] = {}

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from confluir.formula import Size, Symbol
+from confluir.runtime.offload_abi import Site
 from confluir.runtime.signature import Guard, Spec
 
 CACHE_LINE = 64
@@ -32,7 +33,9 @@ class Slot(IntEnum):
     ARENA = 10
     PREPARED = 11
     MEASURED = 12  # the size that an entry point ended by measuring
-    VALUES = 13
+    SCRIPTS = 13  # one for each of `Binary.sites`
+    PROVIDER_MEMORY = 14
+    VALUES = 15
 
 
 class Support(IntEnum):
@@ -104,3 +107,5 @@ class Binary:
     checks: tuple[Check, ...]
     kernels: tuple[KernelInfo, ...]
     stages: tuple[Stage, ...] = ()
+    sites: tuple[Site, ...] = ()
+    device_bytes: Size = 0  # the arena in the provider's own memory

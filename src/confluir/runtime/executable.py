@@ -6,7 +6,7 @@ import threading
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from confluir.runtime.memory import ArenaPool, Block
 from confluir.runtime.plans import Plan, Plans, Shapes
 from confluir.runtime.report import Report
 from confluir.runtime.signature import Signature, Spec
+
+if TYPE_CHECKING:
+    from confluir.offload.binding import Lease, Offload
 
 # Given a result's number and shape, returns the address to write it to.
 Allocate = Callable[[int, tuple[int, ...]], int]
@@ -37,9 +40,10 @@ class Executable:
         state: Sequence[np.ndarray],
         example_sizes: Mapping[Symbol, Size],
         thread_count: int,
+        offload: "Offload | None" = None,
     ) -> None:
         self._binary, self._signature, self._threads = binary, signature, thread_count
-        self._example_sizes = example_sizes
+        self._example_sizes, self._offload = example_sizes, offload
         self._state = [np.array(tensor, order="C") for tensor in state]
         self._plans = Plans(binary, signature, thread_count)
         self._arenas = [ArenaPool() for _ in range(1 + len(binary.stages))]
@@ -55,6 +59,13 @@ class Executable:
         self._prepared = Block(binary.prepared_bytes)
         plan = self._plans.preparation()
         self._invoke(plan, Block(plan.total_bytes), list(map(NUMPY.address, weights)))
+        self._binding = None
+        if offload is not None:
+            self.report.offloaded.extend(offload.regions[site.region] for site in binary.sites)
+            self.report.declined.extend(offload.declined)
+            if binary.sites:
+                self._binding = offload.bind(binary, self._image, self._prepared, signature.symbols, thread_count)
+                self._binding.warm_up(example_sizes)
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self._signature.inputs))
@@ -68,7 +79,9 @@ class Executable:
 
     def with_weights(self, weights: Sequence[np.ndarray]) -> "Executable":
         """The same code and working memory, for other weights of the same shapes and dtypes."""
-        other = Executable(self._binary, self._signature, weights, self._state, self._example_sizes, self._threads)
+        other = Executable(
+            self._binary, self._signature, weights, self._state, self._example_sizes, self._threads, self._offload
+        )
         other._arenas = self._arenas
         return other
 
@@ -109,17 +122,20 @@ class Executable:
         """For a caller who vouches for the memory, and supplies that of the results. `shapes` are as `Spec.sizes`."""
         self._execute(self._plans[shapes, ()], addresses, allocate)
 
-    def _execute(self, plan: Plan, arguments: list[int], allocate: Allocate) -> None:
+    def _execute(self, plan: Plan, arguments: list[int], allocate: Allocate, lease: "Lease | None" = None) -> None:
+        if self._binding is not None and lease is None:
+            with self._binding.running(plan.sizes) as lease:
+                return self._execute(plan, arguments, allocate, lease)
         if self._binary.stages:
-            return self._execute_in_stages(plan, arguments, allocate)
+            return self._execute_in_stages(plan, arguments, allocate, lease)
         addresses = arguments + [allocate(*result) for result in plan.results]
         arena = self._arenas[0].take(plan.total_bytes)
         try:
-            self._invoke(plan, arena, addresses)
+            self._invoke(plan, arena, addresses, lease)
         finally:
             self._arenas[0].give_back(arena)
 
-    def _execute_in_stages(self, plan: Plan, arguments: list[int], allocate: Allocate) -> None:
+    def _execute_in_stages(self, plan: Plan, arguments: list[int], allocate: Allocate, lease: "Lease | None") -> None:
         results, bases = [0] * len(self._binary.results), [0] * len(self._arenas)
         with ExitStack() as stack:
             for number, pool in enumerate(self._arenas):
@@ -127,7 +143,7 @@ class Executable:
                     results[result] = allocate(result, shape)
                 stack.callback(pool.give_back, arena := pool.take(plan.total_bytes))
                 bases[number] = arena.address + plan.arena_offset
-                measured = self._invoke(plan, arena, arguments + results + bases)
+                measured = self._invoke(plan, arena, arguments + results + bases, lease)
                 if number < len(self._binary.stages):
                     plan = self._plans[plan.shapes, (*plan.measured, measured)]
 
@@ -152,7 +168,7 @@ class Executable:
             chosen = TORCH if self._signature.framework == "torch" and "torch" in sys.modules else NUMPY
         return chosen, dense, addresses, tuple(shapes)
 
-    def _invoke(self, plan: Plan, arena: Block, addresses: list[int]) -> int:
+    def _invoke(self, plan: Plan, arena: Block, addresses: list[int], lease: "Lease | None" = None) -> int:
         """Returns the size that the entry point measured, if any."""
         count = self._threads if plan.entry.parallel else 1
         fork_join, data = threads.fork_join(self._image, count) if count > 1 else (0, 0)
@@ -160,8 +176,11 @@ class Executable:
         slots = [0, 0, 0, 0, table, fork_join, data, count, base, base + plan.scratch_offset, base + plan.arena_offset]
         # An empty tensor may have no address, yet a failed index check reads element zero.
         pointers = [address or base for address in addresses]
-        context = array("q", [*slots, self._prepared.address, 0, *plan.sizes, *pointers])
+        slots += [self._prepared.address, 0, *((lease.table.address, lease.memory) if lease else (0, 0))]
+        context = array("q", [*slots, *plan.sizes, *pointers])
         self._entry_points[plan.entry.symbol](context.buffer_info()[0])
+        if context[Slot.STATUS] < 0 and lease:
+            raise lease.table.failure(context)
         if context[Slot.STATUS]:
             raise InputError(self._explain(context[Slot.STATUS] - 1, context[Slot.OFFENDER], context[Slot.LIMIT]))
         return context[Slot.MEASURED]

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+from collections.abc import Callable
 
 _HUGE_PAGE = 2 << 20
 
@@ -29,15 +30,16 @@ class Block:
 class ArenaPool:
     """Lends each running call a block of its own, and keeps it warm for the next call."""
 
-    def __init__(self) -> None:
+    def __init__(self, allocate: Callable[[int], Block] = Block) -> None:
+        self._allocate = allocate
         self._idle: list[Block] = []
 
     def take(self, size: int) -> Block:
         try:
             block = self._idle.pop()
         except IndexError:
-            return Block(size)
-        return block if block.size >= size else Block(max(size, block.size * 3 // 2))
+            return self._allocate(size)
+        return block if block.size >= size else self._allocate(max(size, block.size * 3 // 2))
 
     def give_back(self, block: Block) -> None:
         self._idle.append(block)

@@ -1,8 +1,34 @@
 """What the compiler made of a program."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from confluir.formula import Size
 from confluir.runtime.abi import KernelInfo
+
+
+@dataclass(frozen=True)
+class Offloaded:
+    """A region that a provider runs."""
+
+    provider: str
+    graph: str  # regions of one structure share a compiled graph, and its name
+    ops: tuple[str, ...]
+    shape: str
+    location: str
+    description: str = field(repr=False)  # JSON, from which the region can be rebuilt
+    sizes: Mapping[str, Size] = field(repr=False)  # the formula for each name of a size in it
+
+    @property
+    def title(self) -> str:
+        return " + ".join(self.ops)
+
+
+@dataclass(frozen=True)
+class Declined:
+    ops: tuple[str, ...]
+    location: str
+    reason: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -10,12 +36,21 @@ class Report:
     kernels: list[KernelInfo]
     arena_bytes: int  # at the sizes of the example inputs
     prepared_bytes: int
-    offloaded: list[object] = field(default_factory=list)
+    offloaded: list[Offloaded] = field(default_factory=list)
+    declined: list[Declined] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        rows = [("#", "kernel", "shape", "source")]
-        rows += [(str(number), info.kind, info.shape, info.location) for number, info in enumerate(self.kernels)]
-        widths = [max(len(row[column]) for row in rows) for column in range(4)]
-        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+        kernels = [(info.kind, info.shape, info.location) for info in self.kernels]
+        offloaded = [(r.title, f"{r.provider}.{r.graph}", r.shape, r.location) for r in self.offloaded]
+        declined = [(" + ".join(region.ops), region.location, region.reason) for region in self.declined]
+        lines = _table(("kernel", "shape", "source"), kernels)
+        lines += ["", *_table(("offloaded", "graph", "shape", "source"), offloaded)] if offloaded else []
+        lines += ["", *_table(("not offloaded", "source", "reason"), declined)] if declined else []
         memory = f"arena {self.arena_bytes:,} bytes, prepared weights {self.prepared_bytes:,} bytes"
         return "\n".join([*lines, f"{len(self.kernels)} kernels, {len(self.offloaded)} offloaded regions, {memory}"])
+
+
+def _table(header: tuple[str, ...], entries: Sequence[tuple[str, ...]]) -> list[str]:
+    rows = [("#", *header), *((str(number), *entry) for number, entry in enumerate(entries))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -61,6 +61,12 @@ def uses_openmp() -> bool:
     return bool(_openmp_entry)
 
 
+def look_for_openmp() -> None:
+    """After loading a library that may have brought libgomp along."""
+    global _probed_with_torch
+    _probed_with_torch = None
+
+
 def _before_fork() -> None:
     # A child would wait for ever on libgomp threads that it did not inherit.
     if uses_openmp() and _openmp is not None and hasattr(_openmp, "omp_pause_resource_all"):

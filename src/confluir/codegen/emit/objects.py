@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from confluir import dtypes
@@ -13,9 +14,10 @@ from confluir.codegen.emit.contraction import emit_contraction
 from confluir.codegen.emit.frame import KERNEL_PARAMETERS, Frame
 from confluir.codegen.emit.loops import emit_loops
 from confluir.codegen.emit.scope import Scope
+from confluir.codegen.emit.scripts import emit_run_script
 from confluir.codegen.emit.steps import Callee, Callees, emit_region, emit_steps, function_at
 from confluir.codegen.emit.team import emit_support
-from confluir.codegen.graph import Node, PlainLoops
+from confluir.codegen.graph import Node, PlainLoops, ProviderCall
 from confluir.codegen.kernels import AttentionKernel, ContractionKernel, Kernel, LoopKernel, RegionKernel, Step
 from confluir.codegen.memory import Place, aligned, bounded
 from confluir.codegen.regions import Measure
@@ -68,6 +70,8 @@ def emit_objects(programs: Sequence[Program], symbols: Sequence[Symbol], target:
         with code.function(names[key], KERNEL_PARAMETERS) as (words, task, scratch):
             scope = Scope(Frame.of_kernel(code, words, step, symbols, checks))
             _emit_kernel(scope, step.kernel, tilings[step.kernel], callees, task, scratch)
+    if any(_calls_provider(step) for program in programs for step in program.steps):
+        emit_run_script(shards[-1])
     entries = tuple(_emit_program(shards[-1], program, callees, tilings, symbols) for program in programs)
     jobs = [(code.module, _TO_LLVM, code.functions) for code in shards if code.functions]
     if left := {names[key]: step for key, step in distinct.items() if key not in own}:
@@ -127,23 +131,38 @@ def _emit_program(
         if isinstance(steps[-1].kernel, Measure):
             (context + Slot.MEASURED).store(scope.bound[steps[-1].kernel.symbol])
 
-    parts = []
-    for start in range(0, len(program.steps), _STEPS_PER_FUNCTION):
-        parts.append(f"{program.symbol}_from_{start}")
-        with code.function(parts[-1], "p", exported=False) as (context,):
-            emit_part(context, program.steps[start : start + _STEPS_PER_FUNCTION])
+    def emit_run(name: str, steps: Sequence[Step]) -> str:
+        parts = {f"{name}_from_{start}": start for start in range(0, len(steps), _STEPS_PER_FUNCTION)}
+        for part, start in parts.items():
+            with code.function(part, "p", exported=False) as (context,):
+                emit_part(context, steps[start : start + _STEPS_PER_FUNCTION])
+        if len(parts) == 1:
+            return part
+        with code.function(name, "p", exported=False) as (context,):
+            for part in parts:
+                code.call(part, context)
+        return name
 
-    with code.function(f"{program.symbol}_steps", "p", exported=False) as (context,):
-        for part in parts:
-            code.call(part, context)
+    def needs_team(steps: Sequence[Step]) -> bool:
+        return any(tilings[step.kernel].tasks not in (0, 1) for step in _launched(steps))
 
+    # A provider's library has threads of its own, so ours disband while it runs.
+    runs = [list(steps) for _, steps in groupby(program.steps, _calls_provider)]
+    functions = [emit_run(f"{program.symbol}_steps_{number}", steps) for number, steps in enumerate(runs)]
     used = [tilings[kernel] for kernel in dict.fromkeys(step.kernel for step in program.steps if step.is_call)]
     scratch_bytes = maximum(0, *(aligned(tiles.scratch_bytes) for tiles in used))
     with code.function(program.symbol, "p") as (context,):
         size = Scope(Frame(code, context, symbols, [])).size(scratch_bytes)
-        code.call(function_at(context, Support.START), context, code.address_of(f"{program.symbol}_steps"), size)
-    is_parallel = any(tilings[step.kernel].tasks not in (0, 1) for step in _launched(program.steps))
-    return Entry(program.symbol, program.arena_bytes, scratch_bytes, is_parallel)
+        for function, steps in zip(functions, runs, strict=True):
+            if needs_team(steps):
+                code.call(function_at(context, Support.START), context, code.address_of(function), size)
+            else:
+                code.call(function, context)
+    return Entry(program.symbol, program.arena_bytes, scratch_bytes, needs_team(program.steps))
+
+
+def _calls_provider(step: Step) -> bool:
+    return isinstance(step.kernel, ProviderCall)
 
 
 def _launched(steps: Sequence[Step]) -> Iterator[Step]:

@@ -8,12 +8,13 @@ from confluir import dtypes
 from confluir.codegen.emit.code import WORD, Pointer, Value
 from confluir.codegen.emit.loops import coordinates
 from confluir.codegen.emit.scope import Scope
-from confluir.codegen.graph import Node
+from confluir.codegen.graph import Node, ProviderCall
 from confluir.codegen.kernels import Kernel, RegionKernel, Step
 from confluir.codegen.regions import Measure, Require
 from confluir.formula import Size, Symbol, maximum
 from confluir.ir.context import create
 from confluir.runtime.abi import Slot, Support
+from confluir.runtime.offload_abi import RUN_SCRIPT
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ def emit_steps(
             continue
         for position, node in enumerate(step.buffers, 1):
             (words + position).store_pointer(address(node))
+        if isinstance(step.kernel, ProviderCall):
+            code.call(RUN_SCRIPT, context, code.word(step.kernel.site), words + 1, code.word(len(step.buffers)))
+            continue
         for position, size in enumerate(step.sizes, 1 + len(step.buffers)):
             (words + position).store(scope.bound[size])
         callee = callees[step.kernel, step.sizes]

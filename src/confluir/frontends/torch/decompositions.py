@@ -10,7 +10,7 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
-from confluir.lowering.registry import ops_with_rules
+from confluir.lowering.registry import ops_to_leave_whole, ops_with_rules
 
 # Of torch's other decompositions, many only rename an op to a prim that we lack too, or are not functional.
 _BEYOND_CORE = (
@@ -34,7 +34,7 @@ def name_of(op: Any) -> str:
 
 
 def decompose(exported: Any) -> Any:
-    ruled = ops_with_rules()
+    ruled = ops_to_leave_whole()
     table = {op: function for op, function in (_core(exported) | _beyond_core()).items() if name_of(op) not in ruled}
     try:
         with warnings.catch_warnings(), torch.no_grad():

@@ -1,0 +1,23 @@
+"""Hands parts of a program to a vendor's library. Only `partition` needs MLIR."""
+
+from confluir.offload.calls import WORKSPACE, Call, Variable
+from confluir.offload.patterns import Op, Pattern
+from confluir.offload.provider import Compiled, Memory, Packing, Provider
+from confluir.offload.providers.hipdnn import HipDNN
+from confluir.offload.providers.onednn import OneDNN
+from confluir.offload.region import Region
+
+__all__ = [
+    "WORKSPACE",
+    "Call",
+    "Compiled",
+    "HipDNN",
+    "Memory",
+    "OneDNN",
+    "Op",
+    "Packing",
+    "Pattern",
+    "Provider",
+    "Region",
+    "Variable",
+]

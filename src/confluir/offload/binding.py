@@ -1,0 +1,178 @@
+"""Joins one executable's weights and memory to a provider's compiled graphs, for each set of sizes that it meets."""
+
+import ctypes
+import threading
+import weakref
+from array import array
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from confluir.errors import ExecutionError, UnsupportedError
+from confluir.formula import Size, Symbol, ceildiv, substitute
+from confluir.offload.cache import compiled_graph
+from confluir.offload.calls import WORKSPACE, Call, Script
+from confluir.offload.provider import Compiled, Memory, Packing, Provider
+from confluir.offload.region import Region, Tensor
+from confluir.runtime.abi import Binary, Slot
+from confluir.runtime.loader import Image
+from confluir.runtime.memory import ArenaPool, Block
+from confluir.runtime.offload_abi import DEVICE_ALIGNMENT, RUN_SCRIPT, Site, Word
+from confluir.runtime.report import Declined, Offloaded
+
+_MAX_TABLES = 512
+_RunScript = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+
+
+@dataclass(frozen=True)
+class Offload:
+    """What was handed to a provider. With a `Binary`, it is all that is needed to run."""
+
+    provider: Provider
+    regions: Sequence[Offloaded]
+    declined: Sequence[Declined]
+
+    def bind(self, binary: Binary, image: Image, prepared: Block, symbols: Sequence[Symbol], threads: int) -> "Binding":
+        return Binding(self, binary, image, prepared, symbols, threads)
+
+
+class _DeviceBlock:
+    def __init__(self, memory: Memory, size: int) -> None:
+        self.size, self.address = size, memory.allocate(max(size, 1))
+        weakref.finalize(self, memory.free, self.address).atexit = False
+
+
+class _Table:
+    """The script of each site, and the bytes of the provider's memory that they need."""
+
+    def __init__(self, provider: Provider, scripts: list[Script], titles: list[str], nbytes: int = 0) -> None:
+        self._provider, self._scripts, self._titles, self.nbytes = provider, scripts, titles, nbytes
+        self._addresses = array("q", [script.address for script in scripts])
+        self.address = self._addresses.buffer_info()[0]
+
+    def failure(self, context: Sequence[int]) -> ExecutionError:
+        site = -1 - context[Slot.STATUS]
+        call = self._scripts[site].calls[context[Slot.LIMIT]]
+        reason = self._provider.explain(call, context[Slot.OFFENDER])
+        return ExecutionError(f"{self._provider.name} failed on {self._titles[site]}: {call.name}: {reason}")
+
+
+class Lease(NamedTuple):
+    """What one call has to itself, or at least keeps alive."""
+
+    table: _Table
+    memory: int
+
+
+class Binding:
+    def __init__(
+        self, offload: Offload, binary: Binary, image: Image, prepared: Block, symbols: Sequence[Symbol], threads: int
+    ) -> None:
+        self._provider, self._regions, self._binary = offload.provider, offload.regions, binary
+        self._image, self._prepared, self._symbols, self._threads = image, prepared, symbols, threads
+        entries = [offload.regions[site.region] for site in binary.sites]
+        self._titles = [f"{entry.title} at {entry.location}" for entry in entries]
+        allocate: Any = Block if offload.provider.memory is None else partial(_DeviceBlock, offload.provider.memory)
+        self._blocks = ArenaPool(allocate)
+        self._tables: dict[tuple[int, ...], _Table] = {}
+        self._constants: dict[Hashable, Any] = {}
+        self._lock = threading.Lock()
+
+    def warm_up(self, example: Mapping[Symbol, Size]) -> None:
+        """Packs and uploads the weights now, and not in the first call."""
+        if all(symbol in example for symbol in self._symbols):
+            with self._provider.in_use(self._threads):
+                self._table(tuple(max(int(example[symbol]), 1) for symbol in self._symbols))
+
+    @contextmanager
+    def running(self, sizes: tuple[int, ...]) -> Iterator[Lease]:
+        """`sizes` starts with the value of each symbol."""
+        with self._provider.in_use(self._threads):
+            table = self._table(sizes[: len(self._symbols)])
+            block = self._blocks.take(table.nbytes)
+            try:
+                yield Lease(table, block.address)
+            finally:
+                self._blocks.give_back(block)
+
+    def _table(self, sizes: tuple[int, ...]) -> _Table:
+        if (table := self._tables.get(sizes)) is not None:
+            return table
+        values: dict[Symbol, Size] = dict(zip(self._symbols, sizes, strict=True))
+        with self._lock:
+            graphs = [self._compiled(site, values) for site in self._binary.sites]
+            workspace = ceildiv(int(substitute(self._binary.device_bytes, values)), DEVICE_ALIGNMENT) * DEVICE_ALIGNMENT
+            scripts = [
+                self._script(site, *graph, values, int(workspace))
+                for site, graph in zip(self._binary.sites, graphs, strict=True)
+            ]
+            if len(self._tables) >= _MAX_TABLES:
+                self._tables.clear()
+            nbytes = int(workspace) + max(compiled.workspace_bytes for _, compiled in graphs)
+            table = self._tables[sizes] = _Table(self._provider, scripts, self._titles, nbytes)
+        return table
+
+    def _compiled(self, site: Site, values: Mapping[Symbol, Size]) -> tuple[Region, Compiled]:
+        entry = self._regions[site.region]
+        region = Region.from_json(entry.description).with_sizes(lambda name: substitute(entry.sizes[name], values))
+        # The code generator has the last word on what depends on weights alone.
+        varying = {number for number, operand in enumerate(site.operands) if operand.prepared is None}
+        region = region.with_tensors(lambda x: replace(x, constant=False) if x.id in varying else x)
+        if region.output.nbytes == 0:
+            return region, Compiled([])
+        try:
+            return region, compiled_graph(self._provider, region, self._threads)
+        except UnsupportedError as error:
+            shapes = ", ".join(str(list(x.shape)) for x in region.inputs)
+            what = f"{entry.title} at {entry.location} for the shapes {shapes}"
+            raise ExecutionError(f"{self._provider.name} declined {what}: {error}") from error
+
+    def _script(
+        self, site: Site, region: Region, compiled: Compiled, values: Mapping[Symbol, Size], workspace: int
+    ) -> Script:
+        memory = self._provider.memory
+        places: dict[Any, tuple[int, int]] = {WORKSPACE.of: (Word.MEMORY, workspace)}
+        uploads: list[Call] = []
+        downloads: list[Call] = []
+        buffers = 0
+        for tensor, operand in zip((*region.inputs, region.output), site.operands, strict=True):
+            on_host = places["host", tensor.id] = Word.BUFFERS + buffers, 0
+            buffers += operand.on_host
+            if operand.prepared is not None:
+                places[tensor.id] = Word.ZERO, self._constant(tensor, operand.prepared, compiled.packings.get(tensor))
+            elif memory is None:
+                places[tensor.id] = on_host
+            else:
+                places[tensor.id] = Word.MEMORY, int(substitute(operand.device, values))
+                here, nbytes = replace(tensor.address, of=("host", tensor.id)), int(substitute(operand.nbytes, values))
+                if operand.on_host and nbytes and tensor is region.output:
+                    downloads.append(memory.download(here, tensor.address, nbytes))
+                elif operand.on_host and nbytes:
+                    uploads.append(memory.upload(tensor.address, here, nbytes))
+        return Script([*uploads, *compiled.calls, *downloads], places, buffers)
+
+    def _constant(self, tensor: Tensor, offset: int, packing: Packing | None) -> int:
+        """Packed and uploaded once, whichever sites and sizes use it."""
+        address, nbytes, memory = self._prepared.address + offset, tensor.nbytes, self._provider.memory
+        if packing is None and memory is None:
+            return address
+        key = (offset, nbytes) if packing is None else (offset, tensor.shape, tensor.order, packing.form)
+        if key not in self._constants:
+            if packing is not None:
+                block = Block(packing.nbytes)
+                packing.run(address, block.address)
+                address, nbytes = block.address, packing.nbytes
+            self._constants[key] = block if memory is None else self._uploaded(memory, address, nbytes)
+        return self._constants[key].address
+
+    def _uploaded(self, memory: Memory, address: int, nbytes: int) -> _DeviceBlock:
+        block = _DeviceBlock(memory, nbytes)
+        script = Script([memory.upload(block.address, address, nbytes)], {}, 0)
+        table, context = _Table(self._provider, [script], ["a weight"]), array("q", [0] * Slot.VALUES)
+        context[Slot.SCRIPTS] = table.address
+        _RunScript(self._image.address(RUN_SCRIPT))(context.buffer_info()[0], 0, None, 0)
+        if context[Slot.STATUS]:
+            raise table.failure(context)
+        return block

@@ -1,0 +1,63 @@
+"""Compiled graphs by the structure of their region, so that repeated layers compile once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from confluir.errors import CompileError, Error
+from confluir.offload.calls import WORKSPACE, Script
+from confluir.offload.region import Region
+
+if TYPE_CHECKING:
+    from confluir.offload.provider import Compiled, Provider
+
+_CAPACITY = 1024  # dynamic sizes would otherwise fill it without end
+
+
+class GraphCache:
+    """It holds no weights, and an executable keeps the graphs that it uses, so clearing is always safe."""
+
+    def __init__(self) -> None:
+        self._graphs: dict[tuple[str, int], Compiled] = {}
+
+    def __len__(self) -> int:
+        return len(self._graphs)
+
+    def store(self, region: Region, threads: int, compiled: Compiled) -> None:
+        self._graphs[region.to_json(), threads] = compiled
+        for oldest in list(self._graphs)[:-_CAPACITY]:
+            self._graphs.pop(oldest, None)
+
+    def lookup(self, region: Region, threads: int) -> Compiled | None:
+        return self._graphs.get((region.to_json(), threads))
+
+    def clear(self) -> None:
+        self._graphs.clear()
+
+
+def compiled_graph(provider: Provider, region: Region, threads: int) -> Compiled:
+    """Raises UnsupportedError if the provider declines."""
+    if (compiled := provider.cache.lookup(region, threads)) is not None:
+        return compiled
+    ops = " + ".join(op.name for op in region.operations)
+    try:
+        with provider.in_use(threads):
+            compiled = provider.compile(region)
+        _check(compiled, region)
+    except Error:
+        raise
+    except Exception as error:
+        raise CompileError(f"the provider {provider.name} failed to compile {ops}: {error!r}") from error
+    provider.cache.store(region, threads, compiled)
+    return compiled
+
+
+def _check(compiled: Compiled, region: Region) -> None:
+    if not hasattr(compiled, "calls"):
+        raise TypeError(f"compile has to return a Compiled, got {type(compiled).__name__}")
+    if not compiled.calls or compiled.workspace_bytes < 0:
+        raise ValueError("a Compiled needs at least one call, and a workspace of 0 bytes or more")
+    if not all(tensor.constant and tensor in region.inputs for tensor in compiled.packings):
+        raise ValueError("only a constant input can be packed")
+    ids = [tensor.id for tensor in (*region.inputs, region.output)]
+    Script(compiled.calls, dict.fromkeys([*ids, WORKSPACE.of], (0, 0)), len(ids))

@@ -1,0 +1,1 @@
+"""Finds the regions that a provider wants, and turns them into calls."""

@@ -1,0 +1,59 @@
+"""The steps from a frontend's module to linalg with calls of a provider's graphs."""
+
+from collections.abc import Mapping
+
+from confluir.formula import Size, Symbol
+from confluir.ir.context import verify
+from confluir.ir.dumps import dump
+from confluir.lowering.pipelines import lower, pipeline_to_codegen
+from confluir.lowering.unit import Unit
+from confluir.offload.binding import Offload
+from confluir.offload.partition.candidates import find_candidates
+from confluir.offload.partition.executables import Reference, call_on_buffers, refer_to_executables
+from confluir.offload.partition.matching import Match, Matcher, source_names
+from confluir.offload.partition.outlining import outline
+from confluir.offload.provider import Provider
+from confluir.runtime.report import Offloaded
+
+
+def lower_with_offload(
+    unit: Unit, provider: Provider, example_sizes: Mapping[Symbol, Size], threads: int
+) -> tuple[Unit, Offload]:
+    kept, candidates = find_candidates(unit, frozenset(provider.keep_whole))
+    _checked("offload-candidates", kept)
+    matches, declined = Matcher(kept, provider, example_sizes, threads).match(candidates)
+    if not matches:
+        return lower(unit, pipeline_to_codegen("torch")), Offload(provider, [], declined)
+
+    graph_names: dict[str, str] = {}
+    entries = [_entry(match, provider.name, graph_names) for match in matches]
+    graphs = outline(kept.module, matches, provider.name)
+    _checked("offload-outline", kept)
+    references = {
+        op: Reference(entries[number].graph, number, matches[number].region, operands)
+        for number, (op, operands) in enumerate(graphs.items())
+    }
+    unit = _checked("offload-compile", refer_to_executables(kept, references, provider.name))
+    unit = lower(unit, pipeline_to_codegen("torch"))
+    unit = _checked("offload-buffers", call_on_buffers(unit, provider.memory is not None))
+    return unit, Offload(provider, entries, declined)
+
+
+def _entry(match: Match, provider: str, graph_names: dict[str, str]) -> Offloaded:
+    names: dict[Size, str] = {}
+    description = match.region.with_sizes(lambda size: names.setdefault(size, f"size{len(names)}")).to_json()
+    return Offloaded(
+        provider=provider,
+        graph=graph_names.setdefault(description, f"graph_{len(graph_names)}"),
+        ops=source_names(match.chain),
+        shape=str(list(match.region.output.shape)),
+        location=match.chain[0].location,
+        description=description,
+        sizes={name: size for size, name in names.items()},
+    )
+
+
+def _checked(step: str, unit: Unit) -> Unit:
+    verify(unit.module, step)
+    dump(step, unit.module)
+    return unit

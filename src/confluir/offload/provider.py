@@ -1,0 +1,78 @@
+"""The interface through which a library is attached."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from confluir.offload.cache import GraphCache
+from confluir.offload.calls import Call
+from confluir.offload.patterns import Pattern
+from confluir.offload.region import Region, Tensor
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Converts a constant input, once, to the form that the library computes on."""
+
+    nbytes: int
+    run: Callable[[int, int], None]  # takes the addresses of the input and of the packed form, both on the host
+    form: Hashable  # packings of one input with equal forms are shared
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """How to run a region. Regions of one structure share it, and may run at once, so it holds none of their data."""
+
+    calls: Sequence[Call]
+    workspace_bytes: int = 0
+    packings: Mapping[Tensor, Packing] = field(default_factory=dict)
+
+
+class Memory(ABC):
+    """A memory space that the host cannot address."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> int:
+        """An address that is a multiple of 256. Raises MemoryError if there is no room."""
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, destination: object, source: object, nbytes: int) -> Call:
+        """A call that is done with `source` when it returns."""
+
+    @abstractmethod
+    def download(self, destination: object, source: object, nbytes: int) -> Call:
+        """A call that waits for the calls before it, and for the copy."""
+
+
+class Provider(ABC):
+    """A library that takes over the parts of a program that match its patterns."""
+
+    name: str
+    patterns: Sequence[Pattern]
+    memory: Memory | None = None  # None if the library works on the host's
+
+    @property
+    def keep_whole(self) -> Collection[str]:
+        """The ops that must not be rewritten as simpler ones before the patterns have seen them."""
+        return {name for pattern in self.patterns for op in pattern.ops for name in op.names}
+
+    @cached_property
+    def cache(self) -> GraphCache:
+        return GraphCache()
+
+    @abstractmethod
+    def compile(self, region: Region) -> Compiled:
+        """Raise `confluir.UnsupportedError` to decline the region; its message goes into the report."""
+
+    def in_use(self, threads: int) -> AbstractContextManager[object]:
+        """Entered around `compile`, and around each call of an executable."""
+        return nullcontext()
+
+    def explain(self, call: Call, status: int) -> str:
+        """What a failed call's status means."""
+        return f"status {status}"

@@ -1,0 +1,1 @@
+"""The libraries that Confluir knows by name."""

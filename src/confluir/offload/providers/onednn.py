@@ -1,0 +1,155 @@
+"""oneDNN on the CPU, through its Graph API."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from confluir.errors import UnsupportedError
+from confluir.offload.calls import Call, Variable
+from confluir.offload.patterns import Op, Pattern
+from confluir.offload.provider import Compiled, Packing, Provider
+from confluir.offload.providers import onednn_api as api
+from confluir.offload.providers.common import ADD, CONVOLUTION, MATMUL, Handle, is_bias, with_equal_ranks
+from confluir.offload.providers.onednn_api import Kind, Layout, LogicalTensor, Node
+from confluir.offload.region import Operation, Region, Tensor
+
+_ACTIVATIONS = {
+    # oneDNN's ReLU turns NaN into zero. An ELU without a negative part is the same function, and keeps it.
+    "aten.relu": (Kind.ELU, {"alpha": -0.0}),
+    "aten.gelu": (Kind.GELU, {}),
+    "aten.sigmoid": (Kind.SIGMOID, {}),
+    "aten.tanh": (Kind.TANH, {}),
+}
+_ACTIVATION = Op(*_ACTIVATIONS, optional=True, approximate="none")
+_ONE = 0x3F800000  # counting up from the bits of 1.0 gives 2**30 distinct floats, which any copy preserves
+_MAX_PACKED_BYTES = 4 << 30
+
+
+class OneDNN(Provider):
+    name = "onednn"
+    patterns = (
+        Pattern(CONVOLUTION, ADD, ADD, _ACTIVATION, layout="channels-last"),
+        Pattern(MATMUL, ADD, ADD, _ACTIVATION, layout="row-or-column-major"),
+    )
+
+    def __init__(self, library: str | os.PathLike[str] | None = None) -> None:
+        self._library = api.Library(None if library is None else os.fspath(library))
+        self._uses_openmp = hasattr(self._library.c, "omp_set_num_threads")
+
+    @contextmanager
+    def in_use(self, threads: int) -> Iterator[None]:
+        c = self._library.c
+        before = c.omp_get_max_threads() if self._uses_openmp else threads
+        if before != threads:
+            c.omp_set_num_threads(threads)
+        try:
+            yield
+        finally:
+            if before != threads:
+                c.omp_set_num_threads(before)
+
+    def explain(self, call: Call, status: int) -> str:
+        return api.describe(status)
+
+    def compile(self, region: Region) -> Compiled:
+        if region.output.rank > api.MAX_RANK:
+            raise UnsupportedError(f"oneDNN takes at most {api.MAX_RANK} dimensions")
+        library, nodes = self._library, graph_of(with_equal_ranks(region))
+        tensors = {x.id: x for node in nodes for x in node.inputs}
+        inputs = {x.id: x for x in region.inputs}
+        plain = LogicalTensor.from_buffer_copy(weight := nodes[0].inputs[1])
+        if is_packed := inputs[weight.id].constant and _can_choose_layout(nodes[0]):
+            weight.layout = Layout.ANY
+        partition, ports = library.compile(nodes)
+
+        packings = {}
+        if is_packed:
+            packed = tensors[weight.id] = library.query(partition, weight.id)
+            packings[inputs[weight.id]] = _Packer(library, plain, packed).packing
+        operands = [*((tensors[port], inputs[port]) for port in ports), (nodes[-1].output, region.output)]
+        return Compiled(self._calls(partition, operands), packings=packings)
+
+    def _calls(self, partition: Handle, operands: list[tuple[LogicalTensor, Tensor]]) -> list[Call]:
+        """Streams and tensors are made for each execution, since several may run at once."""
+        c, engine, stream = self._library.c, self._library.engine, Variable()
+        calls = [
+            Call(c.dnnl_stream_create, stream.address, engine, api.IN_ORDER, undo=Call(c.dnnl_stream_destroy, stream))
+        ]
+        bound = [Variable() for _ in operands]
+        for variable, (logical, tensor) in zip(bound, operands, strict=True):
+            destroy = Call(c.dnnl_graph_tensor_destroy, variable)
+            calls.append(
+                Call(c.dnnl_graph_tensor_create, variable.address, logical, engine, tensor.address, undo=destroy)
+            )
+        execute = Call(
+            c.dnnl_graph_compiled_partition_execute, partition, stream, len(bound) - 1, bound[:-1], 1, bound[-1:]
+        )
+        return [*calls, execute, Call(c.dnnl_stream_wait, stream)]
+
+
+def graph_of(region: Region) -> list[Node]:
+    first, *rest = region.operations
+    inputs = [_logical(x) for x in first.tensors]
+    if first.name == "aten.convolution":
+        nodes = [Node(Kind.CONVOLUTION, inputs, _logical(first.result), _window(first))]
+    elif rest and is_bias(rest[0]):
+        bias = rest[0]["other"]
+        inputs.append(api.logical_tensor(bias.id, bias.shape[-1:], bias.dtype, [1]))
+        nodes = [Node(Kind.MATMUL, inputs, _logical(rest.pop(0).result))]
+    else:
+        nodes = [Node(Kind.MATMUL, inputs, _logical(first.result))]
+    for op in rest:
+        kind, attributes = _ACTIVATIONS.get(op.name, (Kind.ADD, {}))
+        nodes.append(Node(kind, [_logical(x) for x in op.tensors], _logical(op.result), attributes))
+    return nodes
+
+
+def _logical(x: Tensor) -> LogicalTensor:
+    return api.logical_tensor(x.id, x.shape, x.dtype, x.strides)
+
+
+def _window(op: Operation) -> dict[str, object]:
+    return {
+        "strides": op["stride"],
+        "dilations": op["dilation"],
+        "groups": op["groups"],
+        "pads_begin": op["padding"],
+        "pads_end": op["padding"],
+        "data_format": "NCX",
+        "weights_format": "OIX",
+    }
+
+
+def _can_choose_layout(node: Node) -> bool:
+    """Where it first has to reshape a weight, version 3.2 never finishes compiling unless it is given the layout."""
+    weight = node.inputs[1]
+    is_plain = node.attributes["groups"] == 1 if node.kind is Kind.CONVOLUTION else weight.rank == 2
+    return is_plain and 4 * np.prod(weight.shape[: weight.rank]) < _MAX_PACKED_BYTES // 4
+
+
+class _Packer:
+    """The Graph API reads the blocked layout that it chose, but cannot write it. Unpacking a count shows the order."""
+
+    def __init__(self, library: api.Library, plain: LogicalTensor, packed: LogicalTensor) -> None:
+        self._library, self._plain, self._packed = library, plain, packed
+        self._nbytes = library.size_of(packed)
+        if self._nbytes > _MAX_PACKED_BYTES:
+            raise UnsupportedError("its weight is too large to pack")
+        plain.id = packed.id + 1
+        self._unpack, _ = library.compile([Node(Kind.REORDER, [packed], plain)])
+        self.packing = Packing(self._nbytes, self._pack, bytes(packed))
+
+    def _pack(self, source: int, destination: int) -> None:
+        count = np.arange(_ONE, _ONE + self._nbytes // 4, dtype=np.uint32)
+        positions = np.empty(self._library.size_of(self._plain) // 4, np.uint32)
+        self._library.execute(self._unpack, (self._packed, count.ctypes.data), (self._plain, positions.ctypes.data))
+        packed = _words(destination, count.size)
+        packed[:] = 0
+        packed[positions - _ONE] = _words(source, positions.size)
+
+
+def _words(address: int, count: int) -> np.ndarray:
+    return np.ctypeslib.as_array((ctypes.c_uint32 * count).from_address(address))
