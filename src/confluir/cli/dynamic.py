@@ -27,17 +27,17 @@ class DynamicDimension:
 
 
 def dynamic_shapes(
-    dimensions: Sequence[DynamicDimension], trees: Mapping[str, Tree], tensors: Mapping[str, Any]
+    dimensions: Sequence[DynamicDimension], trees: Mapping[str, Tree], ranks: Mapping[str, int]
 ) -> dict[str, Any] | None:
-    """`trees` are the arguments, and `tensors` their leaves in order."""
+    """`trees` are the arguments, and `ranks` those of their leaves, in order."""
     if not dimensions:
         return None
-    wanted: dict[str, dict[int, str]] = {name: {} for name in tensors}
+    wanted: dict[str, dict[int, str]] = {name: {} for name in ranks}
     for dimension in dimensions:
-        if dimension.input_name not in (None, *tensors):
-            raise InputError(f"--dynamic: there is no input {dimension.input_name!r}, only {', '.join(tensors)}")
-        named = [name for name in tensors if dimension.input_name in (None, name)]
-        fitting = [name for name in named if dimension.dim < tensors[name].ndim]
+        if dimension.input_name not in (None, *ranks):
+            raise InputError(f"--dynamic: there is no input {dimension.input_name!r}, only {', '.join(ranks)}")
+        named = [name for name in ranks if dimension.input_name in (None, name)]
+        fitting = [name for name in named if dimension.dim < ranks[name]]
         if not fitting:
             raise InputError(f"--dynamic: there is no dimension {dimension.dim} in {', '.join(named) or 'any input'}")
         for name in fitting:

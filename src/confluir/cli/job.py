@@ -11,15 +11,18 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 import confluir
 from confluir import dtypes
-from confluir.cli import inputs
+from confluir.cli import inputs, outputs
 from confluir.cli.array_files import read_inputs
 from confluir.cli.dynamic import DynamicDimension, dynamic_shapes
 from confluir.cli.noise import quiet_on_failure
 from confluir.cli.sources import Arguments, Source, load_source
 from confluir.errors import InputError, UnsupportedError
 from confluir.runtime.signature import Signature
+from confluir.runtime.tree import LEAF, Tree
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class Job:
     @property
     def signature(self) -> Signature:
         return self.program._captured.unit.signature
+
+    def named_outputs(self, returned: Any) -> dict[str, np.ndarray]:
+        results = self.signature.results
+        if self.source.is_onnx:
+            names = [value.name for value in _onnx_graph(self.source).output]
+            results, returned = Tree("dict", tuple(names), results.children), dict(zip(names, returned, strict=True))
+        return outputs.named_arrays(results, returned)
 
     def arguments(self) -> Arguments:
         if self.given is not None:
@@ -48,6 +58,8 @@ def prepare_job(options: argparse.Namespace) -> Job:
     source = load_source(options.source)
     if source.is_traced:
         example, shapes = _example_to_trace(source, files, options.dynamic)
+    elif source.is_onnx:
+        example, shapes = _example_for_onnx(source, files, options.dynamic)
     elif options.dynamic:
         raise InputError("--dynamic: the sizes of a program that is already captured cannot be changed")
     else:
@@ -89,7 +101,31 @@ def _example_to_trace(
         expected = {name: dtypes.lookup(str(tensor.dtype).removeprefix("torch.")) for name, tensor in tensors.items()}
         tensors = dict(zip(tensors, map(to_torch, inputs.matched(files, expected)), strict=True))
     args, kwargs = call.rebuild(list(tensors.values()))
-    return Arguments(tuple(args), kwargs), dynamic_shapes(dimensions, call.trees, tensors)
+    return Arguments(tuple(args), kwargs), dynamic_shapes(
+        dimensions, call.trees, {n: x.ndim for n, x in tensors.items()}
+    )
+
+
+def _example_for_onnx(
+    source: Source, files: Arguments | None, dimensions: Sequence[DynamicDimension]
+) -> tuple[Arguments, Any]:
+    example = files or source.example or Arguments((), {})
+    if find_spec("onnx") is None:
+        return example, None  # `capture` says what to install
+    graph = _onnx_graph(source)
+    stored = {tensor.name for tensor in graph.initializer}
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.input if value.name not in stored}
+    given = dict(
+        zip([name for name in ranks if name not in example.kwargs], example.args, strict=False), **example.kwargs
+    )
+    ranks |= {name: np.ndim(value) for name, value in given.items() if name in ranks and hasattr(value, "shape")}
+    return Arguments((), given), dynamic_shapes(dimensions, dict.fromkeys(ranks, LEAF), ranks)
+
+
+def _onnx_graph(source: Source) -> Any:
+    from confluir.frontends.onnx import load
+
+    return load(source.model)[0].graph
 
 
 def _nested(source: Source, signature: Signature, arrays: Sequence[Any]) -> Arguments:

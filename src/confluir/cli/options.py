@@ -9,7 +9,9 @@ from confluir.errors import InputError
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="SOURCE", help="a .pt2, .mlir or .mlirbc file, module:factory, or path/to/file.py:factory"
+        "source",
+        metavar="SOURCE",
+        help="a .pt2, .onnx, .mlir or .mlirbc file, module:factory, or path/to/file.py:factory",
     )
     parser.add_argument(
         "-i",

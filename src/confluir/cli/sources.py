@@ -31,7 +31,13 @@ class Source:
 
     @property
     def is_exported(self) -> bool:
-        return _is_torch(self.model, "torch.export", "ExportedProgram")
+        return _is_instance(self.model, "torch.export", "ExportedProgram")
+
+    @property
+    def is_onnx(self) -> bool:
+        return _is_instance(self.model, "onnx", "ModelProto") or (
+            isinstance(self.model, str | os.PathLike) and Path(self.model).suffix == ".onnx"
+        )
 
     @property
     def is_traced(self) -> bool:
@@ -45,7 +51,7 @@ def load_source(text: str) -> Source:
     if text.endswith(".py"):
         raise InputError(f"name the factory too, as in {text}:make_model")
     if not os.path.isfile(text):
-        raise InputError(f"there is no file {text}; SOURCE is a .pt2, .mlir or .mlirbc file, or module:factory")
+        raise InputError(f"there is no file {text}; SOURCE is a .pt2, .onnx, .mlir or .mlirbc file, or module:factory")
     return _source(text, None)
 
 
@@ -72,7 +78,7 @@ def _produce(home: str, name: str) -> Any:
         if not hasattr(found, attribute):
             raise InputError(f"{home} does not define {name!r}")
         found = getattr(found, attribute)
-    if not callable(found) or Source(found).is_exported or _is_torch(found, "torch.nn", "Module"):
+    if not callable(found) or Source(found).is_exported or _is_instance(found, "torch.nn", "Module"):
         return found
     with users_code(f"calling {home}:{name}()"):
         return found()
@@ -104,8 +110,9 @@ def _search_first(folder: Path) -> None:
 def _interpret(product: Any, factory: str) -> Source:
     model, *rest = product if isinstance(product, tuple | list) and product else [product]
     expected = "source, (source, args), (source, kwargs) or (source, args, kwargs)"
-    if not (callable(model) or isinstance(model, str | os.PathLike | confluir.Program)) or inspect.isclass(model):
-        kinds = "a module, function, ExportedProgram, Program or path"
+    is_known = callable(model) or Source(model).is_onnx or isinstance(model, str | os.PathLike | confluir.Program)
+    if not is_known or inspect.isclass(model):
+        kinds = "a module, function, ExportedProgram, ONNX model, Program or path"
         raise InputError(f"{factory} must return {expected}, where source is {kinds}; got {type(model).__name__}")
     match rest:
         case []:
@@ -120,7 +127,7 @@ def _interpret(product: Any, factory: str) -> Source:
 
 
 def _as_tuple(args: Any, factory: str) -> tuple[Any, ...]:
-    if isinstance(args, np.ndarray) or _is_torch(args, "torch", "Tensor"):
+    if isinstance(args, np.ndarray) or _is_instance(args, "torch", "Tensor"):
         return (args,)
     if not isinstance(args, tuple | list | None):
         raise InputError(f"{factory}: expected a tuple or one tensor as args, got {type(args).__name__}")
@@ -139,5 +146,5 @@ def _source(model: Any, example: Arguments | None) -> Source:
     return Source(model, example)
 
 
-def _is_torch(value: Any, module: str, name: str) -> bool:
+def _is_instance(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

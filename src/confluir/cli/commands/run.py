@@ -27,7 +27,7 @@ def execute(options: argparse.Namespace) -> None:
     job = prepare_job(options)
     args, kwargs = job.arguments()
     executable = confluir.compile(job.program, target=options.target, threads=options.threads)
-    arrays = outputs.named_arrays(job.signature.results, executable(*args, **kwargs))
+    arrays = job.named_outputs(executable(*args, **kwargs))
     # Saving comes first, so that a closed pipe cannot prevent it.
     if options.output:
         array_files.write_outputs(options.output, arrays)

@@ -22,14 +22,20 @@ _LOG = (
 )
 # (sin(r) - r) / r**3 in r**2, for |r| <= pi/2
 _SINE = (-0.166666667, 0.00833333275, -0.000198410827, 2.75362108e-06, -2.40750032e-08)
-# f(x) / x as a ratio of polynomials in x**2, up to the point where f rounds to 1
-_TANH = (
-    (1.0, 0.133797198, 0.00349403671, 2.0583515e-05, 1.3319115e-08),
-    (1.0, 0.46713035, 0.0258710815, 0.000328309629, 7.76203785e-07),
-)
-_ERF = (
-    (1.12837915, 0.190406568, 0.0527487543, 0.00376562643, 0.000284883722, 2.05009599e-06),
-    (1.0, 0.502076168, 0.114109169, 0.0149692347, 0.00116253931, 3.80918598e-05),
+# tanh(x) / x in x**2, for |x| <= 1
+_TANH = (0.99999995, -0.333328392, 0.133252041, -0.0534570296, 0.0202899797, -0.00620337796, 0.00104102211)
+# erf(x) / x in x**2, for |x| <= 1
+_ERF = (1.12837912, -0.376123262, 0.112801801, -0.0267113114, 0.00491755144, -0.000563142188)
+# The fourth root of erfc(1 + t), for t up to 3
+_ERFC = (
+    0.629769544,
+    -0.415488609,
+    0.00437054891,
+    0.0505610517,
+    -0.00310132751,
+    -0.00630930175,
+    0.00188876425,
+    -0.000168670891,
 )
 
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
@@ -100,18 +106,22 @@ def log(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    return _saturating(x, 9.02, *_TANH)
+    size = x.apply("math.absf").minimum(10)
+    rounded = size.multiply_add(2 * math.log2(math.e), _ROUNDER)
+    growth = _exp_times_power_of_two((rounded - _ROUNDER).multiply_add(-math.log(2), size + size), rounded)
+    return _saturating(x, _TANH, x.like(2) / (growth + 1))
 
 
 def erf(x: Value) -> Value:
-    return _saturating(x, 3.92, *_ERF)
+    root = _polynomial((x.apply("math.absf") - 1).minimum(3), _ERFC)
+    root *= root
+    return _saturating(x, _ERF, root * root)
 
 
-def _saturating(x: Value, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Value:
-    """An odd function that is exactly 1 from `limit` on, so that GELU of a large negative number is zero."""
+def _saturating(x: Value, middle: Sequence[float], gap: Value) -> Value:
+    """An odd function that nears 1. Its tails come from their `gap` to 1, since that is all that GELU keeps of one."""
     square = x * x
-    ratio = x * _polynomial(square, numerator) / _polynomial(square, denominator)
-    return (square >= limit * limit).select(x, ratio).minimum(1).maximum(-1)
+    return (square > 1).select((x.like(1) - gap).apply("math.copysign", x), x * _polynomial(square, middle))
 
 
 def log1p(x: Value) -> Value:

@@ -41,6 +41,10 @@ class OnnxBuilder(Builder):
         self.names: dict[int, str] = {}
 
     @property
+    def input_symbols(self) -> set[Symbol]:
+        return self._input_symbols
+
+    @property
     def is_in_region(self) -> bool:
         return self._outermost is not None
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from confluir.errors import CompileError, UnsupportedError
+from confluir.errors import CompileError, InputError, UnsupportedError
 from confluir.formula import (
     Formula,
     Operation,
@@ -93,6 +93,7 @@ class _Conversion:
         self._graph, self._nodes, self._scope, self._inputs = graph, nodes, scope, inputs
         self._sizes = sizes  # what symbols have turned out to be
         self._fixed: dict[str, np.ndarray] = {}
+        self._follows_examples = bool(sizes)
 
     def attempt(self, refusals: list[Refusal]) -> CapturedModel | None:
         """None if it was refused, or learned something that the next attempt can use."""
@@ -111,10 +112,13 @@ class _Conversion:
             scope = replace(self._scope, values={**self._scope.values, **values})
             try:
                 outputs = scope.run(self._nodes, [value.name for value in self._graph.output], refusals)
-            except CompileError:
-                if not self._learn(builder):
-                    raise
-                return None
+            except CompileError as error:
+                if self._learn(builder):
+                    return None
+                if self._follows_examples:
+                    given = ", ".join(f"{spec.name!r} {list(spec.shape)}" for spec in specs)
+                    raise InputError(f"input {given}: the model does not accept these, since {error}") from None
+                raise
             if self._learn(builder):
                 refusals.clear()
                 return None
@@ -150,6 +154,7 @@ class _Conversion:
             if spec.name in builder.fixed_inputs:
                 found |= {name: self._inputs.sizes[name] for size in spec.shape for name in symbols(size)}
         self._fixed |= builder.fixed_inputs
+        self._follows_examples |= bool(found or self._fixed)
         before = dict(self._sizes)
         self._assume(found)
         for guard in builder.guards:
@@ -163,6 +168,7 @@ class _Conversion:
         used, examples = sorted(symbols(condition)), self._inputs.sizes
         if all(name in examples for name in used) and int(substitute(condition, examples)) < 0:
             # The example broadcasts a dynamic size of 1, or is a special case in some other way.
+            self._follows_examples = True
             yield from ((name, examples[name]) for name in [name for name in used if examples[name] == 1] or used)
             return
         atom = condition.atom if isinstance(condition, Formula) else None

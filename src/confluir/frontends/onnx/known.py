@@ -81,12 +81,16 @@ def sizes(x: Given) -> list[Size]:
 def fixed(size: Size) -> int:
     """The size as it is in the examples. Calls with another are refused."""
     builder = current_builder()
-    if any(name.name.startswith("_") for name in symbols(size)):
+    if depends_on_data(size):
         raise UnsupportedError("a size that must be known at compile time depends on data")
     if not symbols(size) <= builder.example_sizes.keys():
         raise NeedsExampleError(f"the size {size} must be known at compile time; give example inputs")
     builder.fixed_sizes.update({name: builder.example_sizes[name] for name in symbols(size)})
     return int(substitute(size, builder.example_sizes))
+
+
+def depends_on_data(size: Size) -> bool:
+    return not symbols(size) <= current_builder().input_symbols
 
 
 def in_example(size: Size) -> int | None:

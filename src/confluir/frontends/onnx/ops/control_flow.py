@@ -8,9 +8,9 @@ import numpy as np
 
 from confluir import dtypes
 from confluir.errors import CompileError, UnsupportedError
-from confluir.formula import Size
+from confluir.formula import Formula, Size, estimate
 from confluir.frontends.onnx import known
-from confluir.frontends.onnx.builder import tensor
+from confluir.frontends.onnx.builder import current_builder, tensor
 from confluir.frontends.onnx.graphs import Subgraph
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import control, ops, scans, shapes
@@ -33,8 +33,20 @@ def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
             UnsupportedError,
             CompileError,
         ) as error:  # the ranks differ, say, or one branch is not for these shapes
-            value = _fixed(condition, error)
+            value = _assumed(condition, error)
     return tuple((then_branch if value.item() else else_branch)())
+
+
+def _assumed(condition: Tensor, reason: Exception) -> np.ndarray:
+    """A test of sizes goes the way that it does in the example, or for large sizes; a guard holds calls to that."""
+    (truth,) = known.entries(condition)
+    if not isinstance(truth, Formula) or current_builder().is_in_region or known.depends_on_data(truth):
+        return _fixed(condition, reason)
+    holds = estimate(truth) if known.in_example(truth) is None else known.in_example(truth)
+    shapes.require(
+        truth - 1 if holds else -truth, f"sizes for which an If takes its {'then' if holds else 'else'} branch"
+    )
+    return np.array(bool(holds))
 
 
 def _fixed(x: Tensor, reason: Exception) -> np.ndarray:

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+import confluir
+from tests.frontends.onnx.models import assert_close, assert_matches_onnxruntime, floats, parse, reference
+from tests.helpers import kernel_kinds
+
+SPLIT_HEADS = """
+g (float[batch, length, 8] x) => (float[] y) <int64[1] two = {2}, int64[1] rest = {-1}, int64 zero = {0}> {
+  shape = Shape<end = 2>(x)
+  heads = Concat<axis = 0>(shape, two, rest)
+  split = Reshape(x, heads)
+  one = Constant<value_int = 1>()
+  n = Gather(shape, one)
+  steps = Range(zero, n, one)
+  ramp = Cast<to = 1>(steps)
+  moved = Transpose<perm = [0, 2, 3, 1]>(split)
+  y = Add(moved, ramp)
+}"""
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def test_shape_arithmetic_leaves_no_kernel_and_serves_all_sizes():
+    calls = [(floats(*shape, 8),) for shape in ((1, 1), (3, 17), (2, 1))]
+    assert kernel_kinds(assert_matches_onnxruntime(parse(SPLIT_HEADS), *calls)) == ["elementwise"]
+
+
+def test_sizes_that_must_agree_become_one():
+    model = parse(
+        "g (float[a, ?] x, float[b, 4] y, float[c, 4] z) => (float[] w) { u = Concat<axis=0>(x, y) w = Add(u, z) }"
+    )
+    calls = [(floats(a, 4), floats(b, 4), floats(a + b, 4)) for a, b in ((2, 3), (0, 1))]
+    executable = assert_matches_onnxruntime(model, *calls)
+    with pytest.raises(confluir.InputError, match=r"input '[xyz]'.*expected"):
+        executable(floats(2, 4), floats(3, 4), floats(4, 4))
+
+
+def test_an_example_may_broadcast_a_dynamic_size():
+    model = parse("g (float[n, 3] x, float[m, 3] y) => (float[] z) { z = Mul(x, y) }")
+    example = floats(4, 3), floats(1, 3)
+    assert_matches_onnxruntime(model, example, (floats(9, 3), floats(1, 3)), example=example)
+
+
+def test_a_missing_rank_comes_from_the_example():
+    model = parse("g (float[] x) => (float[] y) { y = Softmax(x) }")
+    with pytest.raises(confluir.InputError, match=r"rank .* of input 'x'"):
+        confluir.compile(model)
+    assert_matches_onnxruntime(model, (floats(2, 3),), (floats(5, 7),), example=(floats(2, 3),))
+
+
+def test_dynamic_shapes_overrule_the_model():
+    model = parse("g (float[1, n] x) => (float[] y) { y = Relu(x) }")
+    executable = confluir.compile(model, (floats(1, 4),), dynamic_shapes={"x": {0: "batch", 1: None}})
+    assert_close(executable(floats(3, 4)), [np.maximum(floats(3, 4), 0)])
+    with pytest.raises(confluir.InputError, match="expected shape"):
+        executable(floats(1, 5))
+
+
+def test_sizes_may_come_from_the_data():
+    model = parse("""
+    g (float[4, 6] x, int64[2] shape, int64[1] start, int64[1] end, int64[1] k) => (float[] a, float[] b, int64[] c)
+      <int64[1] axis = {1}, int64[1] back = {-2}> {
+      y = Reshape(x, shape)
+      a = Slice(y, start, end, axis, back)
+      b, c = TopK(y, k)
+    }""")
+    x, big = floats(4, 6), 1 << 62
+    cases = [((3, 8), 6, 1, 2), ((0, -1), -1, -big, 6), ((-1, 2), big, 0, 1), ((24, 1), 0, 5, 0)]
+    executable = assert_matches_onnxruntime(model, *((x, ints(*s), ints(a), ints(b), ints(k)) for s, a, b, k in cases))
+    for shape, k in (((5, 5), 1), ((-1, -1), 1), ((-3, 8), 1), ((3, 8), 9), ((big, 4), 1)):
+        with pytest.raises(confluir.InputError):
+            executable(x, ints(*shape), ints(0), ints(1), ints(k))
+
+
+def test_a_value_that_decides_an_attribute_is_fixed_and_guarded():
+    model = parse("g (float[n, 3, 4] x, int64[1] axes) => (float[] y) { y = ReduceSum<keepdims = 0>(x, axes) }")
+    with pytest.raises(confluir.InputError, match="value of input 'axes'"):
+        confluir.compile(model)
+    example = floats(2, 3, 4), ints(1)
+    executable = assert_matches_onnxruntime(model, example, (floats(5, 3, 4), ints(1)), example=example)
+    with pytest.raises(confluir.InputError, match=r"input 'axes'.*fixed as \[1\]"):
+        executable(example[0], ints(2))
+    assert_close(executable(*example), reference(model)(*example))
