@@ -14,6 +14,15 @@ from tests.helpers import assert_same
 PROCESSES = 2
 
 
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.third = nn.Linear(64, 512), nn.Linear(512, 512), nn.Linear(512, 64)
+
+    def forward(self, x):
+        return self.third(self.second(self.first(x).tanh()).tanh())
+
+
 def train(model, x, y):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for _ in range(3):
@@ -25,14 +34,14 @@ def train(model, x, y):
 def one_process(rank, meeting_place):
     torch.distributed.init_process_group("gloo", f"file://{meeting_place}", rank=rank, world_size=PROCESSES)
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(64, 512), nn.Tanh(), nn.Linear(512, 512), nn.Tanh(), nn.Linear(512, 64))
+    model = Network()
     reference, x, y = copy.deepcopy(model), torch.randn(8, 64), torch.randn(8, 64)
     # Small buckets make Dynamo split the graph, so that gradients travel while others are being computed.
     parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
     train(torch.compile(parallel, backend="confluir", options={"fallback": False}), x[rank::2], y[rank::2])
     train(reference, x, y)
     assert_same(model.state_dict(), reference.state_dict())
-    assert torch._dynamo.utils.counters["aot_autograd"]["ok"] > 1
+    assert torch._dynamo.utils.counters["aot_autograd"]["ok"] == 2
     torch.distributed.destroy_process_group()
 
 

@@ -122,6 +122,8 @@ class _DataAccess(TorchFunctionMode):
             self._need(tensors_in([part for part in parts if isinstance(part, list | tuple)]))
         elif name in _SIZE_READERS:
             self._need([tensor for tensor in tensors_in(args, kwargs) if not tensor.is_floating_point()])
+        if function is torch.nn.functional.one_hot and (result := _one_hot(*args, **kwargs)) is not None:
+            return result
         if function is torch.lstm:  # which would otherwise be one op that only oneDNN knows
             with torch.backends.mkldnn.flags(enabled=False):
                 return function(*args, **kwargs)
@@ -131,6 +133,13 @@ class _DataAccess(TorchFunctionMode):
         if tensors:
             with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
                 self._recorder.need(tensors, may_write=may_write)
+
+
+def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor | None:
+    """torch asks for the least and the largest value, only to check them, as the scatter does too."""
+    if input.dtype is not torch.int64 or num_classes < 1:
+        return None
+    return input.new_zeros(*input.shape, num_classes).scatter_(-1, input.unsqueeze(-1), 1)
 
 
 def tensors_in(*arguments: Any) -> list[torch.Tensor]:

@@ -34,7 +34,8 @@ def nll_loss_backward(
     """A comparison, not a scatter, so that it fuses with the gradient of the softmax before it."""
     classes = min(1, x.rank - 1)
     per_target = shapes.replaced(x.shape, classes, 1)
-    target, slope = target.to("int64").reshape(per_target), -widen(grad.reshape(per_target if grad.rank else []))
+    target = target.narrow(0, 0, 1) if x.rank == 1 and target.rank else target  # torch ignores any others
+    target, slope = target.to("int64").reshape(per_target), -widen(grad.reshape([] if grad.numel == 1 else per_target))
     if reduction == _MEAN:
         slope = slope / widen(total_weight)
     if weight is not None:
