@@ -37,7 +37,8 @@ def test_an_if_that_decides_a_rank_is_fixed_by_the_example():
 
 LOOP = """
 g (int64 limit, bool go, float[3] x, float bound) => (float[] last, float[] history) {{
-  last, history = Loop({limit}, go, x) <body = step (int64 i, bool c, float[3] v) => (bool d, float[3] w, float[3] row) {{
+  last, history = Loop({limit}, go, x) <
+   body = step (int64 i, bool c, float[3] v) => (bool d, float[3] w, float[3] row) {{
     n = Cast<to = 1>(i)
     a = Abs(v)
     w = Add(a, n)

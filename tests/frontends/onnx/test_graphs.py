@@ -38,7 +38,8 @@ def test_local_functions_nest_and_pass_attributes():
     header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
     model = parse(f"""
     g (float[n, 3] x) => (float[] y, float[] z) {{ y = local.twice<slope = 0.5>(x) z = local.leak(x) }}
-    {header} twice <slope> (a) => (c) {{ b = local.leak<alpha: float = @slope>(a) c = local.leak<alpha: float = @slope>(b) }}
+    {header} twice <slope> (a) => (c) {{
+      b = local.leak<alpha: float = @slope>(a) c = local.leak<alpha: float = @slope>(b) }}
     {header} leak <alpha: float = 0.25> (a) => (b) {{ b = LeakyRelu<alpha: float = @alpha>(a) }}
     """, domains=', "local": 1')  # fmt: skip
     assert_matches_onnxruntime(model, (floats(4, 3),))
