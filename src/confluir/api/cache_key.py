@@ -1,0 +1,60 @@
+"""A name for all that the compiled code depends on."""
+
+import contextlib
+import hashlib
+import json
+import os
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from confluir.codegen.target import Target
+from confluir.ir.context import to_bytecode
+from confluir.lowering.unit import Unit
+from confluir.runtime.records import fields_of, to_record
+
+_PACKAGE = Path(__file__).parents[1]
+_DISTRIBUTIONS = ("confluir", "torch-mlir", "numpy")
+
+
+def key_of(unit: Unit, target: Target, options: Any) -> str:
+    """The bytecode includes the locations, which errors and reports quote. `options` is anything that JSON can hold."""
+    described = [to_record(getattr(unit, name), field.kind)[0] for name, field in fields_of(Unit).items() if name != "module"]
+    digest = hashlib.sha256(json.dumps([_compiler(), described, to_record(target, Target)[0], options]).encode())
+    digest.update(to_bytecode(unit.module))
+    return digest.hexdigest()
+
+
+def source_is_as_imported() -> bool:
+    """False once a checkout has been edited or the package upgraded under us: the files then name another compiler."""
+    return _sources() == _IMPORTED
+
+
+@cache
+def _compiler() -> list[str]:
+    digest = hashlib.sha256()
+    for path, _ in _IMPORTED:
+        with contextlib.suppress(OSError):  # `source_is_as_imported` notices
+            contents = Path(path).read_bytes()
+            digest.update(f"{path.removeprefix(str(_PACKAGE))}:{len(contents)}:".encode() + contents)
+    return [digest.hexdigest(), *map(_version, _DISTRIBUTIONS)]
+
+
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:  # it runs from a folder on the path
+        return ""
+
+
+def _sources() -> list[tuple[str, int]]:
+    found = []
+    for folder, _, names in os.walk(_PACKAGE):
+        for path in [os.path.join(folder, name) for name in names if name.endswith((".py", ".json"))]:
+            with contextlib.suppress(OSError):
+                found.append((path, os.stat(path).st_ctime_ns))
+    return sorted(found)
+
+
+_IMPORTED = _sources()
