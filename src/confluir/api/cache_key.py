@@ -20,7 +20,9 @@ _DISTRIBUTIONS = ("confluir", "torch-mlir", "numpy")
 
 def key_of(unit: Unit, target: Target, options: Any) -> str:
     """The bytecode includes the locations, which errors and reports quote. `options` is anything that JSON can hold."""
-    described = [to_record(getattr(unit, name), field.kind)[0] for name, field in fields_of(Unit).items() if name != "module"]
+    described = [
+        to_record(getattr(unit, name), field.kind)[0] for name, field in fields_of(Unit).items() if name != "module"
+    ]
     digest = hashlib.sha256(json.dumps([_compiler(), described, to_record(target, Target)[0], options]).encode())
     digest.update(to_bytecode(unit.module))
     return digest.hexdigest()

@@ -16,6 +16,7 @@ from torch_mlir import ir
 
 from confluir.errors import CompileError
 from confluir.ir.context import to_bytecode
+from confluir.runtime.host import cpu_quota
 
 _MAX_WORKERS = 8
 
@@ -63,7 +64,7 @@ _idle: list[_Worker] = []
 
 
 def worker_count() -> int:
-    return min(len(os.sched_getaffinity(0)), _MAX_WORKERS)
+    return min(len(os.sched_getaffinity(0)), cpu_quota() or _MAX_WORKERS, _MAX_WORKERS)
 
 
 def start_workers() -> None:
@@ -125,8 +126,19 @@ def _take() -> _Worker:
 
 @atexit.register
 def _stop_workers() -> None:
-    while _idle:
-        _idle.pop().stop()
+    with contextlib.suppress(IndexError):  # other threads take workers too
+        while True:
+            _idle.pop().stop()
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Ctrl-C within it leaves no worker behind, busy or idle."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        _stop_workers()
+        raise
 
 
 os.register_at_fork(after_in_child=_idle.clear)  # they are the parent's

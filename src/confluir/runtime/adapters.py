@@ -5,6 +5,7 @@ import enum
 import types
 from collections import deque
 from collections.abc import Callable, Mapping, MutableMapping
+from functools import partial
 from typing import Any, TypeAlias
 
 Container: TypeAlias = tuple[Any, ...] | list[Any] | Mapping[Any, Any]
@@ -12,7 +13,7 @@ Container: TypeAlias = tuple[Any, ...] | list[Any] | Mapping[Any, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Adapter:
-    """Converts between a class of the user's and a plain container. It is not saved with the program."""
+    """Converts between a class of the user's and a plain container. It is pickled with a program, but not saved."""
 
     read: Callable[[Any], Container]
     build: Callable[[Any], Any]
@@ -24,19 +25,17 @@ def default_adapter(value: Any) -> Adapter | None:
     if cls in (tuple, list, dict) or callable(value) or isinstance(value, enum.Enum | types.ModuleType):
         return None
     if isinstance(value, tuple | list):
-        return Adapter(lambda given: given, getattr(cls, "_make", cls))
+        return Adapter(as_it_is, getattr(cls, "_make", cls))
     if isinstance(value, Mapping):
-        return Adapter(lambda given: given, cls)
+        return Adapter(as_it_is, cls)
     is_python_object = hasattr(value, "__dict__") and cls.__new__ is object.__new__
     if not (is_python_object or dataclasses.is_dataclass(value) or cls is types.SimpleNamespace):
         return None
+    return Adapter(_attributes, partial(_with_attributes, cls))
 
-    def build(attributes: dict[str, Any]) -> Any:
-        rebuilt = cls.__new__(cls)
-        _set_attributes(rebuilt, attributes)
-        return rebuilt
 
-    return Adapter(_attributes, build)
+def as_it_is(container: Any) -> Container:
+    return container
 
 
 def overwrite(target: Any, source: Any) -> None:
@@ -59,6 +58,12 @@ def _attributes(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return vars(value)
+
+
+def _with_attributes(cls: Any, attributes: Mapping[str, Any]) -> Any:
+    rebuilt = cls.__new__(cls)
+    _set_attributes(rebuilt, attributes)
+    return rebuilt
 
 
 def _set_attributes(target: Any, attributes: Mapping[str, Any]) -> None:

@@ -25,7 +25,10 @@ class NumpyArrays:
         return array.ctypes.data
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Any:
-        return np.empty(shape, dtype.numpy)
+        try:
+            return np.empty(shape, dtype.numpy)
+        except ValueError as error:  # a size past the address space
+            raise MemoryError(f"cannot allocate a {dtype} result of shape {list(shape)}") from error
 
     def is_writable(self, value: Any) -> bool:
         return isinstance(value, np.ndarray) and value.flags.writeable
@@ -56,7 +59,12 @@ class TorchArrays:
 
     def accept(self, value: Any, spec: Spec) -> Any:
         self.check(value, spec)
-        dense = value.resolve_neg().contiguous()
+        try:
+            dense = value.resolve_neg().contiguous()
+        except RuntimeError as error:
+            if "allocate" not in str(error) and "overflow" not in str(error):
+                raise
+            raise MemoryError(f"cannot allocate a dense copy of input {spec.name!r} {list(value.shape)}") from error
         address = self.address(dense)
         if address == 0 and dense.numel():
             raise InputError(f"input {spec.name!r}: expected a tensor with data, got a {type(value).__name__} without")
@@ -71,7 +79,7 @@ class TorchArrays:
     def empty(self, shape: Sequence[int], dtype: DType) -> Any:
         try:
             return self.torch.empty(shape, dtype=getattr(self.torch, dtype.name), device="cpu")
-        except RuntimeError as error:
+        except (RuntimeError, TypeError) as error:  # the second for a size of more than 63 bits
             raise MemoryError(f"cannot allocate a {dtype} result of shape {list(shape)}") from error
 
     def is_writable(self, value: Any) -> bool:

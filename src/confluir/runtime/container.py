@@ -101,7 +101,9 @@ def _verified(file: io.FileIO, size: int) -> int:
     (_, version, expected), (length, start) = _HEAD.unpack_from(header), _EXTENT.unpack_from(header, _HEAD.size)
     check_version(version)
     if size != length:
-        raise ArtifactError(f"it is {'truncated' if size < length else 'altered'}: it has {size:,} bytes, not {length:,}")
+        raise ArtifactError(
+            f"it is {'truncated' if size < length else 'altered'}: it has {size:,} bytes, not {length:,}"
+        )
     checksum, chunk = zlib.crc32(header[_HEAD.size :]), memoryview(bytearray(_CHUNK_BYTES))
     while count := file.readinto(chunk):
         checksum = zlib.crc32(chunk[:count], checksum)

@@ -32,13 +32,27 @@ def thread_count(requested: int | None) -> int:
     if requested is not None:
         return _checked(requested, "threads")
     if setting := os.environ.get("CONFLUIR_NUM_THREADS"):
-        return _checked(int(setting) if setting.isdigit() else setting, "CONFLUIR_NUM_THREADS")
+        return _checked(int(setting) if setting.isdecimal() else setting, "CONFLUIR_NUM_THREADS")
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     cores = len({_read(Path(topology.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)})
-    quota, _, period = _read(Path("/sys/fs/cgroup/cpu.max")).partition(" ")
-    if quota.isdigit():
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return min(cores, MAX_THREADS)
+    return min(cores, cpu_quota() or cores, MAX_THREADS)
+
+
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """The CPUs' worth of time that this process's control groups allow it, rounded up."""
+    quotas = []
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]  # versions 1 and 2
+        # Every ancestor's limit applies. A container may see its own group mounted as the root, under any name.
+        for level in [own := Path(group.lstrip("/")), *own.parents]:
+            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
+            quota, _, period = " ".join(_read(folder / name) for name in names).partition(" ")
+            if quota.isdecimal() and period.isdecimal() and int(period):
+                quotas.append(max(math.ceil(int(quota) / int(period)), 1))
+    return min(quotas, default=None)
 
 
 def _checked(count: object, name: str) -> int:

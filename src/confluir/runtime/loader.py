@@ -6,6 +6,7 @@ import mmap
 import os
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from confluir.errors import ArtifactError
@@ -15,6 +16,7 @@ _SYMBOL_TABLE, _RELOCATIONS, _ZERO_FILLED = 2, 4, 8
 _ALLOCATED = 2
 _ABSOLUTE_64 = 1  # the only relocation of the large code model
 _ABSOLUTE_SECTION = 0xFFF1
+_MAX_UNSTORED_BYTES = 1 << 30  # of padding and zeros
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -58,6 +60,8 @@ class Image:
             if section.flags & _ALLOCATED:
                 offsets[number] = size + -size % max(section.alignment, 1)
                 size = offsets[number] + section.size
+        if size > len(data) + _MAX_UNSTORED_BYTES:
+            raise ArtifactError("the compiled code is larger than the object that holds it")
         block = Block(size)
         starts = {number: block.address + offset for number, offset in offsets.items()}
         for number, start in starts.items():
@@ -70,6 +74,8 @@ class Image:
                 for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", _contents(data, section)):
                     if kind != _ABSOLUTE_64:
                         raise ArtifactError(f"the compiled code uses the unknown ELF relocation {kind}")
+                    if offset + 8 > sections[section.info].size:
+                        raise ArtifactError("the compiled code has a relocation outside its section")
                     ctypes.c_uint64.from_address(starts[section.info] + offset).value = symbols[symbol] + addend
 
         if libc.mprotect(ctypes.c_void_p(block.address), ctypes.c_size_t(size), mmap.PROT_READ | mmap.PROT_EXEC):
@@ -77,7 +83,7 @@ class Image:
         self._blocks.append(block)
 
     def _resolve_symbols(self, data: bytes, sections: list[_Section], starts: dict[int, int]) -> list[int]:
-        table = next(section for section in sections if section.kind == _SYMBOL_TABLE)
+        (table,) = [section for section in sections if section.kind == _SYMBOL_TABLE]
         names = _contents(data, sections[table.link])
         addresses = []
         for name_offset, section, value in struct.iter_unpack("<I2xHQ8x", _contents(data, table)):
@@ -94,6 +100,7 @@ def address_of(function: object) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
+@cache
 def _system_function(name: str) -> int:
     # libgcc converts half-precision floats for CPUs that cannot.
     for library in ("libm.so.6", "libc.so.6", "libgcc_s.so.1"):
@@ -103,4 +110,6 @@ def _system_function(name: str) -> int:
 
 
 def _contents(data: bytes, section: _Section) -> bytes:
+    if section.offset + section.size > len(data):
+        raise ArtifactError("the compiled code has a section outside its object")
     return data[section.offset : section.offset + section.size]

@@ -46,7 +46,9 @@ def from_record(record: Any, kind: Any, sections: Sequence[np.ndarray]) -> Any:
 def fields_of(kind: Any) -> dict[str, Field]:
     hints = typing.get_type_hints(kind)
     return {
-        field.name: Field(hints[field.name], field.default_factory() if callable(field.default_factory) else field.default)
+        field.name: Field(
+            hints[field.name], field.default_factory() if callable(field.default_factory) else field.default
+        )
         for field in dataclasses.fields(kind)
         if field.name not in _UNSAVED_FIELDS
     }

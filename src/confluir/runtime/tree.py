@@ -10,6 +10,7 @@ import numpy as np
 
 from confluir.errors import InputError, UnsupportedError
 from confluir.runtime.adapters import Adapter, Container, default_adapter
+from confluir.runtime.limits import MAX_NESTING
 
 # The name of an argument, then the keys that lead to a part of it.
 Path: TypeAlias = tuple[Any, ...]
@@ -106,6 +107,8 @@ def describe(
         return end
     if id(value) in parents:
         raise UnsupportedError(f"an argument or result of type {type(value).__name__} contains itself")
+    if len(parents) > MAX_NESTING:
+        raise UnsupportedError(f"an argument or result is nested deeper than the limit of {MAX_NESTING} containers")
     adapter = adapter_of(value)
     plain = adapter.read(value) if adapter else value
     if not isinstance(plain, tuple | list | Mapping):

@@ -1,6 +1,7 @@
 """How torch's tensors sit in arguments and results, and their conversion to NumPy."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch.utils import _pytree as pytree
 from confluir import dtypes
 from confluir.errors import InputError, UnsupportedError
 from confluir.frontends.call import ExampleCall, Nesting
-from confluir.runtime.adapters import Adapter, default_adapter
+from confluir.runtime.adapters import Adapter, as_it_is, default_adapter
 
 _LEAVES = torch.Tensor | np.ndarray | torch.SymInt | torch.SymFloat | torch.SymBool
 
@@ -20,11 +21,17 @@ def adapter_of(value: Any) -> Adapter | None:
     registered = pytree.SUPPORTED_NODES.get(type(value))
     if registered is None or type(value) in (tuple, list, dict, torch.Size):
         return default_adapter(value)
-    _, context = registered.flatten_fn(value)
-    if isinstance(value, Mapping):
-        return Adapter(lambda given: given, lambda items: registered.unflatten_fn(list(items.values()), context))
-    return Adapter(
-        lambda given: list(registered.flatten_fn(given)[0]), lambda items: registered.unflatten_fn(items, context)
+    build = partial(_unflattened, type(value), registered.flatten_fn(value)[1])
+    return Adapter(as_it_is if isinstance(value, Mapping) else partial(_flattened, type(value)), build)
+
+
+def _flattened(cls: type, given: Any) -> list[Any]:
+    return list(pytree.SUPPORTED_NODES[cls].flatten_fn(given)[0])
+
+
+def _unflattened(cls: type, context: Any, items: Any) -> Any:
+    return pytree.SUPPORTED_NODES[cls].unflatten_fn(
+        list(items.values()) if isinstance(items, Mapping) else items, context
     )
 
 
