@@ -1,0 +1,118 @@
+"""Decides which nodes to take, by compiling them: what the compiler refuses is left, and the rest is grouped anew."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from confluir.errors import UnsupportedError
+from confluir.frontends.onnx import why_unsupported
+from confluir.ort.callbacks import describe
+from confluir.ort.capi import Api
+from confluir.ort.graphs import Graph, Node
+from confluir.ort.kernel import Kernel
+from confluir.ort.partition import partition
+from confluir.ort.regions import Region
+
+_BUILT_IN_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms")
+
+
+class Decision:
+    """Without `compiles`, regions are only taken as far as MLIR."""
+
+    def __init__(self, api: Api, graph: Graph, options: Mapping[str, Any], *, compiles: bool) -> None:
+        self._api, self._graph, self._options, self._compiles = api, graph, options, compiles
+        self.claimed: list[tuple[Region, Kernel]] = []
+        self.left: dict[str, str] = {}  # the reason, by the node's title
+        self.failures: list[str] = []  # errors of the compiler, as opposed to its refusals
+        # Taking anything from a subgraph would keep us from taking its node whole, when the turn of that comes.
+        if graph.is_nested and not quick_refusal(graph, graph.parent()):
+            return
+
+        free = [node for node in graph.nodes if not node.provider]
+        quick = {node.name: reason for node in free if (reason := quick_refusal(graph, node))}
+        self._refused = dict(quick)
+        self._tried: dict[tuple[str, ...], tuple[Region, Kernel]] = {}
+        while not self._attempt():
+            pass
+        for node in free:
+            if node.name in self._refused:
+                self.left[graph.title(node)] = f"{node.proto.op_type}: {self._refused[node.name]}"
+            if node.name in self._refused and node.name not in quick:
+                self.left |= {own.title(inner): f"it is inside {node.name!r}" for own, inner in node.inner_nodes()}
+
+    def _attempt(self) -> bool:
+        """Whether each group of the nodes that are not refused is fine. If not, more of them are refused."""
+        nodes = self._graph.nodes
+        makers = {name: number for number, node in enumerate(nodes) for name in node.proto.output}
+        producers = [[makers[name] for name in node.reads if name in makers] for node in nodes]
+        wanted = {number for number, node in enumerate(nodes) if not node.provider and node.name not in self._refused}
+        self.claimed = []
+        for group in partition(producers, wanted):
+            key = tuple(nodes[number].name for number in group)
+            if key not in self._tried:
+                region = Region(self._graph, [nodes[number] for number in group])
+                if refused := self._try(region, key):
+                    self._refused |= refused
+                    return False
+            self.claimed.append(self._tried[key])
+        return True
+
+    def _try(self, region: Region, key: tuple[str, ...]) -> dict[str, str]:
+        if not region.outputs:
+            return dict.fromkeys(key, "nothing reads its results")
+        if misfits := region.misfits():
+            return misfits
+        try:
+            kernel = Kernel(self._api, region, self._options)
+            is_tried = kernel.compile(self._graph) if self._compiles else kernel.capture(self._graph)
+        except UnsupportedError as error:
+            return _blamed(region.nodes, error.nodes) or dict.fromkeys(key, f"its group was refused: {error}")
+        except Exception as error:
+            self.failures.append(describe(error))
+            return dict.fromkeys(key, f"its group failed to compile: {describe(error)}")
+        if not is_tried and (twins := self._twins_of_refused(region.nodes)):
+            return twins
+        self._tried[key] = region, kernel
+        return {}
+
+    def _twins_of_refused(self, nodes: Sequence[Node]) -> dict[str, str]:
+        """What is only compiled on its first run can no longer be left then, so it is better left on suspicion."""
+        refused = {_likeness(self._graph, node): node.name for node in self._graph.nodes if node.name in self._refused}
+        pairs = ((node, refused.get(_likeness(self._graph, node))) for node in nodes)
+        return {node.name: f"it is like {twin!r}, and cannot be tried without inputs" for node, twin in pairs if twin}
+
+
+def quick_refusal(graph: Graph, node: Node) -> str | None:
+    """A reason that shows without compiling."""
+    for own, inner in node.inner_nodes():
+        if reason := not inner.provider and (inner.unreadable or _why_unsupported(own, inner)):
+            return f"{inner.proto.op_type} in it: {reason}"
+    return node.unreadable or _why_unsupported(graph, node)
+
+
+def may_call_functions(graph: Graph) -> bool:
+    """The C API does not tell a call of a local function from a custom op."""
+    domains = {node.proto.domain for node in graph.nodes if not node.provider}
+    return any(domain and not domain.startswith(_BUILT_IN_DOMAINS) for domain in domains)
+
+
+def _why_unsupported(graph: Graph, node: Node) -> str | None:
+    return why_unsupported(node.proto, graph.opsets, _input_types(graph, node))
+
+
+def _input_types(graph: Graph, node: Node) -> tuple[int | None, ...]:
+    return tuple(graph.values[name].element_type if name else None for name in node.proto.input)
+
+
+def _likeness(graph: Graph, node: Node) -> tuple[Any, ...]:
+    attributes = frozenset(attribute.SerializeToString() for attribute in node.proto.attribute)
+    return node.proto.domain, node.proto.op_type, attributes, _input_types(graph, node)
+
+
+def _blamed(nodes: Sequence[Node], reasons: Mapping[str, str]) -> dict[str, str]:
+    """A node answers for those in its subgraphs."""
+    return {
+        node.name: reasons[name]
+        for node in nodes
+        for name in (*(inner.name for _, inner in node.inner_nodes()), node.name)
+        if name in reasons
+    }
