@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from onnx.defs import OpSchema
 from torch_mlir import ir
 
 from confluir.errors import CompileError, Error, UnsupportedError
-from confluir.frontends.onnx import registry, tensors
+from confluir.frontends.onnx import registry, repeats, tensors
 from confluir.frontends.onnx.builder import current_builder, tensor
 from confluir.frontends.onnx.ordering import label, ordered, reads, subgraphs
 from confluir.ir.tensor import Tensor
@@ -43,12 +43,14 @@ class Scope:
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], refusals: list[Refusal] | None = None
     ) -> list[Any]:
         """With `refusals`, it carries on past a node that it cannot convert."""
+        seen: dict[Hashable, Sequence[Any]] = {}
         for node in ordered(nodes, outputs, self.values):
             if refusals and not all(name in self.values for name in reads(node)):
                 continue
             try:
                 with ir.Location.name(label(node)) if self.is_named else ir.Location.current:
-                    results = self._convert(node)
+                    key = repeats.identity(node, self.values)
+                    results = seen[key] = seen.get(key) or self._convert(node)
             except UnsupportedError as error:
                 if refusals is None:
                     raise type(error)(f"{node.op_type} in it: {error}") from None

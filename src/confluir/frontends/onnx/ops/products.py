@@ -1,10 +1,30 @@
 """Matrix products."""
 
+from confluir.frontends.onnx import known
+from confluir.frontends.onnx.builder import current_builder
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
 
-converts("MatMul")(lambda a, b: a @ b)
+_SMALLEST_MOVED_FACTOR = 2**-8
+
+
+@converts("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    # torch.onnx.export splits attention's scale between query and key. On the product it needs no kernel of its own.
+    (plain_a, factor_a), (plain_b, factor_b) = _factored(a), _factored(b)
+    return (plain_a @ plain_b) * (factor_a * factor_b) if factor_a == factor_b != 1 else a @ b
+
+
+def _factored(x: Tensor) -> tuple[Tensor, float]:
+    """`x` as a tensor times a constant, if leaving that out is far from causing an overflow."""
+    name, operands = current_builder().recipes.get(x, ("", []))
+    if name == "mul.Tensor" and isinstance(operands[1], Tensor) and x.dtype.is_float and x.dtype.wide is x.dtype:
+        plain, factor = operands
+        value = known.peek(factor) if factor.numel == 1 and (plain.shape, plain.dtype) == (x.shape, x.dtype) else None
+        if value is not None and _SMALLEST_MOVED_FACTOR <= value.item() <= 1:
+            return plain, value.item()
+    return x, 1
 
 
 @converts("Gemm")
