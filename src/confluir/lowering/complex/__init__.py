@@ -1,0 +1,1 @@
+"""Complex tensors, which are split into real and imaginary parts before anything else is lowered."""

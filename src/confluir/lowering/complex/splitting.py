@@ -1,0 +1,92 @@
+"""The step that leaves no complex type in a module. Arguments and results get a last dimension of two parts."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch_mlir import ir
+
+from confluir.errors import UnsupportedError
+from confluir.ir import locations
+from confluir.ir.builder import COMPLEX_NUMBER, Builder
+from confluir.ir.context import main_function
+from confluir.ir.inference import INFERENCE
+from confluir.lowering.complex.operations import OPERATIONS
+from confluir.lowering.complex.value import Complex, from_pairs, to_pairs
+from confluir.lowering.registry import RuleSet, takes_complex
+from confluir.lowering.rewrite import Replay
+from confluir.lowering.unit import Unit
+from confluir.lowering.unsupported import REFUSAL, Refusal, op_name, refuse, statements
+
+_REASON = "not with complex numbers"
+# The primitives that can make a complex tensor out of real operands.
+_WITH_DTYPE = {f"aten.{name}" for name in "to.dtype view.dtype full sum.dim_IntList prod.dim_int cumsum cumprod".split()}  # noqa: SIM905
+# Their ordinary rules neither order nor conjugate, and so are right for complex numbers as they stand.
+_INDIFFERENT = """
+    alias clone contiguous detach lift_fresh lift_fresh_copy _to_copy copy reshape _unsafe_view expand unsqueeze squeeze
+    squeeze.dim squeeze.dims t transpose.int select.int select_scatter split_with_sizes repeat roll unfold diagonal
+    diagonal_scatter as_strided as_strided_scatter index.Tensor _unsafe_index.Tensor index_put _unsafe_index_put take put
+    masked_scatter masked_select nonzero nonzero_static scatter.value scatter_add scatter.reduce scatter.value_reduce
+    scalar_tensor full_like new_full fill.Scalar fill.Tensor zeros ones empty.memory_format empty_strided empty_permuted
+    zeros_like ones_like empty_like new_zeros new_ones new_empty new_empty_strided tril triu isnan rsub.Scalar rsub.Tensor
+    pow.Scalar where.Scalar where.ScalarSelf where.ScalarOther masked_fill.Scalar masked_fill.Tensor logical_and
+    logical_or logical_xor logical_not sum prod mean mean.dim any any.dim any.dims all all.dim all.dims linear bilinear
+    mm bmm mv dot addmm addmv addbmm baddbmm conv1d conv2d conv3d size.int numel
+"""
+_ACCEPTED = {*OPERATIONS, *(f"aten.{name}" for name in _INDIFFERENT.split()), "prims.convert_element_type"}
+
+
+class _ComplexRules(RuleSet):
+    def __call__(self, name: str, operands: list[Any]) -> Any:
+        if _holds_complex(operands) or (name in _WITH_DTYPE and INFERENCE[name](*operands).dtype.is_complex):
+            if name in OPERATIONS:
+                return OPERATIONS[name](*operands)
+            if not _is_accepted(name):
+                raise UnsupportedError(_REASON)
+        return super().__call__(name, operands)
+
+
+def has_complex(unit: Unit) -> bool:
+    return any(spec.dtype.is_complex for spec in unit.arguments) or bool(_complex_ops(unit))
+
+
+def split_complex(unit: Unit, refusals: list[Refusal]) -> Unit:
+    refused = [op for op in _complex_ops(unit) if not _is_accepted(op_name(op))]
+    if refused:
+        named = [op for op in refused if REFUSAL not in op.attributes]
+        found = [Refusal(op_name(op), locations.describe(op.location), _REASON) for op in named]
+        raise refuse([*refusals, *found], "real arithmetic")
+    rules = _ComplexRules(to_linalg=False)
+    with Builder([spec.as_pairs for spec in unit.arguments], intercept=rules) as builder:
+        pairs = zip(builder.arguments, unit.arguments, strict=True)
+        arguments = [from_pairs(x) if spec.dtype.is_complex else x for x, spec in pairs]
+        replay = Replay(builder, rules)
+        results = replay.run(main_function(unit.module).regions[0].blocks[0], arguments)
+        module = builder.finish([to_pairs(x) if isinstance(x, Complex) else x for x in results])
+    refusals += replay.refusals
+    split = tuple(number for number, x in enumerate(results) if isinstance(x, Complex))
+    signature = replace(unit.signature, complex_results=split)
+    return replace(unit, signature=signature).with_module(module, tuple(builder.guards.values()))
+
+
+def _is_accepted(name: str) -> bool:
+    return name in _ACCEPTED or takes_complex(name) or not name.startswith(("aten.", "prims.", "confluir."))
+
+
+def _holds_complex(operands: Any) -> bool:
+    return any(_holds_complex(x) if isinstance(x, list) else isinstance(x, Complex | complex) for x in operands)
+
+
+def _complex_ops(unit: Unit) -> list[ir.Operation]:
+    """The ops that make or take a complex value, even in a list."""
+    function = main_function(unit.module)
+    tainted = {value for value in function.regions[0].blocks[0].arguments if "complex" in str(value.type)}
+    found = []
+    for op in statements(function):
+        made = {value for value in op.results if "complex" in str(value.type)}
+        is_taken = bool(tainted) and any(value in tainted for value in op.operands)
+        if op_name(op) == COMPLEX_NUMBER or (is_taken and op.name == "torch.prim.ListConstruct"):
+            made = {op.result}
+        if made or is_taken:
+            tainted |= made
+            found.append(op)
+    return found

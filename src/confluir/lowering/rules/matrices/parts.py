@@ -1,0 +1,88 @@
+"""What the factorizations share: pieces of matrices, and loops that can carry complex tensors."""
+
+from collections.abc import Callable, Sequence
+
+from confluir import dtypes
+from confluir.dtypes import DType
+from confluir.formula import Size
+from confluir.ir import control, ops, shapes
+from confluir.ir.tensor import Tensor, emit
+from confluir.lowering.complex.value import conj, flattened, regrouped, square_of_abs
+
+
+def precise(x: Tensor) -> Tensor:
+    return x.to(dtypes.promote(x.dtype, dtypes.float64))
+
+
+def adjoint(a: Tensor) -> Tensor:
+    return conj(a).transpose(-1, -2)
+
+
+def entry(x: Tensor, dim: int, position: Size) -> Tensor:
+    """One row (`dim` is -2) or column (-1), which keeps its dimension."""
+    return x.narrow(dim, position, 1).reshape(shapes.replaced(x.shape, x.axis(dim), 1))
+
+
+def grid(a: Tensor) -> tuple[Tensor, Tensor]:
+    """The number of each row and of each column."""
+    return ops.positions(a, -2), ops.positions(a, -1)
+
+
+def diagonal(a: Tensor) -> Tensor:
+    return emit("diagonal", a, 0, -2, -1)
+
+
+def identity(batch: Sequence[Size], rows: Size, columns: Size, dtype: DType) -> Tensor:
+    return (ops.arange(rows).unsqueeze(1) == ops.arange(columns)).to(dtype).expand([*batch, rows, columns])
+
+
+def batched_like(x: Tensor, a: Tensor) -> Tensor:
+    return x.expand([*shapes.broadcast(x.shape[:-2], a.shape[:-2]), *x.shape[-2:]])
+
+
+def largest(x: Tensor, dims: int | Sequence[int]) -> Tensor:
+    """The largest magnitude, or 1 if there is none: what to divide by so that squares stay in range."""
+    if x.numel == 0:
+        return ops.full(shapes.reduced(x.shape, x.axes(dims), True), 1, x.dtype.real)
+    # The zero gives a dynamic size of 0 something to take the largest of.
+    sizes = abs(x) if isinstance(x.numel, int) else _with_zeros(abs(x), x.axes(dims))
+    peak = sizes.amax(dims, keepdim=True)
+    return peak.where(peak != 0, 1)
+
+
+def _with_zeros(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return ops.pad(x, [0] * x.rank, [int(dim in axes and not isinstance(n, int)) for dim, n in enumerate(x.shape)])
+
+
+def length(x: Tensor, dim: int) -> Tensor:
+    scale = largest(x, dim)
+    return square_of_abs(x / scale).sum(dim, keepdim=True).sqrt() * scale
+
+
+def first_failure(fails: Tensor) -> Tensor:
+    """LAPACK's `info`: where `fails` is first set along its last dimension, counting from 1; or 0."""
+    count = fails.shape[-1]
+    first = ops.pad((ops.positions(fails, -1) + 1).where(fails, count + 1) - count - 1, [0], [1]).amin(-1) + count + 1
+    return first.where(first <= count, 0).to(dtypes.int32)
+
+
+def require_success(info: Tensor, problem: str) -> None:
+    control.check((info != 0).sum() == 0, problem)
+
+
+def sweep(count: Size, step: Callable[..., Sequence[Tensor]], *initial: Tensor) -> list[Tensor]:
+    """`carried = step(k, *carried)` for each k below `count`."""
+    if all(x.numel == 0 for x in initial):
+        return list(initial)
+    parts = control.repeat(count, lambda k, parts: flattened(step(k, *regrouped(parts, initial))), flattened(initial))
+    return regrouped(parts, initial)
+
+
+def until_settled(limit: int, step: Callable[..., tuple[Tensor, Sequence[Tensor]]], *initial: Tensor) -> list[Tensor]:
+    """`again, carried = step(*carried)`, at least once and at most `limit` times."""
+
+    def body(_: object, parts: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        again, following = step(*regrouped(parts, initial))
+        return again, flattened(following)
+
+    return regrouped(control.loop_while(True, body, flattened(initial), limit), initial)

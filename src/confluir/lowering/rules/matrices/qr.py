@@ -1,0 +1,79 @@
+"""QR by Householder reflections, with LAPACK's signs and its way to store them."""
+
+from confluir.formula import Size, minimum
+from confluir.ir import ops
+from confluir.ir.tensor import Tensor, emit
+from confluir.lowering.complex.value import Complex, conj, real
+from confluir.lowering.registry import complex_rule
+from confluir.lowering.rules.matrices.parts import adjoint, entry, grid, identity, length, precise, sweep
+
+
+def _reflect(x: Tensor, direction: Tensor, scale: Tensor) -> Tensor:
+    return x - direction * ((conj(direction) * x).sum(-2, keepdim=True) * scale)
+
+
+def _direction(column: Tensor, k: Size) -> Tensor:
+    rows = ops.positions(column, -2)
+    return column.where(rows > k, (rows == k).to(column.dtype))
+
+
+def eliminate(k: Size, a: Tensor, scales: Tensor) -> list[Tensor]:
+    """Clear column `k` below the diagonal, and keep the reflection that did it there."""
+    rows, columns = grid(a)
+    column = entry(a, -1, k)
+    head, size = entry(column, -2, k), length(column.where(rows >= k, 0), -2)
+    is_needed = ((column != 0) & (rows > k)).sum(-2, keepdim=True) > 0
+    if isinstance(head, Complex):
+        is_needed = is_needed | (head.imag != 0)
+    new_head = (-emit("copysign.Tensor", size, real(head))).where(is_needed, head)
+    scale = ((new_head - head) / new_head).where(is_needed, 0)
+    direction = _direction((column / (head - new_head)).where(is_needed, 0), k)
+    stored = direction.where(rows > k, new_head)
+    a = stored.where(columns == k, _reflect(a, direction, conj(scale))).where((rows >= k) & (columns >= k), a)
+    return [a, scale.reshape(scale.shape[:-1]).where(ops.positions(scales, -1) == k, scales)]
+
+
+def reflections(a: Tensor) -> list[Tensor]:
+    """R with the reflections' directions below it, and their scales."""
+    count = minimum(*a.shape[-2:])
+    return sweep(count, eliminate, a, ops.full([*a.shape[:-2], count], 0, a.dtype))
+
+
+def times_q(packed: Tensor, scales: Tensor, x: Tensor, *, inverse: bool = False) -> Tensor:
+    count = scales.shape[-1]
+
+    def step(number: Size, x: Tensor) -> list[Tensor]:
+        k = number if inverse else count - 1 - number
+        scale = entry(scales, -1, k).unsqueeze(-1)
+        return [_reflect(x, _direction(entry(packed, -1, k), k), conj(scale) if inverse else scale)]
+
+    return sweep(count, step, x)[0]
+
+
+def columns_of_q(packed: Tensor, scales: Tensor, count: Size) -> Tensor:
+    return times_q(packed, scales, identity(packed.shape[:-2], packed.shape[-2], count, packed.dtype))
+
+
+@complex_rule("aten.geqrf")
+def geqrf(a: Tensor) -> list[Tensor]:
+    return [part.to(a.dtype) for part in reflections(precise(a))]
+
+
+@complex_rule("aten.linalg_qr")
+def qr(a: Tensor, mode: str) -> list[Tensor]:
+    packed, scales = reflections(precise(a))
+    count = a.shape[-2] if mode == "complete" else scales.shape[-1]
+    q = ops.full([0], 0, a.dtype) if mode == "r" else columns_of_q(packed, scales, count).to(a.dtype)
+    return [q, emit("triu", packed.narrow(-2, 0, count), 0).to(a.dtype)]
+
+
+@complex_rule("aten.linalg_householder_product")
+def householder_product(packed: Tensor, scales: Tensor) -> Tensor:
+    return columns_of_q(precise(packed), precise(scales), packed.shape[-1]).to(packed.dtype)
+
+
+@complex_rule("aten.ormqr")
+def ormqr(packed: Tensor, scales: Tensor, x: Tensor, left: bool, inverse: bool) -> Tensor:
+    if not left:
+        return adjoint(ormqr(packed, scales, adjoint(x), True, not inverse))
+    return times_q(precise(packed), precise(scales), precise(x), inverse=inverse).to(x.dtype)
