@@ -7,7 +7,7 @@ import numpy as np
 
 from confluir.errors import UnsupportedError
 
-Kind = Literal["bool", "int", "uint", "float"]
+Kind = Literal["bool", "int", "uint", "float", "complex"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,20 @@ class DType:
     is_floating_point = is_float  # as PyTorch's dtypes have it
 
     @property
+    def is_complex(self) -> bool:
+        return self.kind == "complex"
+
+    @property
+    def real(self) -> "DType":
+        """The type of a complex number's parts; any other type itself."""
+        return lookup(f"float{self.bits // 2}") if self.is_complex else self
+
+    @property
+    def complex(self) -> "DType":
+        """The smallest complex type that holds this one."""
+        return complex128 if self.real is float64 else complex64
+
+    @property
     def itemsize(self) -> int:
         return max(self.bits // 8, 1)
 
@@ -44,13 +58,13 @@ class DType:
 
     @property
     def category(self) -> int:
-        """Promotion moves from bool to integer to float, and never back."""
-        return 2 if self.is_float else int(self.is_integer)
+        """Promotion moves from bool to integer to float to complex, and never back."""
+        return 3 if self.is_complex else 2 if self.is_float else int(self.is_integer)
 
     @property
     def signless(self) -> str:
         """The name of the builtin MLIR type, which leaves signedness to the ops."""
-        return self.mlir if self.is_float else f"i{self.bits}"
+        return self.mlir if self.is_float or self.is_complex else f"i{self.bits}"
 
     @property
     def wide(self) -> "DType":
@@ -89,12 +103,15 @@ float16 = DType("float16", "float", 16, "f16", 5)
 bfloat16 = DType("bfloat16", "float", 16, "bf16", 15)
 float32 = DType("float32", "float", 32, "f32", 6)
 float64 = DType("float64", "float", 64, "f64", 7)
+complex64 = DType("complex64", "complex", 64, "complex<f32>", 9)
+complex128 = DType("complex128", "complex", 128, "complex<f64>", 10)
 
+COMPLEX = (complex64, complex128)  # these exist in the torch dialect alone, and lowering starts by splitting them
 ALL = (bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, bfloat16, float32, float64)
 
 # Signless names mean the signed type, which comes first in ALL.
 _BY_KEY: dict[str | int, DType] = {
-    key: dtype for dtype in reversed(ALL) for key in (dtype.name, dtype.mlir, dtype.signless, dtype.code)
+    key: dtype for dtype in reversed(ALL + COMPLEX) for key in (dtype.name, dtype.mlir, dtype.signless, dtype.code)
 }
 
 
@@ -103,12 +120,14 @@ def lookup(key: "str | int | DType") -> DType:
     if isinstance(key, DType):
         return key
     if key not in _BY_KEY:
-        raise UnsupportedError(f"dtype {key} is not supported; these are: {', '.join(d.name for d in ALL)}")
+        raise UnsupportedError(f"dtype {key} is not supported; these are: {', '.join(d.name for d in ALL + COMPLEX)}")
     return _BY_KEY[key]
 
 
 def promote(a: DType, b: DType) -> DType:
     """The smallest type that PyTorch considers able to hold both."""
+    if a.is_complex or b.is_complex:
+        return promote(a.real, b.real).complex
     if a is b or a.category != b.category:
         return a if a.category >= b.category else b
     if a.kind == b.kind:

@@ -104,9 +104,12 @@ def _split_off_preparation(schedule: Schedule) -> tuple[list[Step], list[Step], 
 
 
 def _result_specs(graph: Graph, unit: Unit) -> tuple[Spec, ...]:
-    """Linalg's integers are signless, so the signature says which results are unsigned."""
-    unsigned = unit.signature.unsigned_results
-    return tuple(
-        Spec(f"result {number}", dtypes.lookup(f"u{node.dtype.name}") if number in unsigned else node.dtype, node.shape)
-        for number, node in enumerate(graph.results)
-    )
+    """Linalg's integers are signless, so the signature says which results are unsigned, and which are complex."""
+
+    def spec(number: int, node: Node) -> Spec:
+        if number in unit.signature.complex_results:
+            return Spec(f"result {number}", node.dtype.complex, node.shape[:-1])
+        is_unsigned = number in unit.signature.unsigned_results
+        return Spec(f"result {number}", dtypes.lookup(f"u{node.dtype.name}") if is_unsigned else node.dtype, node.shape)
+
+    return tuple(spec(*result) for result in enumerate(graph.results))

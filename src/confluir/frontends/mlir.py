@@ -34,7 +34,10 @@ def self_contained(unit: Unit, captured: Captured, output_type: str) -> ir.Modul
     block, kept = function.regions[0].blocks[0], len(unit.arguments) - len(unit.weights)
     name = _CONSTANT_FOR.get(captured.dialect if output_type == "raw" else output_type, "torch.vtensor.literal")
     with ir.InsertionPoint.at_block_begin(block):
-        for argument, spec, data in zip(list(block.arguments)[kept:], unit.weights, captured.weights, strict=True):
+        weights = zip(list(block.arguments)[kept:], unit.arguments[kept:], captured.weights, strict=True)
+        for argument, spec, data in weights:
+            if data.dtype.kind == "c" and not spec.dtype.is_complex:
+                data = np.stack([data.real, data.imag], -1)
             is_builtin = isinstance(argument.type, ir.RankedTensorType)
             signless = is_builtin and str(argument.type.element_type).startswith("i")
             attribute = literals.to_attribute(data, signless=signless)
@@ -118,6 +121,7 @@ def _recorded_signature(attribute: ir.Attribute, function: ir.OpView) -> Signatu
 
 
 def _outline(spec: Spec) -> tuple[str, list[int | None]]:
+    spec = spec.as_pairs
     return spec.dtype.signless, [size if isinstance(size, int) else None for size in spec.shape]
 
 

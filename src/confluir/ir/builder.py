@@ -24,6 +24,7 @@ from confluir.runtime.signature import Guard, Spec
 # Sees each op before it is emitted, and returns its replacement or NotImplemented.
 Interceptor = Callable[[str, list[Any]], Any]
 
+COMPLEX_NUMBER = "aten.Complex.float_float"  # the dialect has no constant for one
 _TORCH_TYPES = {"Tensor": "vtensor", "Optional[Tensor]": "optional<vtensor>", "number": "float"}
 
 
@@ -196,6 +197,8 @@ class Builder:
             return create("torch.prim.ListConstruct", type_, items)
         if value is not None and kind.startswith("List["):
             return self.operand([value], kind)
+        if isinstance(value, complex):
+            return self.emit(COMPLEX_NUMBER, [value.real, value.imag], ["float"] * 2, [torch_type("number")]).result
         if isinstance(value, DType):
             return self.integer(value.code)
         if isinstance(value, int | float) and kind in ("float", "bool"):

@@ -32,7 +32,7 @@ def _both(*names: str) -> list[str]:
 
 
 def _accumulated(x: Tensor, dtype: DType | int | None) -> DType:
-    return dtypes.lookup(dtype) if dtype is not None else x.dtype if x.dtype.is_float else dtypes.int64
+    return dtypes.lookup(dtype) if dtype is not None else x.dtype if x.dtype.category >= 2 else dtypes.int64
 
 
 @infers("abs", "neg", "relu", "gelu", "floor", "ceil", "round", "trunc", "bitwise_not", "flip", "logcumsumexp")
@@ -46,7 +46,7 @@ def _like_first(x: Tensor, *_: Any) -> TensorType:
 @infers("atan2", *_both("div"))
 def _floating(*operands: Operand) -> TensorType:
     dtype = result_type(*operands)
-    return TensorType(_shape_of(*operands), dtype if dtype.is_float else dtypes.float32)
+    return TensorType(_shape_of(*operands), dtype if dtype.category >= 2 else dtypes.float32)
 
 
 @infers(*_both("add", "sub", "mul", "remainder", "fmod"), "div.Tensor_mode", "div.Scalar_mode", "maximum", "minimum")

@@ -9,13 +9,16 @@ from torch_mlir import _mlir_libs, ir
 
 from confluir import dtypes
 from confluir.errors import CompileError, UnsupportedError
-from confluir.ir.types import read_tensor_type
+from confluir.ir.types import element_type, read_tensor_type
 
 
 def to_attribute(data: np.ndarray, *, signless: bool) -> ir.Attribute:
     dense = np.require(data, requirements="C")
     if dense.dtype.name == dtypes.bfloat16.name:
         return ir.DenseElementsAttr.get(dense.view(np.uint16), type=ir.BF16Type.get())
+    if dense.dtype.kind == "c":
+        part = element_type(dtypes.lookup(dense.dtype.name).real)
+        return ir.DenseElementsAttr.get(dense.reshape(-1).view(np.uint8), type=ir.ComplexType.get(part), shape=data.shape)
     return ir.DenseElementsAttr.get(dense, signless=signless)
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from confluir.ir.builder import Builder
 
 active_builder: ContextVar[Builder] = ContextVar("active_builder")
+_DEFAULTS = {"float": dtypes.float32, "complex": dtypes.complex64}
 
 
 class TensorType(NamedTuple):
@@ -49,16 +50,20 @@ def result_type(*operands: Operand) -> DType:
         if isinstance(operand, Tensor):
             tier, dtype = int(operand.rank == 0), operand.dtype
         else:
-            tier, dtype = 2, (dtypes.float32 if number_dtype(operand).is_float else number_dtype(operand))
+            tier, dtype = 2, _DEFAULTS.get(number_dtype(operand).kind, number_dtype(operand))
         tiers[tier] = dtypes.promote(tiers[tier] or dtype, dtype)
-    return max(filter(None, tiers), key=lambda dtype: dtype.category)
+    ranked = [dtype for dtype in tiers if dtype is not None]
+    highest = max(ranked, key=lambda dtype: dtype.category)
+    return next((dtype.complex for dtype in ranked if dtype.category >= 2), highest) if highest.is_complex else highest
 
 
 def number_dtype(value: Number | Formula | float) -> DType:
     if isinstance(value, Number):
         return value.tensor.dtype
+    if isinstance(value, complex):
+        return dtypes.complex128
     if not isinstance(value, int | float | Formula):
-        raise TypeError(f"expected a tensor or a real number, got {type(value).__name__}")
+        raise TypeError(f"expected a tensor or a number, got {type(value).__name__}")
     return dtypes.bool_ if isinstance(value, bool) else dtypes.float64 if isinstance(value, float) else dtypes.int64
 
 

@@ -22,8 +22,14 @@ def torch_tensor_type(shape: Sequence[Size | None], dtype: DType) -> ir.Type:
     return torch_type(f"vtensor<[{sizes}],{dtype.mlir}>")
 
 
+def _real(dtype: DType) -> DType:
+    if dtype.is_complex:
+        raise UnsupportedError("complex numbers are only supported in the torch dialect")
+    return dtype
+
+
 def element_type(dtype: DType) -> ir.Type:
-    if dtype.is_float:
+    if _real(dtype).is_float:
         return {"f16": ir.F16Type, "bf16": ir.BF16Type, "f32": ir.F32Type, "f64": ir.F64Type}[dtype.mlir].get()
     return ir.IntegerType.get_signless(dtype.bits)
 
@@ -37,7 +43,7 @@ def static_or_dynamic(sizes: Sequence[Size]) -> list[int]:
 
 
 def scalar_dtype(type_: ir.Type) -> DType:
-    return dtypes.int64 if isinstance(type_, ir.IndexType) else dtypes.lookup(str(type_))
+    return dtypes.int64 if isinstance(type_, ir.IndexType) else _real(dtypes.lookup(str(type_)))
 
 
 def is_tensor(type_: ir.Type) -> bool:

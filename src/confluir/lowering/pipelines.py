@@ -11,6 +11,7 @@ from confluir.ir.context import main_function, nested_ops, to_bytecode, verify
 from confluir.ir.dumps import dump
 from confluir.ir.inference import INFERENCE
 from confluir.ir.passes import run_passes
+from confluir.lowering.complex.splitting import has_complex, split_complex
 from confluir.lowering.for_export import ExportRules
 from confluir.lowering.foreign import drop_broadcast_branches, prepare_stablehlo
 from confluir.lowering.registry import ops_with_rules
@@ -151,6 +152,7 @@ def _export_rules(output_type: str) -> Callable[[Unit, _Refusals], Unit]:
 
 def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
     return [
+        SPLIT_COMPLEX,
         Step("export-rules", _export_rules(output_type), _has_ops_without_rule),
         Step("upstream-decompositions", _decompose, _has_ops_without_rule),
         Step("export-rules", _export_rules(output_type), _has_torch_ops),
@@ -158,12 +160,14 @@ def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
     ]
 
 
+SPLIT_COMPLEX = Step("split-complex", split_complex, has_complex)
 _NORMALIZE = [
     Step("aten-rules", _rules(to_linalg=False), _has_ops_without_rule),
     Step("upstream-decompositions", _decompose, _has_ops_without_rule),
 ]
 _TO_LINALG_STEPS = [
     Step("refuse-by-name", _refuse_by_name, _has_ops_without_rule),
+    SPLIT_COMPLEX,
     *_NORMALIZE,
     Step("linalg-rules", _rules(to_linalg=True), _has_torch_ops),
     Step("refuse-unsigned", _refuse_unsigned, _has_torch_ops),

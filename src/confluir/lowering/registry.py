@@ -14,6 +14,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _RULES: dict[str, Callable[..., Any]] = {}
 _LINALG_RULES: dict[str, Callable[..., Any]] = {}
 _USER_RULES: dict[str, Callable[..., Any]] = {}
+_TAKE_COMPLEX: set[str] = set()
 _kept: ContextVar[frozenset[str]] = ContextVar("kept", default=frozenset())
 
 
@@ -33,6 +34,17 @@ def rule(*ops: object) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def complex_rule(*names: str) -> Callable[[Function], Function]:
+    """A `rule` that is right for complex tensors too."""
+    _TAKE_COMPLEX.update(names)
+    return rule(*names)
+
+
+def takes_complex(name: str) -> bool:
+    _load_our_rules()
+    return name in _TAKE_COMPLEX or name in _USER_RULES
 
 
 def linalg_rule(*names: str) -> Callable[[Function], Function]:

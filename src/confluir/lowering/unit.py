@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from torch_mlir import ir
 
+from confluir.ir.context import main_function
 from confluir.runtime.signature import Guard, Signature, Spec
 
 
@@ -17,7 +18,10 @@ class Unit:
 
     @property
     def arguments(self) -> tuple[Spec, ...]:
-        return self.signature.inputs + self.signature.state + self.weights
+        """As the function takes them."""
+        specs = self.signature.inputs + self.signature.state + self.weights
+        is_split = any(spec.dtype.is_complex for spec in specs) and "complex" not in str(main_function(self.module).type)
+        return tuple(spec.as_pairs for spec in specs) if is_split else specs
 
     def with_module(self, module: ir.Module, guards: tuple[Guard, ...] = ()) -> "Unit":
         known = {guard.condition for guard in self.signature.guards}

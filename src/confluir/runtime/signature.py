@@ -29,6 +29,11 @@ class Spec:
         """What an argument must supply: its shape and strides, or its value."""
         return self.shape + self.strides if self.number is None else (self.number,)
 
+    @property
+    def as_pairs(self) -> Spec:
+        """The same memory, with each complex number read as two real ones."""
+        return Spec(self.name, self.dtype.real, (*self.shape, 2)) if self.dtype.is_complex else self
+
     def __str__(self) -> str:
         name = self.name if self.name.isprintable() else repr(self.name)
         return f"{name}: {self.dtype}{list(self.shape)}" if self.number is None else f"{name}: int"
@@ -55,6 +60,7 @@ class Signature:
     updates: tuple[int, ...] = ()  # the argument that each of the first results overwrites
     numbers: tuple[int, ...] = ()  # the results that the caller gets as Python numbers
     unsigned_results: tuple[int, ...] = ()
+    complex_results: tuple[int, ...] = ()  # those that a lowered function returns as pairs
     guards: tuple[Guard, ...] = ()
     framework: str = "numpy"  # whose tensors to return when no input tells
     # The new contents of containers among the arguments, such as a cache. Their leaves are the last results.
@@ -134,6 +140,7 @@ class Signature:
             "updates": self.updates,
             "numbers": self.numbers,
             "unsigned_results": self.unsigned_results,
+            "complex_results": self.complex_results,
             "guards": [[str(guard.condition), guard.message] for guard in self.guards],
             "framework": self.framework,
             "edits": [[encode(path), tree.to_json()] for path, tree in self.edits],
@@ -157,6 +164,7 @@ class Signature:
             updates=tuple(data["updates"]),
             numbers=tuple(data["numbers"]),
             unsigned_results=tuple(data["unsigned_results"]),
+            complex_results=tuple(data.get("complex_results", ())),
             guards=tuple(Guard(parse(condition, names), message) for condition, message in data["guards"]),
             framework=data["framework"],
             edits=tuple((decode(path), Tree.from_json(tree)) for path, tree in data["edits"]),

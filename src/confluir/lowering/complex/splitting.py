@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch_mlir import ir
 
 from confluir.errors import UnsupportedError
-from confluir.ir import locations
+from confluir.ir import literals, locations
 from confluir.ir.builder import COMPLEX_NUMBER, Builder
 from confluir.ir.context import main_function
 from confluir.ir.inference import INFERENCE
@@ -17,9 +18,10 @@ from confluir.lowering.rewrite import Replay
 from confluir.lowering.unit import Unit
 from confluir.lowering.unsupported import REFUSAL, Refusal, op_name, refuse, statements
 
+_STRUCTURE = ("prim.List", "vtensor.literal", "tensor_static_info_cast", "derefine")
 _REASON = "not with complex numbers"
 # The primitives that can make a complex tensor out of real operands.
-_WITH_DTYPE = {f"aten.{name}" for name in "to.dtype view.dtype full sum.dim_IntList prod.dim_int cumsum cumprod".split()}  # noqa: SIM905
+_WITH_DTYPE = {f"aten.{name}" for name in ("to.dtype", "view.dtype", "full", "sum.dim_IntList", "prod.dim_int", "cumsum", "cumprod")}
 # Their ordinary rules neither order nor conjugate, and so are right for complex numbers as they stand.
 _INDIFFERENT = """
     alias clone contiguous detach lift_fresh lift_fresh_copy _to_copy copy reshape _unsafe_view expand unsqueeze squeeze
@@ -45,6 +47,14 @@ class _ComplexRules(RuleSet):
         return super().__call__(name, operands)
 
 
+class _ComplexReplay(Replay):
+    def _structural(self, op: ir.Operation) -> list[Any] | None:
+        if op.name != "torch.vtensor.literal" or "complex" not in str(op.result.type):
+            return super()._structural(op)
+        data = literals.to_array(op.attributes["value"])
+        return [Complex(self._builder.literal(np.array(data.real)), self._builder.literal(np.array(data.imag)))]
+
+
 def has_complex(unit: Unit) -> bool:
     return any(spec.dtype.is_complex for spec in unit.arguments) or bool(_complex_ops(unit))
 
@@ -59,7 +69,7 @@ def split_complex(unit: Unit, refusals: list[Refusal]) -> Unit:
     with Builder([spec.as_pairs for spec in unit.arguments], intercept=rules) as builder:
         pairs = zip(builder.arguments, unit.arguments, strict=True)
         arguments = [from_pairs(x) if spec.dtype.is_complex else x for x, spec in pairs]
-        replay = Replay(builder, rules)
+        replay = _ComplexReplay(builder, rules)
         results = replay.run(main_function(unit.module).regions[0].blocks[0], arguments)
         module = builder.finish([to_pairs(x) if isinstance(x, Complex) else x for x in results])
     refusals += replay.refusals
@@ -69,7 +79,7 @@ def split_complex(unit: Unit, refusals: list[Refusal]) -> Unit:
 
 
 def _is_accepted(name: str) -> bool:
-    return name in _ACCEPTED or takes_complex(name) or not name.startswith(("aten.", "prims.", "confluir."))
+    return name in _ACCEPTED or takes_complex(name) or name.startswith(_STRUCTURE)
 
 
 def _holds_complex(operands: Any) -> bool:
