@@ -33,8 +33,8 @@ def assert_same(actual, expected):
         if not isinstance(wanted, torch.Tensor):
             assert (type(got), got) == (type(wanted), wanted)
             continue
-        rtol, share = TOLERANCES.get(wanted.dtype, (0, 0))
-        largest = wanted.nan_to_num(0, 0, 0).abs().max().item() if share and wanted.numel() else 0
+        rtol, share = TOLERANCES.get(wanted.dtype.to_real(), (0, 0))
+        largest = wanted.abs().nan_to_num(0, 0, 0).max().item() if share and wanted.numel() else 0
         torch.testing.assert_close(got, wanted, rtol=rtol, atol=share * largest, equal_nan=True)
 
 

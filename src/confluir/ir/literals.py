@@ -18,7 +18,9 @@ def to_attribute(data: np.ndarray, *, signless: bool) -> ir.Attribute:
         return ir.DenseElementsAttr.get(dense.view(np.uint16), type=ir.BF16Type.get())
     if dense.dtype.kind == "c":
         part = element_type(dtypes.lookup(dense.dtype.name).real)
-        return ir.DenseElementsAttr.get(dense.reshape(-1).view(np.uint8), type=ir.ComplexType.get(part), shape=data.shape)
+        return ir.DenseElementsAttr.get(
+            dense.reshape(-1).view(np.uint8), type=ir.ComplexType.get(part), shape=data.shape
+        )
     return ir.DenseElementsAttr.get(dense, signless=signless)
 
 

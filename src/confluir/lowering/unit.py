@@ -20,7 +20,9 @@ class Unit:
     def arguments(self) -> tuple[Spec, ...]:
         """As the function takes them."""
         specs = self.signature.inputs + self.signature.state + self.weights
-        is_split = any(spec.dtype.is_complex for spec in specs) and "complex" not in str(main_function(self.module).type)
+        is_split = any(spec.dtype.is_complex for spec in specs) and "complex" not in str(
+            main_function(self.module).type
+        )
         return tuple(spec.as_pairs for spec in specs) if is_split else specs
 
     def with_module(self, module: ir.Module, guards: tuple[Guard, ...] = ()) -> "Unit":

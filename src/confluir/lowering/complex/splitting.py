@@ -21,18 +21,22 @@ from confluir.lowering.unsupported import REFUSAL, Refusal, op_name, refuse, sta
 _STRUCTURE = ("prim.List", "vtensor.literal", "tensor_static_info_cast", "derefine")
 _REASON = "not with complex numbers"
 # The primitives that can make a complex tensor out of real operands.
-_WITH_DTYPE = {f"aten.{name}" for name in ("to.dtype", "view.dtype", "full", "sum.dim_IntList", "prod.dim_int", "cumsum", "cumprod")}
+_WITH_DTYPE = {
+    f"aten.{name}"
+    for name in ("to.dtype", "view.dtype", "full", "sum.dim_IntList", "prod.dim_int", "cumsum", "cumprod")
+}
 # Their ordinary rules neither order nor conjugate, and so are right for complex numbers as they stand.
 _INDIFFERENT = """
-    alias clone contiguous detach lift_fresh lift_fresh_copy _to_copy copy reshape _unsafe_view expand unsqueeze squeeze
-    squeeze.dim squeeze.dims t transpose.int select.int select_scatter split_with_sizes repeat roll unfold diagonal
-    diagonal_scatter as_strided as_strided_scatter index.Tensor _unsafe_index.Tensor index_put _unsafe_index_put take put
-    masked_scatter masked_select nonzero nonzero_static scatter.value scatter_add scatter.reduce scatter.value_reduce
-    scalar_tensor full_like new_full fill.Scalar fill.Tensor zeros ones empty.memory_format empty_strided empty_permuted
-    zeros_like ones_like empty_like new_zeros new_ones new_empty new_empty_strided tril triu isnan rsub.Scalar rsub.Tensor
-    pow.Scalar where.Scalar where.ScalarSelf where.ScalarOther masked_fill.Scalar masked_fill.Tensor logical_and
-    logical_or logical_xor logical_not sum prod mean mean.dim any any.dim any.dims all all.dim all.dims linear bilinear
-    mm bmm mv dot addmm addmv addbmm baddbmm conv1d conv2d conv3d size.int numel
+    alias clone contiguous detach lift_fresh lift_fresh_copy _to_copy copy reshape _unsafe_view expand unsqueeze
+    squeeze squeeze.dim squeeze.dims t transpose.int select.int select_scatter split_with_sizes repeat roll unfold
+    diagonal diagonal_scatter as_strided as_strided_scatter index.Tensor _unsafe_index.Tensor index_put
+    _unsafe_index_put take put masked_scatter masked_select nonzero nonzero_static scatter.value scatter_add
+    scatter.reduce scatter.value_reduce scalar_tensor full_like new_full fill.Scalar fill.Tensor zeros ones
+    empty.memory_format empty_strided empty_permuted zeros_like ones_like empty_like new_zeros new_ones new_empty
+    new_empty_strided tril triu isnan rsub.Scalar rsub.Tensor pow.Scalar where.Scalar where.ScalarSelf
+    where.ScalarOther masked_fill.Scalar masked_fill.Tensor logical_and logical_or logical_xor logical_not sum prod
+    mean mean.dim any any.dim any.dims all all.dim all.dims linear bilinear mm bmm mv dot addmm addmv addbmm baddbmm
+    conv1d conv2d conv3d size.int numel
 """
 _ACCEPTED = {*OPERATIONS, *(f"aten.{name}" for name in _INDIFFERENT.split()), "prims.convert_element_type"}
 

@@ -150,5 +150,7 @@ def log_determinant(a: Tensor) -> list[Tensor]:
 
 @rule("aten._linalg_check_errors")
 def check_errors(info: Tensor, function: str, *_: Any) -> list[Tensor]:
-    parts.require_success(info, f"{function}: {'the matrix is not positive-definite' if 'cholesky' in function else _SINGULAR}")
+    parts.require_success(
+        info, f"{function}: {'the matrix is not positive-definite' if 'cholesky' in function else _SINGULAR}"
+    )
     return []

@@ -52,7 +52,7 @@ def eigh(a: Tensor, triangle: str, with_vectors: bool) -> list[Tensor]:
 
 
 def _rotated_rows(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The singular values; orthogonal rows of those lengths, up to one factor; and the unitary matrix that gave them."""
+    """The singular values; orthogonal rows of those lengths, up to one factor; and the rotation that gave them."""
     control.check(ops.isnan(a).sum() == 0, "the matrix holds NaN, so it has no singular values")
     scale = largest(a, [-2, -1])
     rows, basis = jacobi.orthogonalize(a / scale)
@@ -93,7 +93,10 @@ def svd(a: Tensor, full: bool, with_vectors: bool, *_: Any) -> list[Tensor]:
         left, values, right = _svd(precise(a), full)
         return [left.to(a.dtype), values.to(a.dtype.real), right.to(a.dtype)]
     height, width = a.shape[-2:]
-    values, nothing = _rotated_rows(precise(a if is_nonnegative(width - height) else adjoint(a)))[0], ops.full([0], 0, a.dtype)
+    values, nothing = (
+        _rotated_rows(precise(a if is_nonnegative(width - height) else adjoint(a)))[0],
+        ops.full([0], 0, a.dtype),
+    )
     return [nothing, values.narrow(-1, 0, minimum(height, width)).to(a.dtype.real), nothing]
 
 

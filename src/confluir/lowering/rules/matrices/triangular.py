@@ -29,4 +29,7 @@ def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unit: bool) 
 
 @complex_rule("aten.triangular_solve")
 def triangular_solve(b: Tensor, a: Tensor, upper: bool, transposed: bool, unit: bool) -> list[Tensor]:
-    return [solve_triangular(a.transpose(-1, -2) if transposed else a, b, upper != transposed, True, unit), batched_like(a, b)]
+    return [
+        solve_triangular(a.transpose(-1, -2) if transposed else a, b, upper != transposed, True, unit),
+        batched_like(a, b),
+    ]
