@@ -116,7 +116,7 @@ def test_checkpointing_draws_the_same_mask_again():
 
 def test_gradients_pass_through_ops_in_eager():
     def function(a, b):
-        return torch.linalg.solve(a @ a.mT + torch.eye(4), b.tanh()).exp()
+        return (torch.linalg.eigvals(a @ a.mT + torch.eye(4)).real.log() @ b.tanh()).exp()
 
-    with pytest.warns(UserWarning, match="solve"):
+    with pytest.warns(UserWarning, match="eig"):
         assert_gradients_match(function, *leaves([4, 4], [4, 2]), options={"fallback": True})

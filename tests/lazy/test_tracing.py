@@ -155,13 +155,13 @@ def test_inference_mode_and_nested_blocks():
 
 def test_unsupported_ops_run_in_eager_with_one_warning():
     def function(x):
-        return [torch.linalg.inv(torch.fft.fft(x + 1).real).tanh() for _ in range(2)]
+        return [torch.linalg.eigvals(torch.fft.fft(x + 1).real).real.tanh() for _ in range(2)]
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert_as_in_eager(function, torch.eye(2) * 3, fallback=True)
     (message,) = [str(warning.message) for warning in caught]
-    assert f"aten.linalg_inv_ex at {__file__}:" in message
+    assert f"aten.linalg_eig at {__file__}:" in message
     assert "fft" in message
     with pytest.raises(confluir.UnsupportedError, match="fft"):
         assert_as_in_eager(function, torch.eye(2) * 3)

@@ -9,9 +9,17 @@ from tests.helpers import assert_matches_eager
 from tests.lowering.samples import sample
 
 
+@torch.library.custom_op("confluir_tests::opaque", mutates_args=())
+def opaque(x: torch.Tensor) -> torch.Tensor:
+    return x.flip(0)
+
+
+opaque.register_fake(torch.empty_like)
+
+
 def exotic(x):
-    spectrum = torch.fft.rfft(x).abs()
-    inverse = torch.linalg.pinv(spectrum)
+    spectrum = torch.linalg.eigvals(x).abs()
+    inverse = torch.ops.confluir_tests.opaque(spectrum)
     noisy = inverse + torch.randn_like(inverse)
     kept = noisy[noisy > 0]
     return kept.exp(), F.dropout(x), x.nonzero()
@@ -19,10 +27,10 @@ def exotic(x):
 
 def test_one_error_lists_every_op_with_its_line():
     with pytest.raises(confluir.UnsupportedError) as caught:
-        confluir.compile(exotic, (sample(3, 4),))
+        confluir.compile(exotic, (sample(3, 3),))
     first = exotic.__code__.co_firstlineno
-    listed = re.findall(rf"aten\.(\w+)\S* at {re.escape(__file__)}:(\d+)", str(caught.value))
-    expected = {"_fft_r2c": 1, "linalg_pinv": 2, "randn_like": 3, "native_dropout": 5}
+    listed = re.findall(rf" \w+\.(\w+)\S* at {re.escape(__file__)}:(\d+)", str(caught.value))
+    expected = {"linalg_eig": 1, "opaque": 2, "randn_like": 3, "native_dropout": 5}
     assert {name: int(line) - first for name, line in listed} == expected
 
 

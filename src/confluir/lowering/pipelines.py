@@ -150,9 +150,16 @@ def _export_rules(output_type: str) -> Callable[[Unit, _Refusals], Unit]:
     return run
 
 
+def _split_alone(unit: Unit, refusals: _Refusals) -> Unit:
+    split = split_complex(unit, refusals)
+    if refusals:
+        raise refuse(refusals, "real arithmetic")
+    return split
+
+
 def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
     return [
-        SPLIT_COMPLEX,
+        _SPLIT_COMPLEX,
         Step("export-rules", _export_rules(output_type), _has_ops_without_rule),
         Step("upstream-decompositions", _decompose, _has_ops_without_rule),
         Step("export-rules", _export_rules(output_type), _has_torch_ops),
@@ -160,19 +167,20 @@ def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
     ]
 
 
-SPLIT_COMPLEX = Step("split-complex", split_complex, has_complex)
+_SPLIT_COMPLEX = Step("split-complex", split_complex, has_complex)
 _NORMALIZE = [
     Step("aten-rules", _rules(to_linalg=False), _has_ops_without_rule),
     Step("upstream-decompositions", _decompose, _has_ops_without_rule),
 ]
 _TO_LINALG_STEPS = [
     Step("refuse-by-name", _refuse_by_name, _has_ops_without_rule),
-    SPLIT_COMPLEX,
+    _SPLIT_COMPLEX,
     *_NORMALIZE,
     Step("linalg-rules", _rules(to_linalg=True), _has_torch_ops),
     Step("refuse-unsigned", _refuse_unsigned, _has_torch_ops),
     Step("upstream-to-linalg", _upstream("linalg", [_TO_LINALG]), _has_torch_ops),
 ]
+BEFORE_OFFLOAD = [Step("split-complex", _split_alone, has_complex)]
 _UPSTREAM_DECOMPOSE = "func.func(canonicalize,torch-decompose-complex-ops,canonicalize,cse)"
 
 PIPELINES: dict[str, list[Step]] = {

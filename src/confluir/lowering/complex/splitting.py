@@ -1,24 +1,27 @@
 """The step that leaves no complex type in a module. Arguments and results get a last dimension of two parts."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch_mlir import ir
 
+from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
 from confluir.ir import literals, locations
 from confluir.ir.builder import COMPLEX_NUMBER, Builder
-from confluir.ir.context import main_function
+from confluir.ir.context import captured_values, main_function
 from confluir.ir.inference import INFERENCE
+from confluir.ir.tensor import Tensor
+from confluir.ir.types import read_tensor_type, torch_tensor_type
 from confluir.lowering.complex.operations import OPERATIONS
 from confluir.lowering.complex.value import Complex, from_pairs, to_pairs
-from confluir.lowering.registry import RuleSet, takes_complex
+from confluir.lowering.registry import RuleSet, ops_with_rules, takes_complex
 from confluir.lowering.rewrite import Replay
 from confluir.lowering.unit import Unit
-from confluir.lowering.unsupported import REFUSAL, Refusal, op_name, refuse, statements
+from confluir.lowering.unsupported import REFUSAL, Refusal, op_name, statements
 
-_STRUCTURE = ("prim.List", "vtensor.literal", "tensor_static_info_cast", "derefine")
 _REASON = "not with complex numbers"
 # The primitives that can make a complex tensor out of real operands.
 _WITH_DTYPE = {
@@ -53,22 +56,39 @@ class _ComplexRules(RuleSet):
 
 class _ComplexReplay(Replay):
     def _structural(self, op: ir.Operation) -> list[Any] | None:
-        if op.name != "torch.vtensor.literal" or "complex" not in str(op.result.type):
+        if op.name != "torch.vtensor.literal" or not _makes_complex(op):
             return super()._structural(op)
         data = literals.to_array(op.attributes["value"])
         return [Complex(self._builder.literal(np.array(data.real)), self._builder.literal(np.array(data.imag)))]
 
+    def _lower(self, op: ir.Operation) -> list[Any]:
+        return self._copy(op) if self._is_complex(op) and not _is_accepted(op_name(op)) else super()._lower(op)
+
+    def _copy(self, op: ir.Operation, refused: bool = False) -> list[Any]:
+        """No later step can take a complex op. Real stand-ins let those carry on, and name what else is in the way."""
+        if not self._is_complex(op):
+            return super()._copy(op, refused)
+        if not refused and REFUSAL not in op.attributes:
+            reason = _REASON if op_name(op) in ops_with_rules() else ""
+            self.refusals.append(Refusal(op_name(op), locations.describe(op.location), reason))
+        return [self._stand_in(*read_tensor_type(result.type)) for result in op.results]
+
+    def _stand_in(self, sizes: Sequence[int | None], dtype: DType) -> Tensor:
+        op = self._builder.emit("confluir.refused", [], [], [torch_tensor_type(sizes, dtype.real)])
+        op.attributes[REFUSAL] = ir.UnitAttr.get()
+        part = self._builder.adopt(op.result)
+        return Complex(part, part) if dtype.is_complex else part
+
+    def _is_complex(self, op: ir.Operation) -> bool:
+        return _makes_complex(op) or _holds_complex(self._values.get(value) for value in captured_values(op))
+
 
 def has_complex(unit: Unit) -> bool:
-    return any(spec.dtype.is_complex for spec in unit.arguments) or bool(_complex_ops(unit))
+    ops = statements(main_function(unit.module))
+    return any(spec.dtype.is_complex for spec in unit.arguments) or any(map(_makes_complex, ops))
 
 
 def split_complex(unit: Unit, refusals: list[Refusal]) -> Unit:
-    refused = [op for op in _complex_ops(unit) if not _is_accepted(op_name(op))]
-    if refused:
-        named = [op for op in refused if REFUSAL not in op.attributes]
-        found = [Refusal(op_name(op), locations.describe(op.location), _REASON) for op in named]
-        raise refuse([*refusals, *found], "real arithmetic")
     rules = _ComplexRules(to_linalg=False)
     with Builder([spec.as_pairs for spec in unit.arguments], intercept=rules) as builder:
         pairs = zip(builder.arguments, unit.arguments, strict=True)
@@ -83,24 +103,12 @@ def split_complex(unit: Unit, refusals: list[Refusal]) -> Unit:
 
 
 def _is_accepted(name: str) -> bool:
-    return name in _ACCEPTED or takes_complex(name) or name.startswith(_STRUCTURE)
+    return name in _ACCEPTED or takes_complex(name)
 
 
-def _holds_complex(operands: Any) -> bool:
+def _holds_complex(operands: Iterable[Any]) -> bool:
     return any(_holds_complex(x) if isinstance(x, list) else isinstance(x, Complex | complex) for x in operands)
 
 
-def _complex_ops(unit: Unit) -> list[ir.Operation]:
-    """The ops that make or take a complex value, even in a list."""
-    function = main_function(unit.module)
-    tainted = {value for value in function.regions[0].blocks[0].arguments if "complex" in str(value.type)}
-    found = []
-    for op in statements(function):
-        made = {value for value in op.results if "complex" in str(value.type)}
-        is_taken = bool(tainted) and any(value in tainted for value in op.operands)
-        if op_name(op) == COMPLEX_NUMBER or (is_taken and op.name == "torch.prim.ListConstruct"):
-            made = {op.result}
-        if made or is_taken:
-            tainted |= made
-            found.append(op)
-    return found
+def _makes_complex(op: ir.Operation) -> bool:
+    return any("complex" in str(result.type) for result in op.results) or op_name(op) == COMPLEX_NUMBER

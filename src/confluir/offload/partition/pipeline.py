@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from confluir.formula import Size, Symbol
 from confluir.ir.context import verify
 from confluir.ir.dumps import dump
-from confluir.lowering.pipelines import SPLIT_COMPLEX, lower, pipeline_to_codegen
+from confluir.lowering.pipelines import BEFORE_OFFLOAD, lower, pipeline_to_codegen
 from confluir.lowering.unit import Unit
 from confluir.offload.binding import Offload
 from confluir.offload.partition.candidates import find_candidates
@@ -19,7 +19,7 @@ from confluir.runtime.report import Offloaded
 def lower_with_offload(
     unit: Unit, provider: Provider, example_sizes: Mapping[Symbol, Size], threads: int
 ) -> tuple[Unit, Offload]:
-    unit = lower(unit, [SPLIT_COMPLEX])
+    unit = lower(unit, BEFORE_OFFLOAD)
     kept, candidates = find_candidates(unit, frozenset(provider.keep_whole))
     _checked("offload-candidates", kept)
     matches, declined = Matcher(kept, provider, example_sizes, threads).match(candidates)
