@@ -7,9 +7,17 @@ import sys
 from collections.abc import Sequence
 
 import confluir
-from confluir.cli.commands import bench, doctor, import_, opt, run
+from confluir.cli.commands import bench, cache, compile_, doctor, import_, opt, run
 
-_COMMANDS = {"import": import_, "run": run, "bench": bench, "opt": opt, "doctor": doctor}
+_COMMANDS = {
+    "import": import_,
+    "compile": compile_,
+    "run": run,
+    "bench": bench,
+    "opt": opt,
+    "cache": cache,
+    "doctor": doctor,
+}
 _KILLED_BY = 128  # shells report death by a signal as this plus its number
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -21,6 +21,7 @@ from confluir.cli.dynamic import DynamicDimension, dynamic_shapes
 from confluir.cli.noise import quiet_on_failure
 from confluir.cli.sources import Arguments, Source, load_source
 from confluir.errors import InputError, UnsupportedError
+from confluir.formula import Size, Symbol
 from confluir.runtime.signature import Signature
 from confluir.runtime.tree import LEAF, Tree
 
@@ -28,13 +29,18 @@ from confluir.runtime.tree import LEAF, Tree
 @dataclass(frozen=True)
 class Job:
     source: Source
-    program: confluir.Program
+    program: confluir.Program | confluir.Executable  # the second from a .cfl file
     given: Arguments | None  # from files, or else the source's example
     capture_seconds: float
 
     @property
     def signature(self) -> Signature:
-        return self.program._captured.unit.signature
+        return _described(self.program)[0]
+
+    def executable(self, options: argparse.Namespace) -> confluir.Executable:
+        if isinstance(self.program, confluir.Executable):
+            return self.program
+        return confluir.compile(self.program, target=options.target, threads=options.threads, offload=options.offload)
 
     def named_outputs(self, returned: Any) -> dict[str, np.ndarray]:
         results = self.signature.results
@@ -46,16 +52,21 @@ class Job:
     def arguments(self) -> Arguments:
         if self.given is not None:
             return self.given
-        arrays = inputs.random_arrays(self.signature.inputs, self.program._captured.example_sizes)
+        arrays = inputs.random_arrays(self.signature.inputs, _described(self.program)[1])
         pairs = zip(self.signature.inputs, arrays, strict=True)
         if made := ", ".join(f"{spec.name} {array.dtype}{list(array.shape)}" for spec, array in pairs):
             print(f"confluir: no inputs were given, so these are seeded random values: {made}", file=sys.stderr)
         return _nested(self.source, self.signature, arrays)
 
 
-def prepare_job(options: argparse.Namespace) -> Job:
+def prepare_job(options: argparse.Namespace, *, may_be_compiled: bool = False) -> Job:
     files = read_inputs(options.inputs)
     source = load_source(options.source)
+    if source.is_compiled:
+        if not may_be_compiled or options.dynamic or options.target:
+            raise InputError(f"{source.model} is already compiled: it can only be run or timed, as it is")
+        executable = confluir.load(source.model, threads=options.threads, offload=options.offload)
+        return _with_files(Job(source, executable, source.example, 0.0), files)
     if source.is_traced:
         example, shapes = _example_to_trace(source, files, options.dynamic)
     elif source.is_onnx:
@@ -75,11 +86,23 @@ def prepare_job(options: argparse.Namespace) -> Job:
         program = capture(source.model, example.args, example.kwargs, dynamic_shapes=shapes)
     seconds = time.perf_counter() - start
 
-    if source.is_traced or files is None:
-        return Job(source, program, example if source.is_traced else source.example, seconds)
-    signature = program._captured.unit.signature
-    arrays = inputs.matched(files, {spec.name: spec.dtype for spec in signature.inputs})
-    return Job(source, program, _nested(source, signature, arrays), seconds)
+    if source.is_traced:
+        return Job(source, program, example, seconds)
+    return _with_files(Job(source, program, source.example, seconds), files)
+
+
+def _with_files(job: Job, files: Arguments | None) -> Job:
+    if files is None:
+        return job
+    arrays = inputs.matched(files, {spec.name: spec.dtype for spec in job.signature.inputs})
+    return replace(job, given=_nested(job.source, job.signature, arrays))
+
+
+def _described(program: confluir.Program | confluir.Executable) -> tuple[Signature, Mapping[Symbol, Size]]:
+    """The signature, and the sizes of the example."""
+    if isinstance(program, confluir.Executable):
+        return program._signature, program._example_sizes
+    return program._captured.unit.signature, program._captured.example_sizes
 
 
 def _example_to_trace(

@@ -11,7 +11,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="a .pt2, .onnx, .mlir or .mlirbc file, module:factory, or path/to/file.py:factory",
+        help="a .pt2, .onnx, .mlir, .mlirbc or .cfl file, module:factory, or path/to/file.py:factory",
     )
     parser.add_argument(
         "-i",
@@ -34,7 +34,12 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: CONFLUIR_NUM_THREADS, else one per core")
+    add_code_arguments(parser)
+
+
+def add_code_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", metavar="LEVEL", help="x86-64-v2, x86-64-v3 or x86-64-v4 (default: this CPU's)")
+    parser.add_argument("--offload", metavar="PROVIDER", help="hand parts to a library: onednn, hipdnn or NAME=LIBRARY")
 
 
 def check_destination(path: Path) -> None:

@@ -40,6 +40,10 @@ class Source:
         )
 
     @property
+    def is_compiled(self) -> bool:
+        return isinstance(self.model, str | os.PathLike) and Path(self.model).suffix == ".cfl"
+
+    @property
     def is_traced(self) -> bool:
         return callable(self.model) and not self.is_exported
 

@@ -46,3 +46,11 @@ def target_named(name: str | None) -> Target:
             l1, l2 = host.cache_bytes(1) or target.l1_bytes, host.cache_bytes(2) or target.l2_bytes
             return replace(target, l1_bytes=l1, l2_bytes=l2)
     raise UnsupportedError(f"this CPU lacks {', '.join(sorted(_V2 - host.cpu_flags()))}, and so is below x86-64-v2")
+
+
+def stand_in_for(target: Target) -> Target | None:
+    """The same vectors and tiles in this CPU's instructions, if it cannot run the target's own."""
+    if target.features <= host.cpu_flags():
+        return None
+    own = target_named(None)
+    return replace(target, cpu=own.cpu, features=own.features)

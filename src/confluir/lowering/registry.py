@@ -62,6 +62,10 @@ def ops_with_rules() -> set[str]:
     return {*_RULES, *_USER_RULES, *_LINALG_RULES}
 
 
+def ops_with_users_rules() -> set[str]:
+    return set(_USER_RULES)
+
+
 def ops_to_leave_whole() -> set[str]:
     """Those that a frontend must not decompose."""
     return ops_with_rules() | _kept.get()

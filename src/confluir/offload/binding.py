@@ -14,6 +14,7 @@ from confluir.errors import ExecutionError, UnsupportedError
 from confluir.formula import Size, Symbol, ceildiv, substitute
 from confluir.offload.cache import compiled_graph
 from confluir.offload.calls import WORKSPACE, Call, Script
+from confluir.offload.discovery import find_provider, text_for
 from confluir.offload.provider import Compiled, Memory, Packing, Provider
 from confluir.offload.region import Region, Tensor
 from confluir.runtime.abi import Binary, Slot
@@ -34,8 +35,21 @@ class Offload:
     regions: Sequence[Offloaded]
     declined: Sequence[Declined]
 
+    @property
+    def reference(self) -> str | Provider:
+        """What `find_provider` makes this provider of in another process."""
+        return text_for(self.provider) or self.provider
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Formulas do not pickle, so the regions travel in the executable's record."""
+        return _without_regions, (self.reference,)
+
     def bind(self, binary: Binary, image: Image, prepared: Block, symbols: Sequence[Symbol], threads: int) -> "Binding":
         return Binding(self, binary, image, prepared, symbols, threads)
+
+
+def _without_regions(reference: str | Provider) -> Offload:
+    return Offload(find_provider(reference), (), ())
 
 
 class _DeviceBlock:

@@ -20,6 +20,9 @@ class GraphCache:
     def __init__(self) -> None:
         self._graphs: dict[tuple[str, int], Compiled] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return GraphCache, ()  # the graphs mean nothing to another process
+
     def __len__(self) -> int:
         return len(self._graphs)
 

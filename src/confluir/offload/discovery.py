@@ -16,6 +16,8 @@ _BUILT_IN = {"onednn": OneDNN, "hipdnn": HipDNN}
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")  # it becomes part of op names
 _RESERVED = ("aten", "prim", "prims", "torch")
 
+_texts: dict[int, str] = {}  # what each provider that `_named` keeps alive was made from, by its id
+
 
 def find_provider(offload: Any) -> Provider:
     provider = _named(offload) if isinstance(offload, str) else offload
@@ -32,6 +34,11 @@ def find_provider(offload: Any) -> Provider:
     return provider
 
 
+def text_for(provider: Provider) -> str | None:
+    """What makes such a provider again in another process, if it is not one that the user's own code made."""
+    return _texts.get(id(provider), provider.name if type(provider) in _BUILT_IN.values() else None)
+
+
 @cache  # so that every program that names a provider shares its compiled graphs
 def _named(text: str) -> Any:
     name, has_library, library = text.partition("=")
@@ -41,8 +48,10 @@ def _named(text: str) -> Any:
         raise InputError(f"offload: there is no provider called {name!r}; these are installed: {known}")
     try:
         factory = _BUILT_IN.get(name) or installed[name].load()
-        return factory(library) if has_library else factory()
+        provider = factory(library) if has_library else factory()
     except Error:
         raise
     except Exception as error:
         raise UnsupportedError(f"offload: the provider {name} failed to load: {error!r}") from error
+    _texts[id(provider)] = text
+    return provider

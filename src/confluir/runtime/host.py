@@ -6,7 +6,7 @@ import platform
 from functools import cache
 from pathlib import Path
 
-from confluir.errors import InputError, UnsupportedError
+from confluir.errors import ArtifactError, InputError, UnsupportedError
 from confluir.runtime.abi import MAX_THREADS
 
 
@@ -16,6 +16,11 @@ def cpu_flags() -> frozenset[str]:
         raise UnsupportedError(f"native code needs x86-64 Linux, and this is {platform.machine()} {platform.system()}")
     with open("/proc/cpuinfo") as info:
         return frozenset(next(line for line in info if line.startswith("flags")).partition(":")[2].split())
+
+
+def require_features(features: frozenset[str]) -> None:
+    if missing := features - cpu_flags():
+        raise ArtifactError(f"this CPU lacks {', '.join(sorted(missing))}, which the compiled code needs")
 
 
 def cache_bytes(level: int) -> int | None:

@@ -4,6 +4,11 @@ import contextlib
 import ctypes
 import mmap
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from confluir.runtime.abi import CACHE_LINE
 
 _HUGE_PAGE = 2 << 20
 
@@ -17,7 +22,7 @@ class Block:
         try:
             # Private, or a forked child would share its parent's arenas.
             flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-            self._pages = mmap.mmap(-1, max(size, 1) + 2 * _HUGE_PAGE * huge, flags=flags)
+            self._pages: Any = mmap.mmap(-1, max(size, 1) + 2 * _HUGE_PAGE * huge, flags=flags)
         except (OSError, OverflowError) as error:
             raise MemoryError(f"cannot allocate {size:,} bytes") from error
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._pages))
@@ -25,6 +30,23 @@ class Block:
             self.address += -self.address % _HUGE_PAGE
             with contextlib.suppress(OSError):  # the kernel may be built without huge pages
                 self._pages.madvise(mmap.MADV_HUGEPAGE)
+
+    @staticmethod
+    def holding(data: np.ndarray) -> "Block":
+        """For reading. Bytes that nobody can change, such as those of a mapped file, stay where they are."""
+        if data.flags.writeable or data.ctypes.data % CACHE_LINE or not data.size:
+            block = Block(data.size)
+            ctypes.memmove(block.address, data.ctypes.data, data.size)
+            return block
+        block = Block.__new__(Block)
+        block.size, block.address, block._pages = data.size, data.ctypes.data, data
+        return block
+
+    @property
+    def contents(self) -> np.ndarray:
+        """A read-only view, which keeps the memory alive."""
+        pages = np.frombuffer(memoryview(self._pages).toreadonly(), np.uint8)
+        return pages[self.address - pages.ctypes.data :][: self.size]
 
 
 class ArenaPool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from confluir import dtypes
@@ -12,6 +12,8 @@ from confluir.errors import InputError
 from confluir.formula import Size, Symbol, coefficient, parse, substitute, symbols
 from confluir.runtime.adapters import overwrite
 from confluir.runtime.tree import Path, Tree, decode, encode
+
+_NO_NESTING: dict[str, Any] = {"positional": (), "arguments": {}, "results": Tree("tuple"), "defaults": {}, "edits": ()}
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,14 @@ class Signature:
     @property
     def symbols(self) -> list[Symbol]:
         return sorted({symbol for spec in self.inputs for size in spec.sizes for symbol in symbols(size)})
+
+    @property
+    def nesting(self) -> dict[str, Any]:
+        """The fields that concern Python alone, and no native code."""
+        return {name: getattr(self, name) for name in _NO_NESTING}
+
+    def flat(self) -> Signature:
+        return replace(self, **_NO_NESTING)
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """One value for each of `inputs`."""

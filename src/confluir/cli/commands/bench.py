@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import confluir
 from confluir.cli import outputs
 from confluir.cli.job import Job, prepare_job
 from confluir.cli.options import add_machine_arguments, add_source_arguments
@@ -36,10 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     threads = thread_count(options.threads)
-    job = prepare_job(options)
+    job = prepare_job(options, may_be_compiled=True)
     arguments = job.arguments()
     start = time.perf_counter()
-    executable = confluir.compile(job.program, target=options.target, threads=threads)
+    executable = job.executable(options)
     compile_seconds = job.capture_seconds + time.perf_counter() - start
 
     with _eager(job.source, threads) as eager:
@@ -48,7 +47,8 @@ def execute(options: argparse.Namespace) -> None:
         else:
             error = _check(job, executable, eager, arguments, options.tolerance)
             _show("check", f"matches eager, with an error of {error:.1e} of the largest value")
-        _show("compile", f"{compile_seconds:.2f} s")
+        if not job.source.is_compiled:
+            _show("compile", f"{compile_seconds:.2f} s")
         _show("threads", str(threads))
         engines = {"confluir": executable} | ({} if eager is None else {"eager": eager})
         samples = _time({name: _bound(engine, arguments) for name, engine in engines.items()}, options.seconds)

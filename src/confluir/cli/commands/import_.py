@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import confluir
 from confluir.cli.job import prepare_job
 from confluir.cli.options import add_source_arguments, check_destination
 
@@ -27,6 +28,7 @@ def execute(options: argparse.Namespace) -> None:
     if options.output:
         check_destination(options.output)
     program = prepare_job(options).program
+    assert isinstance(program, confluir.Program)
     output_type = options.output_type or program._captured.dialect
     if options.output:
         program.save(options.output, output_type)

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-import confluir
 from confluir.cli import array_files, outputs
 from confluir.cli.job import prepare_job
 from confluir.cli.options import add_machine_arguments, add_source_arguments, check_destination
@@ -24,9 +23,9 @@ def execute(options: argparse.Namespace) -> None:
         check_destination(options.output)
         if options.output.suffix not in array_files.SUFFIXES:
             raise InputError(f"--output: expected a .npz or .npy file, got {options.output}")
-    job = prepare_job(options)
+    job = prepare_job(options, may_be_compiled=True)
     args, kwargs = job.arguments()
-    executable = confluir.compile(job.program, target=options.target, threads=options.threads)
+    executable = job.executable(options)
     arrays = job.named_outputs(executable(*args, **kwargs))
     # Saving comes first, so that a closed pipe cannot prevent it.
     if options.output:

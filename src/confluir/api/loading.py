@@ -1,0 +1,40 @@
+"""From a `.cfl` file to an `Executable`, with neither MLIR nor torch."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from confluir.errors import ArtifactError, InputError, UnsupportedError
+from confluir.runtime import artifact, container, host
+from confluir.runtime.executable import Executable
+
+if TYPE_CHECKING:
+    from confluir.offload.binding import Offload
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None, offload: Any = None) -> Executable:
+    """Open a file that `Executable.save` wrote. It holds native code, so load only files that you trust."""
+    host.thread_count(threads)
+    with container.explained(path):
+        saved = artifact.read(path)
+        host.require_features(saved.binary.features)
+        return Executable.of(saved, threads, _offload(saved, offload))
+
+
+def _offload(saved: artifact.Artifact, given: Any) -> "Offload | None":
+    if saved.provider is None or not saved.binary.sites:
+        return None
+    from confluir.offload.binding import Offload
+    from confluir.offload.discovery import find_provider
+
+    name, _, library = saved.provider.partition("=")
+    if given is not None:
+        provider = find_provider(given)
+        if provider.name != name:
+            raise InputError(f"offload: the file's regions are for the provider {name!r}, not {provider.name!r}")
+        return Offload(provider, saved.regions, saved.declined)
+    try:
+        # The machine that compiled it may have kept the library somewhere else.
+        provider = find_provider(name if os.sep in library and not os.path.exists(library) else saved.provider)
+    except (InputError, UnsupportedError) as error:
+        raise ArtifactError(f"it needs the provider {name!r}; install it, or pass it as offload= ({error})") from None
+    return Offload(provider, saved.regions, saved.declined)
