@@ -66,7 +66,12 @@ def recognize(node: Node) -> Contraction | None:
             # Packing `right` at run time pays only if it is used for more than one row.
             if column in right.free - left.free and (rows or is_frozen):
                 is_wide = estimate(extent(column)) >= _MIN_COLUMNS
-                merit = (not _slides(right, total.detail.variables), is_wide, is_frozen, node.variables.index(column))
+                merit = (
+                    not _slides(right, total.detail.variables, left),
+                    is_wide,
+                    is_frozen,
+                    node.variables.index(column),
+                )
                 options.append((merit, left, right, rows, column))
     if not options:
         return None
@@ -78,10 +83,10 @@ def recognize(node: Node) -> Contraction | None:
     return Contraction(batch, rows, column, depth, left, right, node, node.index, inverse, accumulator, node.location)
 
 
-def _slides(operand: Expr, depth: Sequence[Symbol]) -> bool:
+def _slides(operand: Expr, depth: Sequence[Symbol], other: Expr) -> bool:
     """Whether it is read through a moving window, so that packing would copy each element many times."""
     used = [loop_symbols(size) for size in iteration.formulas_in(operand)]
-    return any(variables.intersection(depth) and variables.difference(depth) for variables in used)
+    return any(variables.intersection(depth) and variables.difference(depth, other.loops) for variables in used)
 
 
 def with_epilogue(contraction: Contraction, reader: Node) -> Contraction | None:

@@ -10,6 +10,7 @@ from torch._decomp import _core_aten_decompositions_post_autograd, get_decomposi
 from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
+from confluir.frontends.torch.attention_gradients import attention_backward
 from confluir.lowering.registry import ops_to_leave_whole, ops_with_rules
 
 # Of torch's other decompositions, many only rename an op to a prim that we lack too, or are not functional.
@@ -77,6 +78,7 @@ def _core(exported: Any) -> dict[Any, Any]:
 
 def _beyond_core() -> dict[Any, Any]:
     chosen = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
+    chosen[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention_backward
     return _views() | {op: function for op, function in chosen.items() if not op._schema.is_mutable}
 
 
