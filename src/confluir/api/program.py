@@ -29,6 +29,8 @@ class Program:
     def mlir(self, output_type: str = "torch") -> str:
         """The program as text, for reading: weights appear as named arguments."""
         with working_in(self._captured.unit.module.context):
+            if isinstance(output_type, str) and output_type in self._captured.stages:
+                return to_text(self._captured.stages[output_type])
             return to_text(self._lowered(output_type).module)
 
     def save(self, path: str | os.PathLike[str], output_type: str = "torch") -> None:

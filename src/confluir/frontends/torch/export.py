@@ -14,6 +14,7 @@ from confluir.frontends.torch.dynamic import requests_for
 from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
 from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.isolation import alone_and_quiet
+from confluir.frontends.torch.nodes import NodeImporter
 from confluir.frontends.torch.sizes import LEAST_TRACED, SizeTable
 from confluir.frontends.torch.small_sizes import admit_small_sizes
 from confluir.frontends.torch.state import functional
@@ -25,7 +26,11 @@ _SMALL_EXAMPLE_ADVICE = "give an example whose dynamic sizes are at least 2, or 
 
 
 def capture_callable(
-    source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
+    source: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    importer_type: type[NodeImporter] = NodeImporter,
 ) -> Captured:
     if isinstance(source, OptimizedModule):  # torch.compile's wrapper hides the signature, and renames the weights
         source = source._orig_mod
@@ -37,7 +42,7 @@ def capture_callable(
         for oblivious in (True, False) if any(requests) else (True,):
             for attempt in _attempts(call, requests):
                 try:
-                    return _capture(Tracer(source, call, oblivious=oblivious), call, attempt)
+                    return _capture(Tracer(source, call, oblivious=oblivious), call, attempt, importer_type)
                 except Error as error:
                     failures += [error] if oblivious else []
             if not isinstance(failures[-1].__cause__, RuntimeError):
@@ -56,7 +61,7 @@ def _attempts(call: Call, requests: Requests) -> Iterator[Requests]:
         yield fewer
 
 
-def _capture(tracer: Tracer, call: Call, requests: Requests) -> Captured:
+def _capture(tracer: Tracer, call: Call, requests: Requests, importer_type: type[NodeImporter]) -> Captured:
     examples = _examples(call, requests)
     try:
         exported, run = tracer.trace(examples)
@@ -82,7 +87,7 @@ def _capture(tracer: Tracer, call: Call, requests: Requests) -> Captured:
         framework="torch",
         edits=run.outputs.edits,
     )
-    captured = import_program(program, signature, sizes, weight_prefix=WEIGHT_PREFIX)
+    captured = import_program(program, signature, sizes, WEIGHT_PREFIX, importer_type)
     try:
         example_sizes = captured.unit.signature.bind([tuple(sizes_of(leaf)) for leaf in call.leaves])
     except InputError as error:

@@ -33,7 +33,13 @@ def stored_tensor(program: Any, spec: Any) -> Any:
     return program.state_dict[spec.target] if spec.target in program.state_dict else program.constants[spec.target]
 
 
-def import_program(program: Any, signature: Signature, sizes: SizeTable, weight_prefix: str = "") -> Captured:
+def import_program(
+    program: Any,
+    signature: Signature,
+    sizes: SizeTable,
+    weight_prefix: str = "",
+    importer_type: type[NodeImporter] = NodeImporter,
+) -> Captured:
     graph_signature = program.graph_signature
     nodes = {node.name: node for node in program.graph.nodes}
     outputs = list(zip(graph_signature.output_specs, program.graph.output_node().args[0], strict=True))
@@ -43,7 +49,7 @@ def import_program(program: Any, signature: Signature, sizes: SizeTable, weight_
     results = [
         node for spec, node in outputs if spec.kind is OutputKind.USER_OUTPUT and isinstance(node, torch.fx.Node)
     ]
-    live = _live_nodes(program.graph, [node for _, node in updates] + results)
+    live = _live_nodes(program.graph, [node for _, node in updates] + results, importer_type.EFFECTS)
 
     state, weights, literals, aliases = _sort_stored_tensors(program, {target for target, _ in updates}, live)
     stored = {**state, **weights}
@@ -51,7 +57,7 @@ def import_program(program: Any, signature: Signature, sizes: SizeTable, weight_
     specs += [_stored_spec(name.removeprefix(weight_prefix), tensor) for name, tensor in stored.values()]
     arguments = [*sizes.inputs, *(nodes[name] for name in stored)]
     with Builder(specs) as builder:
-        importer = NodeImporter(builder, sizes, dict(zip(arguments, builder.arguments, strict=True)))
+        importer = importer_type(builder, sizes, dict(zip(arguments, builder.arguments, strict=True)))
         importer.values.update({nodes[name]: importer.values[nodes[first]] for name, first in aliases.items()})
         for name, tensor in literals.items():
             with locations.from_frames(frames_of(next(iter(nodes[name].users)))):
@@ -88,10 +94,10 @@ def _report(refusals: list[Refusal], rest: Unit) -> NoReturn:
     raise refuse(refusals, "the torch dialect")
 
 
-def _live_nodes(graph: Any, results: list[Any]) -> set[Any]:
+def _live_nodes(graph: Any, results: list[Any], effects: tuple[Any, ...]) -> set[Any]:
     live = set(results)
     for node in reversed(graph.nodes):
-        if node in live or node.target is torch.ops.aten._assert_scalar.default:
+        if node in live or node.target in effects:
             live.update([node, *node.all_input_nodes])
     return live
 

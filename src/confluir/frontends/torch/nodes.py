@@ -39,20 +39,24 @@ def _yields_default_float(node: Any) -> bool:
 
 
 class NodeImporter:
+    EFFECTS: tuple[Any, ...] = (_ATEN._assert_scalar.default,)  # the ops that count even though nothing uses them
+
     def __init__(self, builder: Builder, sizes: SizeTable, values: dict[Any, Any]) -> None:
         self._builder, self._sizes, self.values = builder, sizes, values
         self.refusals: list[Refusal] = []
 
     def add(self, node: Any) -> None:
-        is_computable = all(source.op == "get_attr" or source in self.values for source in node.all_input_nodes)
         with locations.from_frames(frames_of(node)) as location:
             try:
-                if is_computable:
+                if self._is_computable(node):
                     self.values[node] = self._convert(node)
                     return
             except UnsupportedError as error:
                 self.refusals.append(Refusal(name_of(node.target), locations.describe(location), str(error)))
             self._stand_in(node)
+
+    def _is_computable(self, node: Any) -> bool:
+        return all(source.op == "get_attr" or source in self.values for source in node.all_input_nodes)
 
     def _stand_in(self, node: Any) -> None:
         """Carry on past a refused op, so that one error can name those that follow too."""

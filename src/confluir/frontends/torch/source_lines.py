@@ -4,7 +4,8 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -21,10 +22,23 @@ _MAX_FRAMES = 6
 
 Frames = list[tuple[str, int]]
 
+_interpreted: ContextVar[Frames | None] = ContextVar("interpreted", default=None)
+
+
+@contextlib.contextmanager
+def running_at(frames: Frames) -> Iterator[None]:
+    """For an interpreter, whose user's lines are not on Python's stack."""
+    token = _interpreted.set(frames or _interpreted.get())
+    try:
+        yield
+    finally:
+        _interpreted.reset(token)
+
 
 class RecordSourceLines(CaptureMode):
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        with preserve_node_meta(), annotate({_KEY: _own_frames(traceback.walk_stack(sys._getframe(2)))}):
+        frames = _interpreted.get() or _own_frames(traceback.walk_stack(sys._getframe(2)))
+        with preserve_node_meta(), annotate({_KEY: frames}):
             return function(*args, **kwargs)
 
 
@@ -33,6 +47,8 @@ def line_of(error: BaseException) -> str | None:
 
 
 def current_line() -> str | None:
+    if frames := _interpreted.get():
+        return "{}:{}".format(*frames[0])
     return _first_line(traceback.walk_stack(sys._getframe(1)))
 
 

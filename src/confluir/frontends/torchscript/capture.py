@@ -1,0 +1,102 @@
+"""Captures ScriptModules, ScriptFunctions and their files, and scripts what is neither yet."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from confluir.errors import CompileError, Error, InputError, UnsupportedError
+from confluir.frontends.captured import Captured
+from confluir.frontends.torch.export import capture_callable
+from confluir.frontends.torch.isolation import alone_and_quiet
+from confluir.frontends.torchscript import boundary, passes
+from confluir.frontends.torchscript.code import Block, read_code
+from confluir.frontends.torchscript.interpreter import Choices, Interpreter
+from confluir.frontends.torchscript.nesting import NestingImporter
+from confluir.frontends.torchscript.objects import import_script
+from confluir.frontends.torchscript.slots import Slots, Stored
+from confluir.ir.context import verify
+from confluir.ir.dumps import dump
+
+
+def load_script(path: Path) -> Any:
+    try:
+        with path.open("rb") as file, alone_and_quiet():
+            return torch.jit.load(file, map_location="cpu")
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise CompileError(f"{path} is not a module saved by torch.jit.save: {reason}") from error
+
+
+def signature_of(source: Any) -> inspect.Signature:
+    return boundary.python_signature(_entry(source))
+
+
+def capture_script(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any) -> Captured:
+    script = _entry(source)
+    with alone_and_quiet():
+        graph = import_script(script)
+    verify(graph.module, "import")
+    dump("object-graph", graph.module)
+    stages = {"raw": graph.module}
+    for name, module in passes.stages(graph.module):
+        verify(module, name)
+        dump(name, stages.setdefault(name, module))
+    code, choices = read_code(module, graph.constants), Choices()
+
+    def capture(choices: Choices) -> Captured:
+        runner = _runner(script, code, graph.slots, choices)
+        captured = capture_callable(runner, args, kwargs, dynamic_shapes, NestingImporter)
+        return replace(captured, stages={**stages, "refined-types": captured.unit.module})
+
+    try:
+        return capture(choices)
+    except Error:
+        if not choices.made:
+            raise
+    # What comes after a region may need a number or a shape that only unrolling gives.
+    return capture(Choices(allowed=False))
+
+
+def _entry(source: Any) -> Any:
+    """The ScriptFunction or ScriptMethod that a call of `source` runs."""
+    if isinstance(source, torch.jit.ScriptFunction | torch.ScriptMethod):
+        return source
+    if not isinstance(source, torch.jit.ScriptModule):
+        return _entry(_scripted(source))
+    if not source._c._has_method("forward"):
+        methods = ", ".join(source._c._method_names()) or "none"
+        raise InputError(f"source: the module has no method `forward`; pass one of its methods instead ({methods})")
+    if source._forward_hooks or source._forward_pre_hooks:
+        raise UnsupportedError("hooks on the outermost TorchScript module are not supported; wrap it in another")
+    return source._c._get_method("forward")
+
+
+def _scripted(source: Any) -> Any:
+    owner = source.__self__ if inspect.ismethod(source) and isinstance(source.__self__, torch.nn.Module) else None
+    try:
+        with alone_and_quiet():
+            return torch.jit.script(source) if owner is None else getattr(torch.jit.script(owner), source.__name__)
+    except Exception as error:
+        raise CompileError(f"torch.jit.script failed: {type(error).__name__}: {str(error).strip()}") from error
+
+
+def _runner(script: Any, code: Block, slots: Mapping[str, Any], choices: Choices) -> torch.nn.Module:
+    """A module that interprets the code, for torch.export to trace."""
+    runner, signature = torch.nn.Module(), boundary.python_signature(script)
+    stored = Stored(runner, slots, code)
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        pairs = zip(given.arguments.items(), boundary.parameters_of(script), strict=True)
+        arguments = [boundary.taken(value, parameter.type, name) for (name, value), parameter in pairs]
+        result = Interpreter(code, Slots(stored), choices).call(arguments)
+        return boundary.returned(result, script.schema.returns[0].type)
+
+    forward.__signature__ = signature  # type: ignore[attr-defined]
+    runner.forward = forward
+    return runner

@@ -1,0 +1,80 @@
+"""Lists of like tensors whose length is known only at run time, such as the outputs that a loop collects."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+from confluir.errors import UnsupportedError
+from confluir.frontends.torchscript.values import Rows, depends_on_data, rows_of, settled, unboxed
+
+if TYPE_CHECKING:
+    from confluir.frontends.torchscript.interpreter import Interpreter
+
+
+def largest(sizes: Iterable[Any]) -> Any:
+    def pick(a: Any, b: Any) -> Any:
+        return a if statically_known_true(a >= b) else b if statically_known_true(b >= a) else torch.sym_max(a, b)
+
+    return settled(reduce(pick, sizes))
+
+
+def smallest(sizes: Iterable[Any]) -> Any:
+    return settled(-largest(-size for size in sizes))
+
+
+def grown(buffer: torch.Tensor, size: Any) -> torch.Tensor:
+    if statically_known_true(buffer.shape[0] == size):
+        return buffer
+    if statically_known_true(buffer.shape[0] == 0):
+        return torch.zeros([size, *buffer.shape[1:]], dtype=buffer.dtype)
+    return torch.constant_pad_nd(buffer, [0, 0] * (buffer.dim() - 1) + [0, size - buffer.shape[0]])
+
+
+def spell_out(items: list[Any]) -> list[Any]:
+    """Make it an ordinary list, for an op that knows no other."""
+    if (rows := rows_of(items)) is not None:
+        if depends_on_data(rows.count):
+            raise UnsupportedError("a list whose length depends on data can only be indexed, stacked or concatenated")
+        items[:] = [rows.buffer[position] for position in range(rows.count)]
+    return items
+
+
+def append(machine: "Interpreter", items: list[Any], new: Any) -> None:
+    rows, new = items[0], unboxed(new)
+    if new.dtype != rows.buffer.dtype or not statically_known_true(sym_eq(new.shape, rows.buffer.shape[1:])):
+        spell_out(items).append(new)
+        return
+    is_full = not statically_known_true(rows.spare >= 1)
+    buffer = grown(rows.buffer, rows.buffer.shape[0] + is_full)
+    buffer = torch.select_scatter(buffer, new, 0, rows.count)
+    machine.memory.may_be(buffer, machine.memory.origins([rows.buffer, new]))
+    items[0] = Rows(buffer, rows.count + 1, rows.bound + 1, settled(rows.spare + is_full - 1))
+
+
+def get(machine: "Interpreter", rows: Rows, index: Any) -> torch.Tensor:
+    if statically_known_true(rows.count == rows.buffer.shape[0]):
+        return rows.buffer.select(0, index)
+    machine.check((index < rows.count) & (index >= -rows.count), "a list's index to be in range")
+    is_from_end = settled(index < 0)
+    return rows.buffer.select(0, index + rows.count * is_from_end if type(is_from_end) is bool else index % rows.count)
+
+
+def stack(machine: "Interpreter", rows: Rows, dim: int) -> torch.Tensor:
+    machine.check(rows.count > 0, "a list of tensors not to be empty")
+    return _filled(rows).movedim(0, dim).clone(memory_format=torch.contiguous_format)
+
+
+def cat(machine: "Interpreter", rows: Rows, dim: int) -> torch.Tensor:
+    dim %= rows.buffer.dim() - 1
+    return stack(machine, rows, dim).flatten(dim, dim + 1)
+
+
+def _filled(rows: Rows) -> torch.Tensor:
+    if statically_known_true(rows.count == rows.buffer.shape[0]):
+        return rows.buffer
+    torch._check(rows.count >= 0)
+    torch._check(rows.count <= rows.buffer.shape[0])
+    return rows.buffer.narrow(0, 0, rows.count)
