@@ -1,6 +1,7 @@
 """The two entry points: from any source to a `Program`, or on to an `Executable`."""
 
 import contextlib
+import inspect
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -77,9 +78,9 @@ def build(
 
 
 def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend: str | None) -> Captured:
-    if frontend not in (None, "export", "lazy"):
-        error = UnsupportedError if frontend in ("torchscript", "pi") else InputError
-        raise error(f"frontend: expected 'export', 'lazy' or None, got {frontend!r}")
+    if frontend not in (None, "export", "lazy", "pi"):
+        error = UnsupportedError if frontend == "torchscript" else InputError
+        raise error(f"frontend: expected 'export', 'lazy', 'pi' or None, got {frontend!r}")
     if not isinstance(args, tuple | list):
         raise InputError(f"args: expected a tuple of example arguments, such as (x,), got {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
@@ -101,6 +102,8 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
             captured = _read(Path(source))
         elif _is_instance(source, "torch.jit", "ScriptModule") or _is_instance(source, "torch.jit", "ScriptFunction"):
             raise UnsupportedError("TorchScript is not supported; pass the module or function that it was made from")
+        elif is_traced and _is_pi(source, frontend):
+            captured = import_module("confluir.pi.capture").capture_callable(source, args, kwargs or {}, dynamic_shapes)
         elif is_traced and frontend == "lazy":
             captured = _torch_frontend("lazy.capture").capture_lazily(source, args, kwargs or {}, dynamic_shapes)
         elif is_traced:
@@ -141,7 +144,21 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
+def _is_pi(source: Any, frontend: str | None) -> bool:
+    """A module, or a method of one, has only one framework's frontends."""
+    owner = source.__self__ if inspect.ismethod(source) else source
+    is_pi_module = _is_instance(owner, "confluir.pi.nn", "Module")
+    if is_pi_module and frontend not in (None, "pi"):
+        raise InputError(f"frontend: a pi.nn.Module needs 'pi' or None, got {frontend!r}")
+    if frontend == "pi" and _is_instance(owner, "torch.nn", "Module"):
+        raise InputError("frontend: 'pi' takes a pi.nn.Module or a function, but the source is a torch.nn.Module")
+    return is_pi_module or frontend == "pi"
+
+
 def _torch_frontend(name: str = "torch") -> Any:
     if find_spec("torch") is None:
-        raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
+        raise UnsupportedError(
+            "this source needs PyTorch, which is not installed; install Confluir's `torch` extra,"
+            ' or pass frontend="pi" for a function that uses confluir.pi'
+        )
     return import_module(f"confluir.frontends.{name}")

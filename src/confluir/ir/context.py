@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch_mlir import ir
-from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.passmanager import PassManager
 
 from confluir.errors import CompileError
@@ -14,6 +13,8 @@ from confluir.errors import CompileError
 
 def new_context() -> ir.Context:
     """A context owns its attributes until it dies, so each program gets its own."""
+    from torch_mlir.dialects import torch as torch_dialect  # slow to import, and `pi` may never need it
+
     context = ir.Context()
     context.enable_multithreading(False)
     torch_dialect.register_dialect(context)

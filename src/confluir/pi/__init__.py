@@ -1,0 +1,45 @@
+"""PyTorch's API without PyTorch: `from confluir import pi as torch`."""
+
+from math import e, inf, nan, pi
+
+from confluir.dtypes import DType as dtype
+from confluir.dtypes import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from confluir.dtypes import bool_ as bool
+from confluir.dtypes import promote as promote_types
+from confluir.pi import linalg, nn, special
+from confluir.pi.catalog import *  # noqa: F403
+from confluir.pi.control import cond, while_loop
+from confluir.pi.core import ops
+from confluir.pi.core.options import can_cast, device, layout, memory_format
+from confluir.pi.core.overloads import promoted as result_type
+from confluir.pi.core.symbolic import Size, SymInt, sym_max, sym_min
+from confluir.pi.core.tensor import Tensor
+from confluir.pi.functions.random import Generator
+from confluir.pi.limits import finfo, iinfo
+from confluir.pi.modes import (
+    enable_grad,
+    get_default_dtype,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_default_dtype,
+    set_grad_enabled,
+)
+from confluir.pi.printing import mlir_mod_ctx
+
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
+strided, newaxis = layout.strided, None

@@ -1,0 +1,115 @@
+"""Runs the source on SSA values, until the ranges of the dynamic sizes have settled."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from confluir import dtypes
+from confluir.errors import CompileError, Error, InputError, UnsupportedError
+from confluir.frontends.call import ExampleCall, Nesting
+from confluir.frontends.captured import Captured
+from confluir.frontends.dynamic import read_requests
+from confluir.frontends.edits import ArgumentWatch
+from confluir.ir.builder import Builder
+from confluir.ir.tensor import Tensor as Value
+from confluir.pi.capture.assembly import Assembly
+from confluir.pi.capture.modules import ModuleWatch
+from confluir.pi.capture.sizes import DynamicSizes
+from confluir.pi.core.errors import Ended, OperandError, user_line
+from confluir.pi.core.execution import tensor_of
+from confluir.pi.core.recording import Recording
+from confluir.pi.core.symbolic import Scalar, SymInt, wrap
+from confluir.pi.core.tensor import Tensor
+from confluir.pi.nn.module import Module
+from confluir.runtime.adapters import Adapter, default_adapter
+from confluir.runtime.signature import Signature, Spec
+
+
+def capture_callable(
+    source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
+) -> Captured:
+    call = ExampleCall(source.forward if isinstance(source, Module) else source, args, kwargs, _NESTING)
+    requests = read_requests(call, dynamic_shapes)
+    sizes = DynamicSizes(call.names, call.leaves, requests)
+    while True:
+        try:
+            with _trace(source, call, sizes) as (recording, assembly):
+                if sizes.learn(recording.guard_lines, recording.fixed):
+                    continue
+                if kept := assembly.kept_in_attributes():
+                    _require_unread(source, call, sizes, kept)
+                return assembly.captured
+        except OperandError:
+            if not (sizes.exclude_empty() or sizes.make_optional_ones_static()):
+                raise
+
+
+@contextlib.contextmanager
+def _trace(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes) -> Iterator[tuple[Recording, Assembly]]:
+    """Until the block ends, the modules keep what the source has assigned to them."""
+    specs = [_spec(*pair, sizes.shape_of(n)) for n, pair in enumerate(zip(call.names, call.leaves, strict=True))]
+    builder = Builder(specs)
+    recording = Recording(builder, sizes.examples)
+    modules = ModuleWatch(source, recording.first_serial)
+    recording.watch = modules.add
+    try:
+        with builder, recording:
+            inputs = [tensor_of(recording, x) if isinstance(x, Value) else wrap(x) for x in builder.arguments]
+            storages = [x._storage if isinstance(x, Tensor) else None for x in inputs]
+            arguments = call.around(inputs)
+            watch = ArgumentWatch(call, arguments)
+            outputs = watch.outputs(_called(source, *call.spread(arguments)))
+            signature = Signature(call.positional, call.trees, tuple(specs), outputs.results, call.defaults)
+            assembly = Assembly(recording, modules, replace(signature, edits=outputs.edits), storages, outputs.leaves)
+        yield recording, assembly
+    finally:
+        modules.restore()
+
+
+def _called(source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return source(*args, **kwargs)
+    except Error:
+        raise
+    except Exception as error:
+        line = user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        raise CompileError(f"the source raised {type(error).__name__} at {line}: {error}") from error
+
+
+def _require_unread(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes, names: Sequence[str]) -> None:
+    """A second call shows whether what the first left in attributes is only for inspection, or is state."""
+    try:
+        with _trace(source, call, sizes):
+            pass
+    except Ended as error:
+        raise UnsupportedError(
+            f"the source keeps a tensor in {', '.join(names)} for its next call, which uses it at {error.line}."
+            " Keep such state in a buffer of a fixed shape, or pass it in and return it"
+        ) from None
+
+
+def _spec(name: str, example: Any, sizes: tuple[Any, ...]) -> Spec:
+    if isinstance(example, int):
+        return Spec(name, dtypes.int64, (), sizes[0])
+    return Spec(name, dtypes.lookup(example.dtype.name), sizes)
+
+
+def _as_example(name: str, leaf: Any) -> Any:
+    if isinstance(leaf, SymInt | Scalar) or (isinstance(leaf, Tensor) and not leaf._has_data):
+        raise InputError(f"input {name!r}: expected a NumPy array, got a value of another capture")
+    if isinstance(leaf, np.ndarray) and leaf.dtype.name not in [dtype.name for dtype in dtypes.ALL]:
+        raise UnsupportedError(f"input {name!r}: the dtype {leaf.dtype} is not supported in pi")
+    return leaf
+
+
+def _adapter_of(value: Any) -> Adapter | None:
+    if type(value).__module__.startswith("torch") and hasattr(value, "numpy"):
+        raise InputError("a pi source takes NumPy arrays as its example, not torch tensors; pass tensor.numpy()")
+    return None if isinstance(value, dtypes.DType) else default_adapter(value)
+
+
+_NESTING = Nesting(np.ndarray | Tensor | SymInt | Scalar, _as_example, _adapter_of)

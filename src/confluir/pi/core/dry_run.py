@@ -1,0 +1,98 @@
+"""Stand-ins for the op builder, on which the rules run without making IR: for result types, or for values."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from confluir import dtypes
+from confluir.errors import UnsupportedError
+from confluir.formula import Size
+from confluir.ir import schemas
+from confluir.ir.inference import INFERENCE
+from confluir.ir.tensor import Number, TensorType, active_builder
+from confluir.ir.tensor import Tensor as Value
+from confluir.lowering.registry import RuleSet
+from confluir.pi.core.numpy_ops import PRIMITIVES
+
+
+class SizedByData(Exception):
+    """The rule measures a size, which only a real builder can name."""
+
+
+class DryRun:
+    """Its values have a shape and a dtype, and nothing else."""
+
+    builtin = False
+
+    def __init__(self, require: Callable[[Size, str], None]) -> None:
+        self.require = require
+        self._rules = RuleSet(to_linalg=False)
+
+    def run(self, name: str, operands: Sequence[Any]) -> Any:
+        token = active_builder.set(self)  # type: ignore[arg-type]
+        try:
+            return self.op(name, *operands)
+        finally:
+            active_builder.reset(token)
+
+    def op(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        operands = schemas.bind(name, args, kwargs)
+        if (replacement := self._rules(name, operands)) is not NotImplemented:
+            return replacement
+        if name not in INFERENCE:
+            raise UnsupportedError(f"{name} can be captured and compiled, but not computed outside a capture")
+        return self._primitive(name, INFERENCE[name](*operands), operands)
+
+    def literal(self, data: np.ndarray) -> Value:
+        return constant(data)
+
+    def measure(self, x: Any) -> Size:
+        if isinstance(x, Value | Number):
+            raise SizedByData
+        return x
+
+    def check(self, condition: Any, message: str) -> None:
+        """Lowering runs the rule again, and adds the check."""
+
+    def _primitive(self, name: str, types: Any, operands: list[Any]) -> Any:
+        return Value(None, *types) if isinstance(types, TensorType) else [Value(None, *type_) for type_ in types]
+
+
+class Evaluation(DryRun):
+    """Its values hold NumPy arrays."""
+
+    def __init__(self) -> None:
+        super().__init__(_require_now)
+
+    def measure(self, x: Any) -> Size:
+        return int(_element(x))
+
+    def check(self, condition: Any, message: str) -> None:
+        if not _element(condition):
+            raise ValueError(message)
+
+    def _primitive(self, name: str, types: Any, operands: list[Any]) -> Any:
+        if name not in PRIMITIVES:
+            raise UnsupportedError(f"{name} can be captured and compiled, but not computed outside a capture")
+        with np.errstate(all="ignore"):
+            data = PRIMITIVES[name](types, *operands)
+            return _typed(data, types) if isinstance(types, TensorType) else list(map(_typed, data, types))
+
+
+def constant(data: np.ndarray) -> Value:
+    return Value(data, data.shape, dtypes.lookup(data.dtype.name))
+
+
+def _element(x: Any) -> Any:
+    x = x.tensor if isinstance(x, Number) else x
+    return x.value.item() if isinstance(x, Value) else x
+
+
+def _typed(data: Any, type_: Any) -> Value:
+    return Value(np.asarray(data).astype(type_.dtype.numpy, copy=False).reshape(type_.shape), *type_)
+
+
+def _require_now(condition: Size, message: str) -> None:
+    if int(condition) < 0:
+        raise ValueError(f"expected {message}")
