@@ -116,7 +116,7 @@ LOSSES = cases(f"""
     F.l1_loss(x, y, weight=p), F.mse_loss(x, y, weight=p), F.huber_loss(x, y, weight=p), F.smooth_l1_loss(x, y, beta=0), F.kl_div(x, y, reduction="sum", log_target=True), F.poisson_nll_loss(p, p, False), F.gaussian_nll_loss(x, y, 0.5)
     F.cross_entropy(x, p, p[0], label_smoothing=0.1), F.cross_entropy(x, labels, ignore_index=2, reduction="none"), F.nll_loss(x, labels - 100 * (labels == 0)), F.binary_cross_entropy(m.float(), p), F.binary_cross_entropy_with_logits(x * 50, p, v, reduction="sum")
     {_SIGNS}F.soft_margin_loss(x, signs), F.multilabel_soft_margin_loss(x, p, v), F.multi_margin_loss(x, labels, weight=v, reduction="none"), F.hinge_embedding_loss(x, signs), F.margin_ranking_loss(x, y, signs), F.cosine_embedding_loss(v, x[0], signs[0, 0])
-    F.triplet_margin_loss(x, y, p, p=1), F.cosine_similarity(t, x, -1), F.pairwise_distance(x, y, keepdim=True), F.gumbel_softmax(torch.eye(3) * 1e4, hard=True).shape
+    F.triplet_margin_loss(x, y, p, p=1), F.cosine_similarity(t, x, -1), F.pairwise_distance(x, y, keepdim=True)
 """)
 
 ALL = ACTIVATIONS + LINEAR + CONVOLUTIONS + SPATIAL + NORMALIZATION + SEQUENCES + LOSSES

@@ -33,4 +33,4 @@ def test_a_sample_compiled():
 def test_no_layer_or_function_goes_untested(namespace, prefix):
     offered = {name for name, item in vars(namespace).items() if name[0] != "_" and not inspect.ismodule(item)}
     tested = set(re.findall(rf"\b{prefix}\.(\w+)", " ".join(map(str, CASES))))
-    assert offered - tested <= {"Module", "Buffer"}  # test_module.py has these
+    assert offered - tested <= {"Module", "Buffer", "gumbel_softmax"}  # see test_module.py and test_random.py
