@@ -26,6 +26,7 @@ _Int: TypeAlias = builtins.int | SymInt | Scalar
 _Number: TypeAlias = builtins.float | SymInt | Scalar
 
 """
+_SELF = ("input: Tensor", "self: Tensor")
 _TYPES = {"Tensor": "Tensor", "bool": "_Bool", "int": "_Int", "float": "_Number", "number": "_Number", "str": "str"}
 
 
@@ -40,8 +41,9 @@ def annotation(label, kind):
 def from_schema(form):
     """Its parameter lists, of which a second takes sizes one by one, and its result."""
     schema, parameters = schemas.table()[form], []
+    labels = [row[0] for row in schema.operands]
     for label, kind, *default in schema.operands:
-        name = "input" if label == "self" else label + "_" * keyword.iskeyword(label)
+        name = "input" if label == "self" and "input" not in labels else label + "_" * keyword.iskeyword(label)
         parameters.append(f"{name}: {annotation(label, kind)}" + " = ..." * bool(default))
     last = len(parameters) - schema.keyword_only
     lists = [parameters[:last] + ["*"] * bool(schema.keyword_only) + parameters[last:]]
@@ -71,7 +73,7 @@ def declarations(name, function, is_method):
     forms = getattr(function, "forms", None)
     found = [each for form in forms for each in from_schema(form)] if forms else from_function(function)
     if is_method:
-        found = [(["self", *own[1:]], result) for own, result in found if not forms or own[0] == "input: Tensor"]
+        found = [(["self", *own[1:]], result) for own, result in found if not forms or own[0] in _SELF]
     lines = [f"def {name}({', '.join(own)}) -> {result}: ..." for own, result in found]
     return [part for line in lines for part in ["@overload"] * (len(lines) > 1) + [line]]
 
