@@ -44,6 +44,7 @@ class Program:
             unit = self._lowered(output_type)
         # A context never frees an attribute, so the weights go into one that ends with this call.
         with working_in(new_context()):
+            ir.Context.current.allow_unregistered_dialects = True  # a rule may have loaded the user's own
             module = mlir.self_contained(unit, self._captured, output_type)
             try:
                 _write(module, target, as_bytecode=Path(path).suffix == ".mlirbc")

@@ -121,6 +121,15 @@ class Tensor:
         dtype = dtypes.lookup(dtype)
         return self if dtype is self.dtype else emit("to.dtype", self, dtype)
 
+    def to_mlir(self) -> ir.Value:
+        """As a value of a builtin tensor type, for an op that a rule creates itself."""
+        return active_builder.get().as_builtin(self)
+
+    def from_mlir(self, value: ir.Value) -> Tensor:
+        """The result of such an op. If it has this tensor's type, it takes on its dynamic sizes and signedness."""
+        is_alike = value.type == self.to_mlir().type
+        return Tensor(value, self.shape, self.dtype) if is_alike else active_builder.get().adopt(value)
+
     def reshape(self, shape: Sequence[Size]) -> Tensor:
         return self if tuple(shape) == self.shape else emit("view", self, list(shape))
 

@@ -11,6 +11,7 @@ from confluir.ir.context import main_function, nested_ops, to_bytecode, verify
 from confluir.ir.dumps import dump
 from confluir.ir.inference import INFERENCE
 from confluir.ir.passes import run_passes
+from confluir.lowering import custom_ops
 from confluir.lowering.complex.splitting import has_complex, split_complex
 from confluir.lowering.for_export import ExportRules
 from confluir.lowering.foreign import drop_broadcast_branches, prepare_stablehlo
@@ -70,21 +71,29 @@ def _passes(*passes: str) -> Callable[[Unit, _Refusals], Unit]:
     return lambda unit, _: unit.with_module(run_passes(unit.module, passes))
 
 
-def _upstream(goal: str, passes: Sequence[str]) -> Callable[[Unit, _Refusals], Unit]:
+def _upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> Callable[[Unit, _Refusals], Unit]:
     """Passes that can fail on an op, in which case the error lists all such ops."""
 
     def run(unit: Unit, refusals: _Refusals) -> Unit:
+        everything = list(torch_ops(unit.module))
+        ops = [op for op in everything if not (keeps_custom and custom_ops.is_custom(op))]
+        is_open = len(ops) < len(everything) or custom_ops.has_foreign_ops(unit.module)
+        if is_open and not refusals:  # no final check will find these
+            refusals += failing_alone([op for op in ops if op.name == "torch.operator"], passes)
         try:
             if not refusals:
-                return unit.with_module(run_passes(unit.module, passes))
+                return unit.with_module(
+                    run_passes(unit.module, custom_ops.without_contract(passes) if is_open else passes)
+                )
         except CompileError as error:
-            refusals += failing_alone(list(torch_ops(unit.module)), passes)
+            refusals += failing_alone(ops, passes)
             if not refusals:
                 raise CompileError(f"lowering to {goal} failed: {error}") from None
         else:
             # The earlier refusals kept these from being decomposed.
-            untried = [op for op in torch_ops(unit.module) if REFUSAL not in op.attributes]
-            refusals += failing_alone(untried, [_UPSTREAM_DECOMPOSE, *passes])
+            refusals += failing_alone(
+                [op for op in ops if REFUSAL not in op.attributes], [_UPSTREAM_DECOMPOSE, *passes]
+            )
         raise refuse(refusals, goal)
 
     return run
@@ -163,20 +172,28 @@ def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
         Step("export-rules", _export_rules(output_type), _has_ops_without_rule),
         Step("upstream-decompositions", _decompose, _has_ops_without_rule),
         Step("export-rules", _export_rules(output_type), _has_torch_ops),
-        Step(f"upstream-to-{output_type}", _upstream(goal, [_UPSTREAM_DECOMPOSE, *passes])),
+        *[_CUSTOM_OPS_TO_CALLS] * (output_type != "torch"),
+        Step(f"upstream-to-{output_type}", _upstream(goal, [_UPSTREAM_DECOMPOSE, *passes], keeps_custom=True)),
     ]
 
 
+_CUSTOM_OPS_TO_CALLS = Step(
+    "custom-ops-to-calls",
+    _on_a_copy(custom_ops.to_calls),
+    lambda unit: any(map(custom_ops.is_custom, torch_ops(unit.module))),
+)
 _SPLIT_COMPLEX = Step("split-complex", split_complex, has_complex)
 _NORMALIZE = [
     Step("aten-rules", _rules(to_linalg=False), _has_ops_without_rule),
     Step("upstream-decompositions", _decompose, _has_ops_without_rule),
 ]
-_TO_LINALG_STEPS = [
+_OURS_TO_LINALG = [
     Step("refuse-by-name", _refuse_by_name, _has_ops_without_rule),
     _SPLIT_COMPLEX,
     *_NORMALIZE,
     Step("linalg-rules", _rules(to_linalg=True), _has_torch_ops),
+]
+_REST_TO_LINALG = [
     Step("refuse-unsigned", _refuse_unsigned, _has_torch_ops),
     Step("upstream-to-linalg", _upstream("linalg", [_TO_LINALG]), _has_torch_ops),
 ]
@@ -187,7 +204,9 @@ PIPELINES: dict[str, list[Step]] = {
     "raw": [],
     "torch": _to_upstream("torch", "the torch backend contract", "torch-verify-backend-contract-no-decompositions"),
     "linalg-on-tensors": [
-        *_TO_LINALG_STEPS,
+        *_OURS_TO_LINALG,
+        _CUSTOM_OPS_TO_CALLS,
+        *_REST_TO_LINALG,
         Step("simplify", _passes("func.func(canonicalize,cse)")),
         Step("name-linalg-ops", _name_linalg_ops),
     ],
@@ -196,7 +215,7 @@ PIPELINES: dict[str, list[Step]] = {
 }
 
 _TO_LINALG_FROM = {
-    "torch": _TO_LINALG_STEPS,
+    "torch": _OURS_TO_LINALG + _REST_TO_LINALG,
     "linalg-on-tensors": [Step("elementwise-to-linalg", _passes("func.func(convert-elementwise-to-linalg)"))],
     "tosa": [
         Step(

@@ -21,6 +21,7 @@ from confluir.lowering.unsupported import CONTROL_OPS, REFUSAL, Refusal, op_name
 _NUMBER_TYPES = {"!torch.int": dtypes.int64, "!torch.float": dtypes.float64, "!torch.bool": dtypes.bool_}
 _KINDS = {"!torch.Device": "Device", "!torch.float": "float", "!torch.bool": "bool"}
 _LIST_KINDS = {"vtensor": "Tensor", "tensor": "Tensor", "optional<vtensor>": "Optional[Tensor]"}
+_CASTS = ("torch.tensor_static_info_cast", "torch.derefine", "torch_c.to_builtin_tensor")
 _SIZE_KINDS = ("int", "List[int]", "Optional[int]", "Optional[List[int]]")
 _MAX_UNROLLED_STEPS = 256
 
@@ -67,7 +68,9 @@ class Replay:
         if op.name == "torch.runtime.assert":
             self._rules("aten._assert_scalar", [operands[0], op.attributes["message"].value])
             return []
-        return operands if op.name in ("torch.tensor_static_info_cast", "torch.derefine") else None
+        if op.name == "torch_c.from_builtin_tensor":
+            return [Tensor(operands[0].value, operands[0].shape, read_tensor_type(op.result.type)[1])]
+        return operands if op.name in _CASTS else None
 
     def _control(self, op: ir.Operation) -> list[Any]:
         operands, blocks = [self._values[value] for value in op.operands], [region.blocks[0] for region in op.regions]
@@ -165,6 +168,8 @@ class Replay:
         new, type_ = self._values[old], str(old.type)
         if isinstance(new, ir.Value):
             return new
+        if isinstance(old.type, ir.RankedTensorType):  # an op that a user's rule has emitted
+            return self._builder.as_builtin(new)
         kind = _KINDS.get(type_, "")
         if type_.startswith("!torch.list<"):
             element = type_.removeprefix("!torch.list<")[:-1]
