@@ -115,3 +115,38 @@ def test_an_updated_buffer_that_another_views_is_refused():
     model.register_buffer("head", model.total[:1])
     with pytest.raises(confluir.Error, match=r"shares its memory|alias"):
         confluir.capture(lambda x: model(x) + model.head, (torch.ones(2, 3),))
+
+
+class Ring(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(2, 3000, 8))
+
+    def forward(self, x, places):
+        self.rows[:, places] = x
+        return self.rows.sum(1)
+
+
+def test_a_scatter_into_large_state_copies_nothing():
+    model, x = Ring(), torch.randn(2, 2, 8)
+    executable = confluir.compile(model, (x, torch.tensor([0, 1])))
+    assert executable._binary.in_place == (0,) and executable.report.arena_bytes < model.rows.nbytes // 10
+    for places in map(torch.tensor, ([5, 2999], [-1, 7])):
+        assert_same(executable(x, places), model(x, places))
+    with pytest.raises(confluir.InputError, match="places"):
+        executable(x, torch.tensor([3000, 3000]))
+    assert_same(executable(x, places), model(x, places))
+
+
+def test_an_update_is_made_in_place_only_once_the_old_values_have_been_read():
+    def source(x, y, z):
+        old = y.flip(0) @ y
+        x.mul_(2).add_(1)
+        y.copy_(y.t() + 1)
+        before = z + 0
+        z.add_(x)
+        return old, before * z
+
+    x, y, z = (torch.randn(40, 40) for _ in range(3))
+    executable = assert_matches_eager(source, x, y, z, also=[(x.t(), y, z.t())])
+    assert 0 in executable._binary.in_place

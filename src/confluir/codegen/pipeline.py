@@ -8,6 +8,7 @@ from confluir.codegen.blame import name_checked_inputs
 from confluir.codegen.emit.objects import Program, emit_objects
 from confluir.codegen.fusion import fuse
 from confluir.codegen.graph import Node, dense_copy
+from confluir.codegen.in_place import update_in_place
 from confluir.codegen.kernels import Step
 from confluir.codegen.memory import Place, pack_prepared, plan_arena
 from confluir.codegen.offloading import place_sites
@@ -32,6 +33,8 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
     )
     schedule = Schedule(nodes, target, homes={})
     prepare, run, prepared = _split_off_preparation(schedule)
+    updates = {graph.results[n]: graph.arguments[position] for n, position in enumerate(unit.signature.updates)}
+    run, in_place = update_in_place(run, updates)
     places, prepared_bytes = pack_prepared(prepared)
     run, sites, device_bytes = place_sites(run, places)
 
@@ -66,6 +69,7 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
         checks=code.checks,
         kernels=tuple(inner.info for step in run for inner in step.walk() if inner.is_call),
         stages=tuple(Stage(size, part[-1].info.location, tuple(own), entry) for part, size, own, entry in stages),
+        in_place=tuple(number for number, node in enumerate(graph.results) if node in in_place),
         sites=sites,
         device_bytes=device_bytes,
     )

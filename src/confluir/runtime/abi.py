@@ -107,5 +107,6 @@ class Binary:
     checks: tuple[Check, ...]
     kernels: tuple[KernelInfo, ...]
     stages: tuple[Stage, ...] = ()
+    in_place: tuple[int, ...] = ()  # the results that are written over the arguments that they update
     sites: tuple[Site, ...] = ()
     device_bytes: Size = 0  # the arena in the provider's own memory

@@ -91,19 +91,20 @@ class Executable:
         arrays, dense, addresses, shapes = self._accept(leaves)
         plan = self._plans[shapes, ()]
         if signature.updates:
-            updates.check(signature, leaves)
-        specs = self._binary.results
+            updates.check(signature, leaves, dense, addresses)
+        specs, in_place = self._binary.results, self._binary.in_place
         results: list[Any] = [None] * len(specs)
 
         def allocate(number: int, shape: tuple[int, ...]) -> int:
+            if number in in_place:
+                return 0
             results[number] = arrays.empty(shape, specs[number].dtype)
             return arrays.address(results[number])
 
         self._execute(plan, addresses + list(map(NUMPY.address, self._state)), allocate)
-        del dense  # copies of non-contiguous inputs had to outlive the call
 
         if signature.updates:  # only now, so that a failed call changes nothing
-            updates.write_back(signature, leaves + self._state, results, arrays)
+            updates.write_back(signature, leaves + self._state, dense + self._state, results, arrays)
         for number in signature.numbers:
             results[number] = results[number].item()
         return signature.unflatten(iter(results[len(signature.updates) :]), args, kwargs)
@@ -156,6 +157,7 @@ class Executable:
                     raise InputError(f"input {spec.name!r}: expected an int, got {type(value).__name__}")
                 if value >= 1 << 63:
                     raise InputError(f"input {spec.name!r}: expected an int of at most 63 bits, got {value}")
+                dense.append(value)
                 addresses.append(0)
                 shapes.append((int(value),))
                 continue

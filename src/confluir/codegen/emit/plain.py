@@ -82,9 +82,10 @@ def _outline(code: Code, name: str, step: Step, symbols: Sequence[Symbol], check
         values = {value: _read(buffer, value.type) for value, buffer in sources.items()}
         values |= {v: clone(v.owner, {}).result for v in captured_values(kernel.op) if is_scalar_constant(v)}
         starts = {}
-        for start, destination in zip(kernel.starts, destinations, strict=True):
+        for start, destination, node in zip(kernel.starts, destinations, step.buffers[len(sources) :], strict=True):
             if start is not None:  # so that the op works in place, in our memory
-                create("memref.copy", None, [sources[kernel.op.operands[start]], destination])
+                if step.buffers[kernel.values.index(kernel.op.operands[start])] is not node:
+                    create("memref.copy", None, [sources[kernel.op.operands[start]], destination])
                 starts[start] = _read(destination, kernel.op.operands[start].type, writable=ir.UnitAttr.get())
         copy = clone(kernel.op, values)
         for start, value in starts.items():

@@ -62,6 +62,14 @@ def _put_by_mask(x: Tensor, dim: int, mask: Tensor, values: Tensor, accumulate: 
     return ops.where(chosen, places + values if accumulate else values, places).reshape(x.shape)
 
 
+def _put_along(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
+    """Leaves `x` in its order, so that a KV cache can be updated where it lies."""
+    shape = shapes.replaced(x.shape, dim, index.numel)
+    places = index.to(dtypes.int64).reshape(index.shape + (1,) * (x.rank - 1 - dim))
+    places = places.where(places >= 0, places + x.shape[dim]).expand(shape)
+    return emit("scatter.src", x, dim, places, _with_rank(values, x.rank).to(x.dtype).expand(shape))
+
+
 def _with_rank(x: Tensor, rank: int) -> Tensor:
     """Add or drop leading dimensions of size 1."""
     return x.reshape(((1,) * rank + x.shape)[x.rank :])
@@ -89,6 +97,8 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accum
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(given) == 1 and _is_mask(given[0][1]):
         return _put_by_mask(x, *given[0], values, accumulate)
+    if len(given) == 1 and given[0][0] and given[0][1].rank == 1 and not accumulate:
+        return _put_along(x, *given[0], values)
     arranged = _Arrangement(x, indices)
     values = _with_rank(values, len(arranged.result_order)).permute(shapes.inverse(arranged.result_order))
     updated = emit("index_put.hacked_twin", x.permute(arranged.order), arranged.tensors, values, accumulate)
