@@ -1,14 +1,10 @@
 """Convolutions, ordinary and transposed."""
 
-from collections.abc import Sequence
-
 from confluir.formula import Size, is_nonnegative
-from confluir.frontends.onnx.ops.windows import padded, per_dimension, shared_out, slides
+from confluir.frontends.onnx.ops.windows import Ints, padded, per_dimension, shared_out, slides
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, emit
-
-Ints = Sequence[int] | None
 
 
 def check_filters(x: Tensor, weight: Tensor, group: int, kernel_shape: Ints) -> None:

@@ -138,7 +138,7 @@ def _hard_sigmoid(x: Tensor, *, alpha: float = 1 / 6, beta: float = 0.5) -> Tens
     return ops.clamp(x * alpha + beta, 0, 1)
 
 
-_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "Celu": lambda x, *, alpha: x.relu() + ops.minimum((x / alpha).expm1() * alpha, 0),
     "Elu": lambda x, *, alpha: ops.where(x < 0, x.expm1() * alpha, x),
     "Gelu": lambda x, *, approximate: emit("gelu", x, approximate),
@@ -154,5 +154,5 @@ _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "Swish": lambda x, *, alpha: x * (x * alpha).sigmoid(),
     "ThresholdedRelu": lambda x, *, alpha: x.where(x > alpha, 0),
 }
-for _name, _activation in _ACTIVATIONS.items():
+for _name, _activation in ACTIVATIONS.items():
     converts(_name)(_widened(_activation))

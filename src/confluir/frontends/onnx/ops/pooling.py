@@ -1,4 +1,4 @@
-"""Maxima, averages and norms over windows."""
+"""Maxima, averages and norms over windows, and the ops that put windows back."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,12 +6,10 @@ from typing import Any
 
 from confluir.formula import Size, is_nonnegative, product
 from confluir.frontends.onnx import known
-from confluir.frontends.onnx.ops.windows import Slide, patches, slides
+from confluir.frontends.onnx.ops.windows import Ints, Slide, patches, slides
 from confluir.frontends.onnx.registry import converts
-from confluir.ir import ops
+from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, emit
-
-Ints = Sequence[int] | None
 
 
 def _pool(
@@ -79,7 +77,9 @@ def _average_pool(x: Tensor, moves: Sequence[Slide], *, counts_padding: bool, **
     total = _sums(ops.widen(x), moves)
     count = ops.full([], 1, total.dtype)
     for move in moves:
-        low, high = (-move.before, move.length + move.after) if counts_padding else (0, move.length)
+        # PyTorch and ONNX Runtime do not count what ceil_mode adds. ONNX's own tests do, where there is dilation.
+        margin = move.after if move.dilation == 1 else move.overhang
+        low, high = (-move.before, move.length + margin) if counts_padding else (0, move.length)
         starts = ops.arange(total.shape[2 + count.rank]).unsqueeze(1) * move.stride - move.before
         places = starts + ops.arange(move.size) * move.dilation
         count = count.unsqueeze(-1) * ((places >= low) & (places < high)).sum(1).to(total.dtype)
@@ -118,7 +118,22 @@ def max_unpool(
 ) -> Tensor:
     moves = slides(x.shape[2:], kernel_shape, strides, None, pads)
     shape = [*x.shape[:2], *((m.length - 1) * m.stride + m.size - m.before - m.after for m in moves)]
+    shape = shape if output_shape is None else known.sizes(output_shape)
     zeros = ops.full([product(shape)], 0, x.dtype)
-    spread = emit("scatter.src", zeros, 0, indices.reshape([x.numel]), x.reshape([x.numel])).reshape(shape)
-    wanted = shape if output_shape is None else known.sizes(output_shape)
-    return ops.pad(spread, [0] * x.rank, [new - old for new, old in zip(wanted, shape, strict=True)])
+    return emit("scatter.src", zeros, 0, indices.reshape([x.numel]), x.reshape([x.numel])).reshape(shape)
+
+
+@converts("Col2Im")
+def columns_to_image(
+    x: Tensor, image: Tensor, block: Tensor, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None
+) -> Tensor:
+    lengths, kernel = known.sizes(image), known.ints(block)
+    moves, area = slides(lengths, kernel, strides, dilations, pads), product(lengths)
+    places = patches(ops.arange(area).reshape(lengths), moves, -1) + 1  # the padding goes to a spare first element
+    places = places.reshape([product(move.count for move in moves), product(kernel)]).transpose(0, 1)
+    leading = [x.shape[0], x.shape[1] // product(kernel)]
+    shapes.same_size(x.shape[2], places.shape[1])
+    terms = ops.widen(x).reshape([*leading, places.numel])
+    zeros = ops.full([*leading, area + 1], 0, terms.dtype)
+    total = emit("scatter_add", zeros, 2, places.reshape([places.numel]).expand(terms.shape), terms)
+    return total.narrow(2, 1, area).reshape([*leading, *lengths]).to(x.dtype)

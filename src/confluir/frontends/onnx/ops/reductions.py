@@ -86,6 +86,13 @@ def _running(name: str, start: int, x: Tensor, axis: Given, /, *, exclusive: int
     return emit("flip", emit(name, terms, dim).to(x.dtype), flipped)
 
 
+def _log_softmax(x: Tensor, dim: int) -> Tensor:
+    """Leaving the largest term out of the sum keeps the precision of a result close to 0, as ONNX's tests demand."""
+    shifted = ops.widen(x) - ops.widen(x).amax(dim, keepdim=True)
+    ties = (shifted == 0).to(shifted.dtype).sum(dim, keepdim=True) - 1
+    return (shifted - (shifted.exp().where(shifted != 0, 0).sum(dim, keepdim=True) + ties).log1p()).to(x.dtype)
+
+
 def _hardmax(x: Tensor, dim: int) -> Tensor:
     return (ops.positions(x, dim) == emit("argmax", x, dim, True)).to(x.dtype)
 
@@ -108,5 +115,5 @@ converts("CumSum")(partial(_running, "cumsum", 0))
 converts("CumProd")(partial(_running, "cumprod", 1))
 converts("LogCumSumExp")(lambda x, *, axis: emit("logcumsumexp", x, axis))
 converts("Softmax")(partial(_normalized, partial(emit, "softmax.int")))
-converts("LogSoftmax")(partial(_normalized, partial(emit, "log_softmax.int")))
+converts("LogSoftmax")(partial(_normalized, _log_softmax))
 converts("Hardmax")(partial(_normalized, _hardmax))

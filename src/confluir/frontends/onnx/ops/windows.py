@@ -7,6 +7,8 @@ from confluir.formula import Size, ceildiv, is_nonnegative, maximum, minimum
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, emit
 
+Ints = Sequence[int] | None
+
 
 class Slide(NamedTuple):
     """How a window moves along one dimension of `length` elements."""
@@ -44,7 +46,7 @@ class Slide(NamedTuple):
         return isinstance(self.before, int) and self.before == self.after
 
 
-def per_dimension(name: str, given: Sequence[int] | None, count: int, default: int) -> list[int]:
+def per_dimension(name: str, given: Ints, count: int, default: int) -> list[int]:
     """The default is also the least that makes sense."""
     values = list(given or [default] * count)
     if len(values) != count or any(value < default for value in values):
@@ -61,9 +63,9 @@ def shared_out(total: Size, auto_pad: str) -> tuple[Size, Size]:
 def slides(
     lengths: Sequence[Size],
     kernel: Sequence[Size],
-    strides: Sequence[int] | None = None,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    pads: Ints = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Slide]:
