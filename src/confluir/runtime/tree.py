@@ -18,7 +18,10 @@ Path: TypeAlias = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Tree:
-    """A "reference" stands for the caller's own object, at the path `value`."""
+    """A "reference" stands for the caller's own object, at the path `value`.
+
+    A leaf with a `value` is a NumPy array of that type of `ml_dtypes`, whose bytes the program sees as uint8.
+    """
 
     kind: Literal["leaf", "constant", "reference", "tuple", "list", "dict"]
     keys: tuple[Any, ...] = ()
@@ -29,7 +32,7 @@ class Tree:
     def flatten(self, given: Any, name: str, leaves: list[Any]) -> None:
         """Append the leaves of `given`, which must be nested like this tree."""
         if self.kind == "leaf":
-            leaves.append(given)
+            leaves.append(as_bytes(given, self.value, name) if self.value else given)
         elif self.kind == "constant":
             if not same_constant(self.value, given):
                 raise InputError(f"input {name!r} was fixed as {self.value!r} at compile time, got {_brief(given)}")
@@ -40,7 +43,7 @@ class Tree:
 
     def unflatten(self, leaves: Iterator[Any], parts: Mapping[Path, Any] | None = None) -> Any:
         if self.kind == "leaf":
-            return next(leaves)
+            return np.asarray(next(leaves)).view(_small_type(self.value)) if self.value else next(leaves)
         if self.kind == "constant":
             return self.value
         if self.kind == "reference":
@@ -65,9 +68,9 @@ class Tree:
             yield from child.leaf_names(f"{name}[{key!r}]")
 
     def to_json(self) -> dict[str, Any]:
-        if self.kind == "leaf":
+        if self.kind == "leaf" and not self.value:
             return {"kind": self.kind}
-        if self.kind in ("constant", "reference"):
+        if self.kind in ("leaf", "constant", "reference"):
             return {"kind": self.kind, "value": encode(self.value)}
         children = [child.to_json() for child in self.children]
         return {"kind": self.kind, "keys": encode(self.keys), "children": children}
@@ -117,6 +120,19 @@ def describe(
     children = tuple(describe(plain[key], end_of, adapter_of, (*parents, id(value))) for key in keys)
     kind: Any = "dict" if isinstance(plain, Mapping) else "list" if isinstance(plain, list) else "tuple"
     return Tree(kind, keys, children, adapter=adapter)
+
+
+def as_bytes(given: Any, dtype: str, name: str) -> np.ndarray:
+    if not isinstance(given, np.ndarray | np.generic) or given.dtype.name != dtype:
+        came = given.dtype if isinstance(given, np.ndarray) else _brief(given)
+        raise InputError(f"input {name!r}: expected a NumPy array of {dtype}, got {came}")
+    return np.asarray(given).view(np.uint8)
+
+
+def _small_type(name: str) -> np.dtype[Any]:
+    import ml_dtypes  # slow to import, and rarely needed
+
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 def is_plain(value: Any) -> bool:

@@ -8,7 +8,7 @@ from torch_mlir import ir
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
-from confluir.formula import Symbol
+from confluir.formula import Size, Symbol
 from confluir.ir import control, schemas
 from confluir.ir.builder import Builder
 from confluir.ir.context import nested_ops
@@ -20,8 +20,8 @@ from confluir.runtime.signature import Spec
 
 # These stay whole, as they come from PyTorch, for vendor libraries and other compilers to recognize.
 _KEPT_WHOLE = {
-    f"aten.{name}"
-    for name in ("linear", "addmm", "mm", "softmax.int", "log_softmax.int", "layer_norm", "batch_norm", "group_norm")
+    *(f"aten.{name}" for name in ("linear", "addmm", "mm", "softmax.int", "scaled_dot_product_attention")),
+    *(f"aten.{name}_norm" for name in ("layer", "batch", "group")),
 }
 _LARGEST_LITERAL = 8
 
@@ -84,10 +84,14 @@ class OnnxBuilder(Builder):
                 op.erase()
         return module
 
+    def typed(self, name: str, operands: list[Any], shape: Sequence[Size], dtype: dtypes.DType) -> Tensor:
+        """The op as it is, with a result of this type."""
+        op = self.emit(name, operands, schemas.operand_types(name), [torch_tensor_type(shape, dtype)])
+        return Tensor(op.result, shape, dtype)
+
     def _whole(self, name: str, operands: list[Any]) -> Tensor:
         (like,) = control.rehearse(1, lambda _: [Builder.op(self, name, *operands)])
-        op = self.emit(name, operands, schemas.operand_types(name), [torch_tensor_type(like.shape, like.dtype)])
-        return Tensor(op.result, like.shape, like.dtype)
+        return self.typed(name, operands, like.shape, like.dtype)
 
 
 def current_builder() -> OnnxBuilder:

@@ -29,6 +29,7 @@ from confluir.frontends.onnx.graphs import Scope, initializers
 from confluir.frontends.onnx.inputs import Inputs, by_name
 from confluir.frontends.onnx.known import NeedsExampleError
 from confluir.frontends.onnx.ordering import ordered
+from confluir.frontends.onnx.small_types import Encoded, tensor_or_encoded
 from confluir.ir import control, ops
 from confluir.ir.tensor import Tensor
 from confluir.lowering.unit import Unit
@@ -105,10 +106,10 @@ class _Conversion:
             leaves = iter(
                 [
                     self._input(builder, *row)
-                    for row in zip(specs, builder.arguments, self._inputs.examples, strict=True)
+                    for row in zip(specs, [*builder.arguments], self._inputs.examples, strict=True)
                 ]
             )
-            values = {name: tree.unflatten(leaves) for name, tree in self._inputs.trees.items()}
+            values = {name: _value_of(tree, leaves) for name, tree in self._inputs.trees.items()}
             scope = replace(self._scope, values={**self._scope.values, **values})
             try:
                 outputs = scope.run(self._nodes, [value.name for value in self._graph.output], refusals)
@@ -192,10 +193,19 @@ def _example_value(spec: Spec, example: Any) -> np.ndarray:
     )
 
 
+def _value_of(tree: Tree, leaves: Iterator[Any]) -> Any:
+    if tree.kind == "list":
+        return [_value_of(child, leaves) for child in tree.children]
+    if tree.kind == "leaf" and tree.value:
+        return Encoded(tensor(next(leaves)), np.dtype(tree.value))
+    return tree.unflatten(leaves)
+
+
 def _tree_of(value: Any, leaves: list[Tensor]) -> Tree:
     if isinstance(value, list):
         return Tree("list", tuple(range(len(value))), tuple(_tree_of(item, leaves) for item in value))
     if value is None:
         return Tree("constant")
-    leaves.append(tensor(value))
-    return LEAF
+    value = tensor_or_encoded(value)
+    leaves.append(value.bits if isinstance(value, Encoded) else value)
+    return Tree("leaf", value=value.dtype.name) if isinstance(value, Encoded) else LEAF

@@ -18,6 +18,7 @@ from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.frontends.onnx import registry, repeats, tensors
 from confluir.frontends.onnx.builder import current_builder, tensor
 from confluir.frontends.onnx.ordering import label, ordered, reads, subgraphs
+from confluir.frontends.onnx.small_types import tensor_or_encoded
 from confluir.ir.tensor import Tensor
 from confluir.lowering.unsupported import Refusal
 
@@ -91,7 +92,8 @@ class Scope:
         count = max((number for number, name in enumerate(node.output, 1) if name), default=0)
         named: dict[str, Any] = {"version": schema.since_version, "outputs": count, "declared": len(node.output)}
         named |= {registry.parameter_name(name): self._value(item) for name, item in (defaults | attributes).items()}
-        inputs = inputs if converter.raw else [None if value is None else tensor(value) for value in inputs]
+        load = tensor_or_encoded if converter.small else tensor
+        inputs = inputs if converter.raw else [None if value is None else load(value) for value in inputs]
         result = converter.function(
             *inputs, **{key: item for key, item in named.items() if key in converter.parameters}
         )

@@ -1,5 +1,6 @@
 """A graph's inputs as specs, from what the model declares, the examples, and `dynamic_shapes`."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from confluir.errors import InputError, UnsupportedError
 from confluir.formula import Size, Symbol, identifier
 from confluir.frontends.onnx import tensors
 from confluir.frontends.onnx.known import NeedsExampleError
+from confluir.frontends.onnx.small_types import SMALL_TYPES
 from confluir.runtime.signature import Spec
-from confluir.runtime.tree import LEAF, Tree
+from confluir.runtime.tree import LEAF, Tree, as_bytes
 
 _NAMELESS = ("", "?", "None", "*", "-1")
 
@@ -44,6 +46,11 @@ class Inputs:
 
     def _tree(self, name: str, type_: onnx.TypeProto, example: Any) -> Tree:
         kind = type_.WhichOneof("value") or "tensor_type"
+        if kind == "tensor_type" and type_.tensor_type.elem_type in SMALL_TYPES:
+            tree, bits = Tree("leaf", value=SMALL_TYPES[type_.tensor_type.elem_type].name), copy.copy(type_.tensor_type)
+            bits.elem_type = onnx.TensorProto.UINT8
+            self._add(name, bits, None if example is ... else as_bytes(example, tree.value, name))
+            return tree
         if kind == "tensor_type":
             self._add(name, type_.tensor_type, None if example is ... else example)
             return LEAF

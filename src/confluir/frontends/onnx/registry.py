@@ -12,6 +12,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from confluir.frontends.onnx import tensors
+from confluir.frontends.onnx.small_types import SMALL_TYPES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,9 +26,10 @@ class Converter:
     function: Callable[..., Any]
     parameters: tuple[str, ...]
     raw: bool
+    small: bool
 
 
-def converts(*op_types: str, raw: bool = False) -> Callable[[Function], Function]:
+def converts(*op_types: str, raw: bool = False, small: bool = False) -> Callable[[Function], Function]:
     """Register the function that builds these ops of the default domain.
 
     It gets the inputs by position, as tensors, with None for one that is left out. It gets each attribute that it has
@@ -36,11 +38,12 @@ def converts(*op_types: str, raw: bool = False) -> Callable[[Function], Function
     whole number. It returns one value, or a tuple of them.
 
     With `raw`, it gets values as they are: arrays for constants, lists for sequences and None for an empty optional.
+    With `small`, it accepts tensors of the small types, which come as `Encoded`.
     """
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
-        converter = Converter(function, tuple(p.name for p in parameters if p.kind != p.POSITIONAL_ONLY), raw)
+        converter = Converter(function, tuple(p.name for p in parameters if p.kind != p.POSITIONAL_ONLY), raw, small)
         _CONVERTERS.update(dict.fromkeys(op_types, converter))
         return function
 
@@ -97,6 +100,6 @@ def why_unsupported(
         if parameter_name(attribute.name) not in converter.parameters:  # type: ignore[union-attr]
             return f"its attribute {attribute.name!r} is not supported"
     for code in () if converter and converter.raw else input_dtypes:
-        if code and not tensors.is_supported(code):
+        if code and not tensors.is_supported(code) and not (converter and converter.small and code in SMALL_TYPES):
             return f"tensors of {tensors.type_name(code)} are not supported"
     return None

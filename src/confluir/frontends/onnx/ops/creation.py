@@ -11,6 +11,7 @@ from confluir.formula import Formula, Size, ceildiv, maximum
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.builder import tensor
 from confluir.frontends.onnx.registry import converts
+from confluir.frontends.onnx.small_types import SMALL_TYPES, Encoded, decoded, encoded, type_code
 from confluir.frontends.onnx.tensors import dtype_of
 from confluir.ir import control, ops
 from confluir.ir.tensor import Tensor, as_tensor, emit
@@ -83,15 +84,16 @@ def _range_length(first: Tensor, last: Tensor, step: Tensor) -> Size:
     return control.measure(ops.maximum(count.to(dtypes.int64), 0), 0)
 
 
-@converts("Cast")
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """The last two attributes concern 8-bit floats alone."""
-    return x.to(dtype_of(to))
+@converts("Cast", small=True)
+def cast(x: Tensor | Encoded, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor | Encoded:
+    if to in SMALL_TYPES:
+        return encoded(decoded(x), SMALL_TYPES[to], bool(saturate), round_mode)
+    return decoded(x).to(dtype_of(to))
 
 
-@converts("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.to(like.dtype)
+@converts("CastLike", small=True)
+def cast_like(x: Any, like: Tensor | Encoded, *, saturate: int = 1, round_mode: str = "up") -> Tensor | Encoded:
+    return cast(x, to=type_code(like), saturate=saturate, round_mode=round_mode)
 
 
 @converts("BitCast")

@@ -9,6 +9,7 @@ from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.registry import converts
+from confluir.frontends.onnx.small_types import decoded
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit, result_type
 
@@ -65,7 +66,7 @@ for _name in _SAME_AS_ATEN:
 for _name, _function in _BINARY.items():
     converts(_name)(partial(_combined, _function))
 converts("Not", "BitwiseNot")(lambda x: ~x)
-converts("IsNaN")(ops.isnan)
+converts("IsNaN", small=True)(lambda x: ops.isnan(decoded(x)))
 converts("Where")(lambda condition, a, b: ops.where(condition, a, b))
 
 
@@ -99,8 +100,9 @@ def shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     return {"LEFT": operator.lshift, "RIGHT": operator.rshift}[direction](x, amount)
 
 
-@converts("IsInf")
+@converts("IsInf", small=True)
 def is_infinite(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
+    x = decoded(x)
     return ops.isinf(x) & ops.where(x > 0, bool(detect_positive), bool(detect_negative))
 
 

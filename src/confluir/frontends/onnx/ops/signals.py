@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from confluir import dtypes
-from confluir.formula import Size, maximum
+from confluir.formula import Size
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.builder import current_builder
 from confluir.frontends.onnx.known import Given
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.tensors import dtype_of
 from confluir.ir import control, ops, shapes
-from confluir.ir.tensor import Tensor, as_tensor, emit
+from confluir.ir.tensor import Tensor, emit
 
 _REAL = dtypes.float64
 

@@ -8,6 +8,7 @@ from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum, mi
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.known import Given
 from confluir.frontends.onnx.registry import converts
+from confluir.frontends.onnx.small_types import moving
 from confluir.ir import control, ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
 
@@ -15,7 +16,8 @@ from confluir.ir.tensor import Tensor, as_tensor, emit
 _OPEN_END, _ENDLESS = 999_999_999, 1 << 62
 
 
-@converts("Reshape")
+@converts("Reshape", small=True)
+@moving
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     wanted = known.entries(shape)
     for dim, entry in enumerate(wanted[: x.rank * (not allowzero)]):
@@ -42,14 +44,16 @@ def _plain(entry: Size | Tensor) -> Size:
     return control.measure(entry, 0) if isinstance(entry, Tensor) else entry
 
 
-@converts("Flatten")
+@converts("Flatten", small=True)
+@moving
 def flatten(x: Tensor, *, axis: int) -> Tensor:
     if not -x.rank <= axis <= x.rank:
         raise IndexError(f"axis {axis} is out of range for {x}")
     return x.reshape([product(x.shape[:axis]), product(x.shape[axis:])])
 
 
-@converts("Squeeze")
+@converts("Squeeze", small=True)
+@moving
 def squeeze(x: Tensor, axes: Given | None = None) -> Tensor:
     if axes is None or not known.ints(axes):
         dropped = [dim for dim, size in enumerate(x.shape) if _is_one(size)]
@@ -68,7 +72,8 @@ def _is_one(size: Size) -> bool:
     return known.fixed(size) == 1
 
 
-@converts("Unsqueeze")
+@converts("Unsqueeze", small=True)
+@moving
 def unsqueeze(x: Tensor, axes: Given) -> Tensor:
     wanted = known.ints(axes)
     added, sizes = {x.axis(axis, extra=len(wanted)) for axis in wanted}, iter(x.shape)
@@ -77,7 +82,8 @@ def unsqueeze(x: Tensor, axes: Given) -> Tensor:
     return x.reshape([1 if dim in added else next(sizes) for dim in range(x.rank + len(added))])
 
 
-@converts("Transpose")
+@converts("Transpose", small=True)
+@moving
 def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
     return x.permute(range(x.rank)[::-1] if perm is None else perm)
 
