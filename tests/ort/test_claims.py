@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
@@ -33,6 +34,29 @@ def test_a_foreign_node_between_two_of_ours_splits_them_and_is_explained():
     assert "5 nodes claimed in 2 regions, 1 left" in str(report)
     with pytest.raises(Fail, match="fallback"):
         confluir.ort.session(parse(f"g (float[3] x) => (float[3] y) {{ y = {FOREIGN} (x) }}"), strict())
+
+
+def test_a_node_that_only_the_compiler_refuses_is_left_too_even_if_compiling_needs_inputs():
+    model = parse(
+        """g (float[n, 3] x, int64[1] axes, bool training) => (float[] y) {
+            a = ReduceMax(x, axes)
+            ratio = Constant <value = float {0.5}> ()
+            [dropout] b = Dropout(a, ratio, training)
+            y = Exp(b)
+        }"""
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # it would drop the dropout
+    feed = {"x": floats(2, 3), "axes": np.array([0]), "training": np.array(False)}
+    session = checked_session(model, feed, options=options)
+    assert claimed_ops(session) == [["ReduceMax"], ["Exp"]]
+    assert "random" in confluir.ort.explain(session).left["dropout"]
+
+
+def test_ops_can_be_left_on_request():
+    session = checked_session(parse(CHAIN), {"x": floats(3)}, leave_ops=["Sin", "Conv"])
+    assert claimed_ops(session) == [["Exp"]]
+    assert list(confluir.ort.explain(session).left.values()) == ["Sin: it is in leave_ops"]
 
 
 def test_strings_and_sequences_stay_with_onnx_runtime():

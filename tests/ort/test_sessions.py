@@ -52,6 +52,7 @@ def test_sessions_share_options_but_not_weights_and_free_their_code():
         ({"threads": 0}, "threads: expected an integer"),
         ({"threads": "many"}, "threads: expected an integer"),
         ({"target": "z80"}, "z80"),
+        ({"leave_ops": "Relu,Rleu"}, "no op called Rleu"),
         ({"offload": "abacus"}, "abacus"),
         ({"offload": 3}, "offload: expected .* got int"),
     ],

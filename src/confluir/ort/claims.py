@@ -1,14 +1,16 @@
 """Decides which nodes to take, by compiling them: what the compiler refuses is left, and the rest is grouped anew."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from confluir.errors import UnsupportedError
-from confluir.frontends.onnx import why_unsupported
+from confluir.errors import CompileError, InputError, UnsupportedError
+from confluir.frontends.onnx import NeedsExampleError, why_unsupported
 from confluir.ort.callbacks import describe
 from confluir.ort.capi import Api
 from confluir.ort.graphs import Graph, Node
 from confluir.ort.kernel import Kernel
+from confluir.ort.options import NAME, Options
 from confluir.ort.partition import partition
 from confluir.ort.regions import Region
 
@@ -18,17 +20,17 @@ _BUILT_IN_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms")
 class Decision:
     """Without `compiles`, regions are only taken as far as MLIR."""
 
-    def __init__(self, api: Api, graph: Graph, options: Mapping[str, Any], *, compiles: bool) -> None:
+    def __init__(self, api: Api, graph: Graph, options: Options, *, compiles: bool) -> None:
         self._api, self._graph, self._options, self._compiles = api, graph, options, compiles
         self.claimed: list[tuple[Region, Kernel]] = []
         self.left: dict[str, str] = {}  # the reason, by the node's title
         self.failures: list[str] = []  # errors of the compiler, as opposed to its refusals
         # Taking anything from a subgraph would keep us from taking its node whole, when the turn of that comes.
-        if graph.is_nested and not quick_refusal(graph, graph.parent()):
+        if graph.is_nested and not self._quick_refusal(graph.parent()):
             return
 
         free = [node for node in graph.nodes if not node.provider]
-        quick = {node.name: reason for node in free if (reason := quick_refusal(graph, node))}
+        quick = {node.name: reason for node in free if (reason := self._quick_refusal(node))}
         self._refused = dict(quick)
         self._tried: dict[tuple[str, ...], tuple[Region, Kernel]] = {}
         while not self._attempt():
@@ -38,6 +40,17 @@ class Decision:
                 self.left[graph.title(node)] = f"{node.proto.op_type}: {self._refused[node.name]}"
             if node.name in self._refused and node.name not in quick:
                 self.left |= {own.title(inner): f"it is inside {node.name!r}" for own, inner in node.inner_nodes()}
+
+    def _quick_refusal(self, outer: Node) -> str | None:
+        """A reason that shows without compiling."""
+        for graph, node in (*outer.inner_nodes(), (self._graph, outer)):
+            if node.proto.op_type in self._options.leave_ops:
+                reason: str | None = "it is in leave_ops"
+            else:
+                reason = node.unreadable or why_unsupported(node.proto, graph.opsets, _input_types(graph, node))
+            if reason and node.provider != NAME:
+                return reason if node is outer else f"{node.proto.op_type} in it: {reason}"
+        return None
 
     def _attempt(self) -> bool:
         """Whether each group of the nodes that are not refused is fine. If not, more of them are refused."""
@@ -62,17 +75,28 @@ class Decision:
         if misfits := region.misfits():
             return misfits
         try:
-            kernel = Kernel(self._api, region, self._options)
-            is_tried = kernel.compile(self._graph) if self._compiles else kernel.capture(self._graph)
+            kernel = Kernel(self._api, region, self._options.compile)
+            is_vetted = self._vet(region, kernel)
         except UnsupportedError as error:
             return _blamed(region.nodes, error.nodes) or dict.fromkeys(key, f"its group was refused: {error}")
         except Exception as error:
             self.failures.append(describe(error))
             return dict.fromkeys(key, f"its group failed to compile: {describe(error)}")
-        if not is_tried and (twins := self._twins_of_refused(region.nodes)):
+        if not is_vetted and (twins := self._twins_of_refused(region.nodes)):
             return twins
         self._tried[key] = region, kernel
         return {}
+
+    def _vet(self, region: Region, kernel: Kernel) -> bool:
+        """Raises what stands in the way. False if there is no telling before the first run."""
+        with suppress(NeedsExampleError):
+            (kernel.compile if self._compiles else kernel.capture)(self._graph)
+            return True
+        try:
+            kernel.capture(self._graph, region.made_up_inputs())
+        except (InputError, CompileError):
+            return False
+        return True
 
     def _twins_of_refused(self, nodes: Sequence[Node]) -> dict[str, str]:
         """What is only compiled on its first run can no longer be left then, so it is better left on suspicion."""
@@ -81,22 +105,10 @@ class Decision:
         return {node.name: f"it is like {twin!r}, and cannot be tried without inputs" for node, twin in pairs if twin}
 
 
-def quick_refusal(graph: Graph, node: Node) -> str | None:
-    """A reason that shows without compiling."""
-    for own, inner in node.inner_nodes():
-        if reason := not inner.provider and (inner.unreadable or _why_unsupported(own, inner)):
-            return f"{inner.proto.op_type} in it: {reason}"
-    return node.unreadable or _why_unsupported(graph, node)
-
-
 def may_call_functions(graph: Graph) -> bool:
     """The C API does not tell a call of a local function from a custom op."""
     domains = {node.proto.domain for node in graph.nodes if not node.provider}
     return any(domain and not domain.startswith(_BUILT_IN_DOMAINS) for domain in domains)
-
-
-def _why_unsupported(graph: Graph, node: Node) -> str | None:
-    return why_unsupported(node.proto, graph.opsets, _input_types(graph, node))
 
 
 def _input_types(graph: Graph, node: Node) -> tuple[int | None, ...]:

@@ -2,13 +2,14 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from confluir.errors import CompileError
-from confluir.frontends.onnx import NeedsExampleError, capture_model
+from confluir.frontends.onnx import capture_model
 from confluir.ir.context import new_context, working_in
 from confluir.onnx.variants import Variant, Variants
 from confluir.ort import tensors
@@ -36,26 +37,24 @@ class Kernel:
     def report(self) -> Report | None:
         return None if self._latest is None else self._latest.executable.report
 
-    def compile(self, graph: Graph) -> bool:
-        """False if that has to wait for inputs."""
-        if is_compiled := self._with_weights(graph, self._variants.prepare):
+    def compile(self, graph: Graph) -> None:
+        """Raises NeedsExampleError if that has to wait for inputs."""
+        with self._borrowing(graph):
+            self._variants.prepare()
             self._use(self._variants.held[0])
-        return is_compiled
 
-    def capture(self, graph: Graph) -> bool:
-        """As `compile`, but it only raises what the importer would."""
-        with working_in(new_context()):
-            return self._with_weights(graph, lambda: capture_model(self._model, arrays=self._weights))
+    def capture(self, graph: Graph, examples: Sequence[np.ndarray] = ()) -> None:
+        """Only to see what the importer raises."""
+        with self._borrowing(graph), working_in(new_context()):
+            capture_model(self._model, examples, arrays=self._weights, hints=True, static=bool(examples))
 
-    def _with_weights(self, graph: Graph, action: Callable[[], object]) -> bool:
+    @contextmanager
+    def _borrowing(self, graph: Graph) -> Iterator[None]:
         self._weights.update({name: graph.borrow(name) for name in self._weight_names})
         try:
-            action()
-        except NeedsExampleError:
-            return False
+            yield
         finally:
             self._weights.clear()  # they may move once the graph is settled
-        return True
 
     def connect(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         """Learn the order of the fused node's inputs and outputs."""

@@ -1,7 +1,11 @@
 """The provider's options, which ONNX Runtime hands on as strings."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
+
+import onnx
 
 from confluir.codegen.target import target_named
 from confluir.errors import InputError
@@ -10,18 +14,26 @@ from confluir.runtime.host import thread_count
 
 NAME = "ConfluirExecutionProvider"
 _PREFIX = f"ep.{NAME.lower()}."
-_KNOWN = ("threads", "target", "offload")
+_KNOWN = ("threads", "target", "offload", "leave_ops")
 
 objects: dict[str, Any] = {}  # values that have no spelling, by the token that travels in their place
 
 
-def compile_options(settings: Mapping[str, str]) -> dict[str, Any]:
-    """The arguments for `confluir.compile`, from a session's settings."""
+@dataclass(frozen=True)
+class Options:
+    compile: Mapping[str, Any]  # arguments of `confluir.compile`
+    leave_ops: frozenset[str]
+
+
+def read_options(settings: Mapping[str, str]) -> Options:
     given = {key.removeprefix(_PREFIX): value for key, value in settings.items() if key.startswith(_PREFIX)}
     for key in given:
         if key not in _KNOWN:
             raise InputError(f"unknown provider option {key!r}; these are known: {', '.join(_KNOWN)}")
     options = {key: objects.get(value, value) for key, value in given.items() if value != "None"}
+    leave_ops = frozenset(re.findall(r"\w+", options.pop("leave_ops", "")))  # "A,B", or a list as Python prints it
+    if unknown := sorted(op for op in leave_ops if not onnx.defs.has(op)):
+        raise InputError(f"leave_ops: ONNX has no op called {', '.join(unknown)}")
     if str(options.get("threads")).isdecimal():
         options["threads"] = int(options["threads"])
     # A bad value has to fail now. Later it would only be a reason to leave every node to ONNX Runtime.
@@ -29,4 +41,4 @@ def compile_options(settings: Mapping[str, str]) -> dict[str, Any]:
     target_named(options.get("target"))
     if "offload" in options:
         options["offload"] = find_provider(options["offload"])
-    return options
+    return Options(options, leave_ops)

@@ -3,14 +3,16 @@
 import ctypes
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from confluir.frontends.onnx import NeedsExampleError
 from confluir.ort import claims
 from confluir.ort.callbacks import keep, reporting, returning
 from confluir.ort.capi import Api, Severity, structure, texts, words
 from confluir.ort.graphs import Graph, value_names
 from confluir.ort.kernel import Kernel
-from confluir.ort.options import NAME, compile_options
+from confluir.ort.options import NAME, Options, read_options
 from confluir.ort.report import Claimed, Report
 
 REPORT_REQUEST = "ep.confluir.report"  # a dynamic option, which is the one way from a session to its provider
@@ -43,7 +45,7 @@ class Callbacks:
 
 
 class Provider:
-    def __init__(self, api: Api, callbacks: Callbacks, options: Mapping[str, Any], logger: int) -> None:
+    def __init__(self, api: Api, callbacks: Callbacks, options: Options, logger: int) -> None:
         self._api, self._callbacks, self._options, self._logger = api, callbacks, options, logger
         self.structure = structure(callbacks.provider)
         self.kernels: list[tuple[Any, Kernel]] = []  # each with its structure
@@ -103,7 +105,8 @@ class Provider:
             inputs, outputs = value_names(self._api, node, "Inputs"), value_names(self._api, node, "Outputs")
             kernel, functions = self._offered[outputs[0]], structure(self._callbacks.kernel)
             if self._is_tentative:
-                kernel.compile(Graph(self._api, words(graphs, count)[place]))
+                with suppress(NeedsExampleError):
+                    kernel.compile(Graph(self._api, words(graphs, count)[place]))
             kernel.connect(inputs, outputs)
             self.kernels.append((functions, kernel))
             _kernels[ctypes.addressof(functions)] = kernel
@@ -113,7 +116,7 @@ class Provider:
 
 
 def create(api: Api, callbacks: Callbacks, settings: Mapping[str, str], logger: int) -> int:
-    provider = Provider(api, callbacks, compile_options(settings), logger)
+    provider = Provider(api, callbacks, read_options(settings), logger)
     _providers[ctypes.addressof(provider.structure)] = provider
     return ctypes.addressof(provider.structure)
 

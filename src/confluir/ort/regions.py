@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
@@ -10,6 +11,7 @@ from confluir.ort.graphs import Graph, Node
 from confluir.ort.tensors import PLAIN_TYPES
 
 _MOST_ELEMENTS_TO_COPY = 1024
+_ANY_SIZE = 64
 
 
 class Region:
@@ -42,6 +44,15 @@ class Region:
             for name in (*node.reads, *node.proto.output)
             if name in odd
         }
+
+    def made_up_inputs(self) -> list[np.ndarray]:
+        """Ones, which make sense as most axes, pads, steps and scales. There are none if a rank is unknown."""
+        types = [self.graph.values[name].info.type.tensor_type for name in self.inputs]
+        if not all(item.HasField("shape") for item in types):
+            return []
+        shapes = [[dim.dim_value if dim.HasField("dim_value") else _ANY_SIZE for dim in t.shape.dim] for t in types]
+        ones = [np.ones((), PLAIN_TYPES[item.elem_type]) for item in types]
+        return list(map(np.broadcast_to, ones, shapes))
 
     def model(self) -> ModelProto:
         graph = self.graph
