@@ -17,7 +17,7 @@ BEYOND_THE_DIALECT = """
     addmv all.dims angle cummax cummin digamma dist embedding_renorm erfc histc hypot i0 index_reduce lgamma
     isin.Scalar_Tensor isin.Tensor_Scalar isin.Tensor_Tensor median median.dim nanmedian nanmedian.dim put take vdot
     scatter.value_reduce searchsorted.Scalar searchsorted.Tensor sort.stable special_erfcx squeeze.dims
-    _unique2 gru.input lstm.input rnn_relu.input rnn_tanh.input
+    _fft_c2c _fft_c2r _fft_r2c _linalg_det _unique2 gru.input lstm.input rnn_relu.input rnn_tanh.input
 """
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from confluir import dtypes
 from confluir.formula import Size
+from confluir.frontends.onnx.ops.reductions import softmax
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.tensors import dtype_of
 from confluir.ir import ops, shapes
@@ -103,7 +104,11 @@ def _stages(
     masked = capped = (raw / softcap).tanh() * softcap if softcap else raw
     if mask is not None:
         masked = capped.where(mask, -math.inf) if mask.dtype is dtypes.bool_ else capped + mask
-    return [raw, capped, masked, emit("_safe_softmax", masked.to(precision), -1).to(q.dtype)]
+    if precision is dtypes.float16:
+        weights = softmax(masked.to(precision), -1).where(masked.amax(-1, keepdim=True) != -math.inf, 0)
+    else:
+        weights = emit("_safe_softmax", masked.to(precision), -1)
+    return [raw, capped, masked, weights.to(q.dtype)]
 
 
 @converts("RotaryEmbedding")

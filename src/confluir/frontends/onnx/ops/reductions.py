@@ -86,6 +86,15 @@ def _running(name: str, start: int, x: Tensor, axis: Given, /, *, exclusive: int
     return emit("flip", emit(name, terms, dim).to(x.dtype), flipped)
 
 
+def softmax(x: Tensor, dim: int) -> Tensor:
+    if x.dtype is not dtypes.float16:
+        return emit("softmax.int", x, dim)
+    # ONNX defines it by ops that each round, and its tests of attention are tight enough to tell.
+    weights = (x - x.amax(dim, keepdim=True)).exp()
+    total = ops.widen(weights).sum(dim, keepdim=True)
+    return (weights / total.where(ops.isinf(total.to(x.dtype)), total.to(x.dtype))).to(x.dtype)
+
+
 def _log_softmax(x: Tensor, dim: int) -> Tensor:
     """Leaving the largest term out of the sum keeps the precision of a result close to 0, as ONNX's tests demand."""
     shifted = ops.widen(x) - ops.widen(x).amax(dim, keepdim=True)
@@ -114,6 +123,6 @@ converts("ArgMin")(partial(_position_of, "argmin"))
 converts("CumSum")(partial(_running, "cumsum", 0))
 converts("CumProd")(partial(_running, "cumprod", 1))
 converts("LogCumSumExp")(lambda x, *, axis: emit("logcumsumexp", x, axis))
-converts("Softmax")(partial(_normalized, partial(emit, "softmax.int")))
+converts("Softmax")(partial(_normalized, softmax))
 converts("LogSoftmax")(partial(_normalized, _log_softmax))
 converts("Hardmax")(partial(_normalized, _hardmax))
