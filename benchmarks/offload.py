@@ -1,0 +1,106 @@
+"""Time oneDNN offload beside eager, and beside direct calls of its graphs. Exits with 1 if a goal is missed."""
+
+import ctypes
+import sys
+from ctypes import byref, c_size_t, c_void_p
+
+import torch
+from torch import nn
+
+import confluir
+from benchmarks import models
+from benchmarks.goals import Goal
+from benchmarks.helion_kernels import THREADS, median_seconds
+from benchmarks.isolation import keep_to_cores
+from benchmarks.markdown import print_goals, print_table
+from benchmarks.measure import TOLERANCE
+from benchmarks.rows import ROWS
+from confluir.offload import Region
+from confluir.offload.providers import onednn_api
+from confluir.offload.providers.onednn import graph_of
+
+MOST_OVERHEAD = 1.1
+CONSTANT = 2
+# The batch and the three widths. The goal is for the first; the second shows the fixed cost of a call.
+MLPS = [(128, 784, 1024, 10), (1, 64, 64, 10)]
+
+
+def direct_calls(executable, layers, x):
+    """The program's graphs with every buffer and tensor made in advance, and the library's own cache of weights."""
+    library = onednn_api.Library(None)
+    library.call("graph_set_constant_tensor_cache", 1)
+    stream, calls, keep = library.create("stream", library.engine, onednn_api.IN_ORDER), [], []
+    for entry, layer in zip(executable.report.offloaded, layers, strict=True):
+        nodes = graph_of(Region.from_json(entry.description))
+        nodes[0].inputs[1].property = CONSTANT
+        partition, ports = library.compile(nodes)
+        y = torch.empty(len(x), layer.out_features)
+        operands = [(nodes[0].inputs[port], (x, layer.weight, layer.bias)[port]) for port in ports]
+        *inputs, output = (
+            library.create("graph_tensor", byref(logical), library.engine, c_void_p(tensor.data_ptr()))
+            for logical, tensor in [*operands, (nodes[-1].output, y)]
+        )
+        calls.append((partition, stream, c_size_t(3), (c_void_p * 3)(*inputs), c_size_t(1), ctypes.pointer(output)))
+        keep.append((inputs, x))
+        x = y
+
+    def run(*_, keep=keep):
+        for arguments in calls:
+            library.c.dnnl_graph_compiled_partition_execute(*arguments)
+        library.c.dnnl_stream_wait(stream)
+        return x
+
+    return run
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=TOLERANCE * expected.abs().max().item())
+
+
+def time_model(name):
+    model, args = models.load(ROWS[name])
+    executable = confluir.compile(model, args, offload="onednn", threads=THREADS)
+    for actual, expected in zip(executable(*args), model(*args), strict=True):
+        assert_close(actual, expected)
+    return ROWS[name].title, executable, "eager", *median_seconds([executable, model], args)
+
+
+def time_mlp(batch, *widths):
+    layers, x = [nn.Linear(*widths[:2]), nn.Linear(*widths[1:])], torch.randn(batch, widths[0])
+    model = nn.Sequential(layers[0], nn.ReLU(), layers[1])
+    executable = confluir.compile(model, (x,), offload="onednn", threads=THREADS)
+    direct = direct_calls(executable, layers, x)
+    for engine in (executable, direct):
+        assert_close(engine(x), model(x))
+    title = f"MLP {'-'.join(map(str, widths))}, batch {batch}"
+    return title, executable, "direct calls", *median_seconds([executable, direct], [x])
+
+
+def main():
+    keep_to_cores(THREADS)
+    torch.set_num_threads(THREADS)
+    torch.set_grad_enabled(False)
+    resnet, _, mlp, _ = results = [*map(time_model, ["resnet-50", "minilm-128"]), *(time_mlp(*sizes) for sizes in MLPS)]
+    rows = [
+        [
+            title,
+            str(len(exe.report.offloaded)),
+            f"{ours * 1e3:.3f}",
+            peer,
+            f"{theirs * 1e3:.3f}",
+            f"{theirs / ours:.2f}x",
+        ]
+        for title, exe, peer, ours, theirs in results
+    ]
+    print_table("Offload to oneDNN, f32", ["Model", "Regions", "Offloaded, ms", "Peer", "Peer, ms", "Speed"], rows)
+    speed, cost = resnet[-1] / resnet[-2], mlp[-2] / mlp[-1]
+    goals = [
+        Goal("ResNet-50 is no slower than eager", f"{speed:.2f}x", speed >= 1),
+        Goal(f"{mlp[0]} takes at most {MOST_OVERHEAD}x the direct calls' time", f"{cost:.2f}x", cost <= MOST_OVERHEAD),
+    ]
+    print_goals("Goals", goals)
+    return 0 if all(goal.is_met for goal in goals) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
