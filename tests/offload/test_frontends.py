@@ -108,7 +108,7 @@ def test_resnet_50():
     executable = confluir.compile(model, (images,), offload="onednn")
     assert_close(executable(images), model(images))
     assert sum(region.ops[0] == "aten.conv2d" for region in executable.report.offloaded) == 53
-    assert kernel_kinds(executable) == ["copy", "reduction", "reduction"]  # channels last, and the two poolings
+    assert kernel_kinds(executable) == ["copy", "elementwise", "reduction", "reduction"]  # the input, and two poolings
 
 
 def test_minilm():

@@ -19,11 +19,23 @@ def _floats(*shape):
 
 
 INPUTS = {
-    "x": _floats(3, 4), "y": _floats(3, 4), "w": _floats(4, 5), "v": _floats(4), "t": _floats(2, 3, 4),
-    "seq": _floats(2, 5, 8), "memory": _floats(2, 3, 8), "line": _floats(2, 4, 9), "img": _floats(2, 4, 7, 6),
-    "vol": _floats(2, 4, 5, 4, 6), "p": _source.uniform(0.05, 0.95, (3, 4)).astype(np.float32),
-    "i": _source.integers(-6, 7, (3, 4)), "ids": np.array([[1, 0, 3], [2, 2, 0]]), "labels": np.array([2, 0, 3]),
-    "m": _floats(3, 4) > 0, "u": _source.integers(0, 256, (3, 4), np.uint8), "h": _floats(3, 4).astype(np.float16),
+    "x": _floats(3, 4),
+    "y": _floats(3, 4),
+    "w": _floats(4, 5),
+    "v": _floats(4),
+    "t": _floats(2, 3, 4),
+    "seq": _floats(2, 5, 8),
+    "memory": _floats(2, 3, 8),
+    "line": _floats(2, 4, 9),
+    "img": _floats(2, 4, 7, 6),
+    "vol": _floats(2, 4, 5, 4, 6),
+    "p": _source.uniform(0.05, 0.95, (3, 4)).astype(np.float32),
+    "i": _source.integers(-6, 7, (3, 4)),
+    "ids": np.array([[1, 0, 3], [2, 2, 0]]),
+    "labels": np.array([2, 0, 3]),
+    "m": _floats(3, 4) > 0,
+    "u": _source.integers(0, 256, (3, 4), np.uint8),
+    "h": _floats(3, 4).astype(np.float16),
     "odd": np.array([[np.nan, np.inf, -np.inf, 0], [-0.0, 1, -1, 100], [-100, 0.5, 2.5, -2.5]], np.float32),
     "padding": np.array([[False] * 5, [False, False, False, True, True]]),
 }

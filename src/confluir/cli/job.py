@@ -19,7 +19,7 @@ from confluir.cli import inputs, outputs
 from confluir.cli.array_files import read_inputs
 from confluir.cli.dynamic import DynamicDimension, dynamic_shapes
 from confluir.cli.noise import quiet_on_failure
-from confluir.cli.sources import Arguments, Source, load_source
+from confluir.cli.sources import Arguments, Source, load_provider, load_source
 from confluir.errors import InputError, UnsupportedError
 from confluir.formula import Size, Symbol
 from confluir.runtime.signature import Signature
@@ -40,7 +40,8 @@ class Job:
     def executable(self, options: argparse.Namespace) -> confluir.Executable:
         if isinstance(self.program, confluir.Executable):
             return self.program
-        return confluir.compile(self.program, target=options.target, threads=options.threads, offload=options.offload)
+        offload = load_provider(options.offload)
+        return confluir.compile(self.program, target=options.target, threads=options.threads, offload=offload)
 
     def named_outputs(self, returned: Any) -> dict[str, np.ndarray]:
         results = self.signature.results
@@ -65,7 +66,7 @@ def prepare_job(options: argparse.Namespace, *, may_be_compiled: bool = False) -
     if source.is_compiled:
         if not may_be_compiled or options.dynamic or options.target:
             raise InputError(f"{source.model} is already compiled: it can only be run or timed, as it is")
-        executable = confluir.load(source.model, threads=options.threads, offload=options.offload)
+        executable = confluir.load(source.model, threads=options.threads, offload=load_provider(options.offload))
         return _with_files(Job(source, executable, source.example, 0.0), files)
     if source.is_traced:
         example, shapes = _example_to_trace(source, files, options.dynamic)

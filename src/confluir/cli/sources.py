@@ -59,6 +59,12 @@ def load_source(text: str) -> Source:
     return _source(text, None)
 
 
+def load_provider(text: str | None) -> Any:
+    """What `--offload` names, as `offload=` takes it."""
+    home, colon, name = (text or "").rpartition(":")
+    return _produce(home, name) if colon and home and "=" not in home else text
+
+
 @contextlib.contextmanager
 def users_code(what: str) -> Iterator[None]:
     """Reports a failure in one line, and keeps what the code prints out of our own output."""
