@@ -9,8 +9,10 @@ from confluir.codegen.kernels import Product
 from confluir.codegen.layout import offset
 from confluir.codegen.rewriting import rewrite
 from confluir.codegen.tiling import panel_width
-from confluir.formula import Size, Symbol, coefficient, extent, linearize
+from confluir.formula import Size, Symbol, coefficient, estimate, extent, linearize
 from confluir.runtime.abi import CACHE_LINE
+
+_STEPS_AHEAD = 16
 
 
 class Prefetch(NamedTuple):
@@ -45,6 +47,7 @@ def multiply(
     counters = [variable.formula for variable in item.depth]
     along_rows = sum((counter * stride for counter, stride in zip(counters, strides, strict=True)), 0)
     along_panel = linearize(counters, [extent(variable) for variable in item.depth])
+    is_transposed = bool(strides) and estimate(strides[-1]) * panel.dtype.bits // 8 > CACHE_LINE
 
     def step(at: Scope, totals: Sequence[Value]) -> list[Value]:
         columns = panel + at.size(along_panel * panel_width(item, code.target))
@@ -53,6 +56,9 @@ def multiply(
             ahead = prefetch.start + at.size(along_panel) * prefetch.step
             for line in range(prefetch.lines):
                 (ahead + line * CACHE_LINE).prefetch(level=2)
+        if is_transposed:
+            # Each step takes a new line, and the hardware does not prefetch across pages.
+            (rows[-1] + at.size(along_rows + _STEPS_AHEAD * strides[-1])).prefetch(level=1)
         updated, previous = [], iter(totals)
         for row in rows:
             element = (row + at.size(along_rows)).load().spread(lanes)
