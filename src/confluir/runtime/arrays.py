@@ -9,6 +9,7 @@ import numpy as np
 
 from confluir.dtypes import DType
 from confluir.errors import InputError
+from confluir.runtime.memory import LARGE_RESULT, prefer_huge_pages
 from confluir.runtime.signature import Spec
 
 
@@ -78,9 +79,12 @@ class TorchArrays:
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Any:
         try:
-            return self.torch.empty(shape, dtype=getattr(self.torch, dtype.name), device="cpu")
+            result = self.torch.empty(shape, dtype=getattr(self.torch, dtype.name), device="cpu")
         except (RuntimeError, TypeError) as error:  # the second for a size of more than 63 bits
             raise MemoryError(f"cannot allocate a {dtype} result of shape {list(shape)}") from error
+        if result.nbytes >= LARGE_RESULT:
+            prefer_huge_pages(self.address(result), result.nbytes)
+        return result
 
     def is_writable(self, value: Any) -> bool:
         return all(stride or size <= 1 for size, stride in zip(value.shape, value.stride(), strict=True))

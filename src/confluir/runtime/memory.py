@@ -11,6 +11,15 @@ import numpy as np
 from confluir.runtime.abi import CACHE_LINE
 
 _HUGE_PAGE = 2 << 20
+LARGE_RESULT = 2 * _HUGE_PAGE  # from which size it is sure to hold a whole one
+
+_libc = ctypes.CDLL(None)
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """As NumPy does for its large arrays: faulting in small pages can take longer than computing what fills them."""
+    skipped = -address % mmap.PAGESIZE
+    _libc.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), mmap.MADV_HUGEPAGE)
 
 
 class Block:
