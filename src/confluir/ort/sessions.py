@@ -17,7 +17,7 @@ from confluir.ort.factory import library_path
 from confluir.ort.options import NAME
 from confluir.ort.report import Report
 
-_OLDEST = (1, 25)  # the first whose Python package takes a plug-in by name
+_OLDEST = (1, 27)  # before it, a fused node does not get the values that its subgraphs take from outside
 _registering = threading.Lock()
 
 
