@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, StaticCache
 import confluir
 
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
-PROMPT = "Explain in detail why rivers bend."
+PROMPT = "Rivers bend because"
 NEW_TOKENS = 64
 
 

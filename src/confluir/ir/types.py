@@ -34,11 +34,11 @@ def element_type(dtype: DType) -> ir.Type:
     return ir.IntegerType.get_signless(dtype.bits)
 
 
-def builtin_tensor_type(shape: Sequence[Size], dtype: DType) -> ir.Type:
+def builtin_tensor_type(shape: Sequence[Size | None], dtype: DType) -> ir.Type:
     return ir.RankedTensorType.get(static_or_dynamic(shape), element_type(dtype))
 
 
-def static_or_dynamic(sizes: Sequence[Size]) -> list[int]:
+def static_or_dynamic(sizes: Sequence[Size | None]) -> list[int]:
     return [size if isinstance(size, int) else ir.ShapedType.get_dynamic_size() for size in sizes]
 
 

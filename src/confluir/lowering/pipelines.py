@@ -52,6 +52,10 @@ def _has_torch_ops(unit: Unit) -> bool:
     return any(name.startswith(("torch.", "torch_c.")) for name in _op_names(unit))
 
 
+def _has_foreign_ops(unit: Unit) -> bool:
+    return bool(custom_ops.foreign_ops(unit.module))
+
+
 def _has_ops_without_rule(unit: Unit) -> bool:
     ops = statements(main_function(unit.module))
     names = {op_name(op) for op in ops if op.name.startswith("torch.") and not op.name.startswith(_PLUMBING)}
@@ -77,7 +81,7 @@ def _upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> C
     def run(unit: Unit, refusals: _Refusals) -> Unit:
         everything = list(torch_ops(unit.module))
         ops = [op for op in everything if not (keeps_custom and custom_ops.is_custom(op))]
-        is_open = len(ops) < len(everything) or custom_ops.has_foreign_ops(unit.module)
+        is_open = len(ops) < len(everything) or _has_foreign_ops(unit)
         if is_open and not refusals:  # no final check will find these
             refusals += failing_alone([op for op in ops if op.name == "torch.operator"], passes)
         try:
@@ -173,7 +177,10 @@ def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
         Step("upstream-decompositions", _decompose, _has_ops_without_rule),
         Step("export-rules", _export_rules(output_type), _has_torch_ops),
         *[_CUSTOM_OPS_TO_CALLS] * (output_type != "torch"),
+        *[Step("disguise-foreign-ops", _on_a_copy(custom_ops.disguise), _has_foreign_ops)]
+        * (output_type == "stablehlo"),
         Step(f"upstream-to-{output_type}", _upstream(goal, [_UPSTREAM_DECOMPOSE, *passes], keeps_custom=True)),
+        Step("unmask-foreign-ops", _on_a_copy(custom_ops.unmask), lambda u: "stablehlo.custom_call" in _op_names(u)),
     ]
 
 
