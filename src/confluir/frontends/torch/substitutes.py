@@ -52,10 +52,17 @@ def _take_along_dim(input: Any, indices: Any, dim: int | None = None, **options:
     return source.expand(*rows, -1).gather(-1, chosen.expand(*rows, -1)).movedim(-1, dim).contiguous()
 
 
+def _masked_select(input: Any, mask: Any, **options: Any) -> Any:
+    """Export bounds the result by the size of the input before broadcasting, and then asserts that."""
+    return NotImplemented if options else torch.ops.aten.masked_select.default(*torch.broadcast_tensors(input, mask))
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.max_pool1d: _max_pool1d,
     functional.max_pool1d: _max_pool1d,
     torch.linspace: _linspace,
+    torch.masked_select: _masked_select,
+    torch.Tensor.masked_select: _masked_select,
     functional.affine_grid: _affine_grid,
     torch.take_along_dim: _take_along_dim,
     torch.Tensor.take_along_dim: _take_along_dim,

@@ -170,3 +170,13 @@ def dropout(x: Tensor, probability: float, train: bool | None) -> Tensor:
 @rule("aten.native_dropout")
 def native_dropout(x: Tensor, probability: float, train: bool | None) -> list[Tensor]:
     return [dropout(x, probability, train), ops.full(x.shape, True, dtypes.bool_)]
+
+
+@rule("aten.hypot")
+def hypot(a: Tensor, b: Tensor) -> Tensor:
+    dtype = result_type(a, b)
+    a, b = abs(a.to(dtype.wide)), abs(b.to(dtype.wide))
+    # Squaring the ratio, not the sides, keeps this from overflowing.
+    longer = maximum(a, b)
+    ratio = where(longer == 0, 0, minimum(a, b) / longer)
+    return where(isinf(a) | isinf(b), math.inf, longer * (ratio * ratio + 1).sqrt()).to(dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from confluir import dtypes
 from confluir.ir import ops
 from confluir.ir.ops import widen
 from confluir.ir.tensor import Operand, Tensor, emit
@@ -24,6 +25,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @rule("aten.mm", "aten.bmm", "aten.mv", "aten.dot", "aten.vdot")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
+
+
+@rule("aten._int_mm")
+def widening_matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a.to(dtypes.int32) @ b.to(dtypes.int32)
 
 
 @rule("aten.addmm", "aten.baddbmm", "aten.addmv")
@@ -64,6 +70,23 @@ def convolution(
     spatial = x.rank - 2
     lists = [list(values) * (spatial // len(values)) for values in (stride, padding, dilation)]
     return emit("convolution", x, weight, bias, *lists, False, [0] * spatial, groups)
+
+
+@rule("aten.conv_tbc")
+def time_major_convolution(x: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
+    return convolution(x.permute([1, 2, 0]), weight.permute([2, 1, 0]), bias, [1], [padding], [1], 1).permute([2, 0, 1])
+
+
+@rule("aten._trilinear")
+def trilinear(*operands: Any) -> Tensor:
+    """Three tensors, the dimensions to insert into each, and those of their product to sum over."""
+    factors, rank = [], operands[0].rank + len(operands[3])
+    for x, inserted in zip(operands[:3], operands[3:6], strict=True):
+        for dim in sorted(dim % rank for dim in inserted):
+            x = x.unsqueeze(dim)
+        factors.append(widen(x))
+    product = factors[0] * factors[1] * factors[2]
+    return (product.sum(operands[6]) if operands[6] else product).to(operands[0].dtype)
 
 
 @rule("aten.tril")

@@ -84,3 +84,15 @@ def distance(a: Tensor, b: Tensor, order: float) -> Tensor:
 def all_distances(a: Tensor, b: Tensor, order: float, _: int | None) -> Tensor:
     differences = a.unsqueeze(-2) - b.unsqueeze(-3)
     return differences.sum(-1) if a.shape[-1] == 0 else vector_norm(differences, order, -1, False, None)
+
+
+@rule("aten._pdist_forward")
+def pair_distances(x: Tensor, order: float) -> Tensor:
+    """Between rows i < j, in the order of the upper triangle."""
+    count, pairs = x.shape[0], ops.arange(x.shape[0] * (x.shape[0] - 1) // 2)
+    # Counted from the end, the rows hold 1, 2, 3, ... pairs.
+    remaining = pairs.numel - 1 - pairs
+    level = (((remaining * 8 + 1).to(dtypes.float64).sqrt() - 1) / 2).to(dtypes.int64)
+    first, second = count - 2 - level, count - 1 - (remaining - level * (level + 1) // 2)
+    differences = emit("index_select", x, 0, first) - emit("index_select", x, 0, second)
+    return differences.sum(-1) if x.shape[1] == 0 else vector_norm(differences, order, -1, False, None)

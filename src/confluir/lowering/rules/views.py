@@ -32,6 +32,12 @@ def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
     return x if result == x.shape else emit("view", x, list(result))
 
 
+@rule("aten.resize")
+def resize(x: Tensor, shape: Sequence[Size], *_: Any) -> Tensor:
+    """PyTorch leaves the new elements undefined."""
+    return ops.pad(x.reshape([x.numel]), [0], [product(shape) - x.numel]).reshape(shape)
+
+
 @rule("aten.expand")
 def expand(x: Tensor, shape: Sequence[Size], *_: Any) -> Tensor:
     return x.expand([x.shape[dim - len(shape)] if size == -1 else size for dim, size in enumerate(shape)])

@@ -139,6 +139,9 @@ def determinant(a: Tensor) -> list[Tensor]:
     return [(_product(diagonal(lu)) * _parity(pivots)).to(a.dtype), *_outcome(a, lu, pivots, False)[:2]]
 
 
+complex_rule("aten.linalg_det")(lambda a: determinant(a)[0])
+
+
 @complex_rule("aten._linalg_slogdet")
 def log_determinant(a: Tensor) -> list[Tensor]:
     lu, pivots = _factor(a)

@@ -1,0 +1,92 @@
+"""The quantization ops that `torch.export` programs use, in which integers travel beside their scales."""
+
+from typing import Any
+
+from confluir import dtypes
+from confluir.errors import UnsupportedError
+from confluir.ir import ops
+from confluir.ir.tensor import Operand, Tensor, as_tensor, emit
+from confluir.lowering.registry import rule
+
+
+def _overloads(name: str) -> list[str]:
+    return [f"quantized_decomposed.{name}{overload}" for overload in ("", ".tensor", ".tensor2")]
+
+
+def _number(x: Operand) -> Operand:
+    return ops.item(x) if isinstance(x, Tensor) else x
+
+
+def _per_channel(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    return parameter.reshape([parameter.numel] + [1] * (x.rank - 1 - x.axis(axis)))
+
+
+def _levels(x: Tensor, inverse_scale: Tensor, zero: Operand) -> Tensor:
+    return emit("round", ops.widen(x) * inverse_scale) + zero
+
+
+@rule(*_overloads("quantize_per_tensor"))
+def quantize(x: Tensor, scale: Operand, zero: Operand, low: Operand, high: Operand, dtype: int) -> Tensor:
+    inverse = (1 / as_tensor(_number(scale), dtypes.float64)).to(dtypes.float32)
+    return _saturated(_levels(x, inverse, _number(zero)), _number(low), _number(high), dtype)
+
+
+def _saturated(levels: Tensor, low: Operand, high: Operand, dtype: int) -> Tensor:
+    return ops.clamp(levels, low, high).to(dtype)
+
+
+@rule(*_overloads("dequantize_per_tensor"))
+def dequantize(x: Tensor, scale: Operand, zero: Operand, *options: Any) -> Tensor:
+    return (x.to(options[-1] or dtypes.float32) - _number(zero)) * _number(scale)
+
+
+@rule("quantized_decomposed.quantize_per_channel")
+def quantize_channels(x: Tensor, scales: Tensor, zeros: Tensor, axis: int, *limits: Any) -> Tensor:
+    return _saturated(_levels(x, 1 / _per_channel(scales, x, axis), _per_channel(zeros, x, axis)), *limits)
+
+
+@rule("quantized_decomposed.dequantize_per_channel")
+def dequantize_channels(x: Tensor, scales: Tensor, zeros: Tensor | None, axis: int, *options: Any) -> Tensor:
+    centred = x if zeros is None else x - _per_channel(zeros, x, axis)
+    return (centred * _per_channel(scales, x, axis)).to(options[-1] or dtypes.float32)
+
+
+@rule("quantized_decomposed.quantize_per_token")
+def quantize_tokens(x: Tensor, scales: Tensor, zeros: Tensor, *limits: Any) -> Tensor:
+    return _saturated(emit("round", x * (1 / scales) + zeros), *limits)
+
+
+@rule("quantized_decomposed.dequantize_per_token")
+def dequantize_tokens(x: Tensor, scales: Tensor, zeros: Tensor, *options: Any) -> Tensor:
+    return ((x - zeros) * scales).to(options[-1])
+
+
+@rule("quantized_decomposed.dequantize_per_channel_group")
+def dequantize_groups(x: Tensor, scales: Tensor, zeros: Tensor | None, *options: Any) -> Tensor:
+    groups = x.reshape([scales.numel, x.numel // scales.numel])
+    return dequantize_channels(groups, scales, zeros, 0, *options).reshape(x.shape)
+
+
+def _rounded_to_levels(x: Tensor, scale: Tensor, zero: Operand, low: int, high: int) -> list[Tensor]:
+    """What quantizing and dequantizing leaves of `x`, and where it was in range."""
+    levels = _levels(x, 1 / scale, zero)
+    return [((ops.clamp(levels, low, high) - zero) * scale).to(x.dtype), (levels >= low) & (levels <= high)]
+
+
+@rule("aten.fake_quantize_per_tensor_affine_cachemask")
+def fake_quantize(x: Tensor, scale: Operand, zero: Operand, low: int, high: int) -> list[Tensor]:
+    return _rounded_to_levels(x, as_tensor(scale, dtypes.float32), zero, low, high)
+
+
+@rule("aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+def fake_quantize_if(x: Tensor, scale: Tensor, zero: Tensor, enabled: Tensor, low: int, high: int) -> list[Tensor]:
+    rounded, inside = fake_quantize(x, _number(scale), _number(zero), low, high)
+    is_enabled = enabled.reshape([]) != 0
+    return [rounded.where(is_enabled, x), inside | ~is_enabled]
+
+
+@rule("aten.fake_quantize_per_channel_affine_cachemask")
+def fake_quantize_channels(x: Tensor, scales: Tensor, zeros: Tensor, axis: int, low: int, high: int) -> Any:
+    if zeros.dtype.is_float:
+        raise UnsupportedError("the zero points must be integers")
+    return _rounded_to_levels(x, _per_channel(scales, x, axis), _per_channel(zeros, x, axis), low, high)
