@@ -29,6 +29,31 @@ SPECIAL_VALUES = (math.nan, math.inf, -math.inf, -0.0, 0.0)
 UNINITIALIZED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 # These may name any of several equal elements.
 AMBIGUOUS_INDICES = ("topk", "kthvalue", "mode")
+# The signs of their vectors are free, so the values are compared, and the products in which the signs cancel.
+EIGENVECTORS, SINGULAR_VECTORS = ("linalg.eigh",), ("svd", "linalg.svd")
+SINGLE_PRECISION = {"rtol": 1e-3, "atol": 1e-4}
+
+
+def unique_parts(name, results):
+    if name in EIGENVECTORS:
+        values, vectors = results
+        return [values, (vectors * values.unsqueeze(-2)) @ vectors.mH, vectors.mH @ vectors]
+    if name in SINGULAR_VECTORS:
+        left, values, right = results
+        right, count = right.mH if name == "svd" else right, values.shape[-1]
+        product = (left[..., :count] * values.unsqueeze(-2)) @ right[..., :count, :]
+        return [values, product, left.mH @ left, right @ right.mH]
+    return results
+
+
+def assert_close(actual, expected):
+    """Single precision by a fixed tolerance for each element, and the rest as the tests compare it."""
+    assert len(actual) == len(expected)
+    for got, wanted in zip(actual, expected, strict=True):
+        if isinstance(wanted, torch.Tensor) and wanted.dtype.to_real() is torch.float32:
+            torch.testing.assert_close(got, wanted, equal_nan=True, **SINGLE_PRECISION)
+        else:
+            assert_same(got, wanted)
 
 
 class Verdict(enum.IntEnum):
@@ -91,8 +116,9 @@ class Case:
         """None if `actual` is right."""
         # As tensors, so that one NaN equals another.
         actual, expected = tree_map_only(float, torch.DoubleTensor().new_tensor, (actual, self(self.arguments())))
+        actual, expected = unique_parts(self.entry.name, actual), unique_parts(self.entry.name, expected)
         try:
-            assert_same(actual, expected)
+            assert_close(actual, expected)
         except AssertionError as error:
             if not self._matches_exact_result(actual, expected):
                 return Outcome(Verdict.WRONG, f"{self}: {error}")
@@ -101,11 +127,16 @@ class Case:
     def _matches_exact_result(self, actual, expected):
         """Eager rounds too, most of all in half precision, and being nearer the truth is no fault."""
         try:
-            exact = self([x.double() if x.is_floating_point() else x for x in self.arguments()])
-            assert_same(actual, [x.to(like.dtype) for x, like in zip(exact, expected, strict=True)])
+            exact = self([in_double_precision(x) for x in self.arguments()])
+            exact = unique_parts(self.entry.name, exact)
+            assert_close(actual, [x.to(like.dtype) for x, like in zip(exact, expected, strict=True)])
         except Exception:
             return False
         return True
+
+
+def in_double_precision(x):
+    return x.cdouble() if x.is_complex() else x.double() if x.is_floating_point() else x
 
 
 def name_of(entry):

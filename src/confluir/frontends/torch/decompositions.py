@@ -79,7 +79,14 @@ def _core(exported: Any) -> dict[Any, Any]:
 def _beyond_core() -> dict[Any, Any]:
     chosen = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
     chosen[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention_backward
+    chosen[torch.ops.aten.threshold_backward.default] = _threshold_backward
     return _views() | {op: function for op, function in chosen.items() if not op._schema.is_mutable}
+
+
+def _threshold_backward(gradient: Any, x: Any, threshold: Any) -> Any:
+    """torch's own keeps the gradient's dtype, where its kernel promotes."""
+    dtype = torch.result_type(gradient, x)
+    return torch.where(x.to(dtype) <= threshold, 0, gradient.to(dtype))
 
 
 def _views() -> dict[Any, Any]:

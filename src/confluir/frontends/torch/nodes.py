@@ -39,7 +39,8 @@ def _yields_default_float(node: Any) -> bool:
 
 
 class NodeImporter:
-    EFFECTS: tuple[Any, ...] = (_ATEN._assert_scalar.default,)  # the ops that count even though nothing uses them
+    # The ops that count even though nothing uses them.
+    EFFECTS: tuple[Any, ...] = (_ATEN._assert_scalar.default, _ATEN._linalg_check_errors.default)
 
     def __init__(self, builder: Builder, sizes: SizeTable, values: dict[Any, Any]) -> None:
         self._builder, self._sizes, self.values = builder, sizes, values
@@ -120,6 +121,9 @@ class NodeImporter:
             dtype = result_type(*(x for x, kind in zip(operands, kinds, strict=True) if kind == "Tensor"))
             operands = [as_tensor(x, dtype) if i in boxed else x for i, x in enumerate(operands)]
 
+        if not schema.returns:
+            self._builder.emit(name, operands, kinds, [])
+            return None
         examples = list(example) if isinstance(example, tuple | list) else [example]
         if not all(isinstance(item, torch.Tensor | None) for item in examples):
             raise UnsupportedError("it returns something other than tensors")

@@ -1,4 +1,4 @@
-"""Equivalents of the functions that torch.export can trace only by making a dynamic size static."""
+"""Equivalents of the functions that torch.export can trace only by making a dynamic size static, or not faithfully."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -57,10 +57,16 @@ def _masked_select(input: Any, mask: Any, **options: Any) -> Any:
     return NotImplemented if options else torch.ops.aten.masked_select.default(*torch.broadcast_tensors(input, mask))
 
 
+def _linear_cross_entropy(*args: Any, options: Any = None, **kwargs: Any) -> Any:
+    """The options choose a kernel that saves memory in training, and which is opaque to a trace."""
+    return functional.linear_cross_entropy(*args, **kwargs)
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.max_pool1d: _max_pool1d,
     functional.max_pool1d: _max_pool1d,
     torch.linspace: _linspace,
+    functional.linear_cross_entropy: _linear_cross_entropy,
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,
     functional.affine_grid: _affine_grid,

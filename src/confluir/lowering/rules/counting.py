@@ -11,7 +11,13 @@ from confluir.ir.tensor import Operand, Tensor, as_tensor, emit
 from confluir.lowering.registry import rule
 from confluir.lowering.rules.searching import searchsorted
 
-_REDUCTIONS = {"sum": ("sum", 0), "mean": ("sum", 0), "prod": ("prod", 1), "max": ("amax", -math.inf), "min": ("amin", math.inf)}
+_REDUCTIONS = {
+    "sum": ("sum", 0),
+    "mean": ("sum", 0),
+    "prod": ("prod", 1),
+    "max": ("amax", -math.inf),
+    "min": ("amin", math.inf),
+}
 
 
 @rule("aten.mode")
@@ -59,7 +65,11 @@ def histogram_of_points(x: Tensor, edges: Sequence[Tensor], weights: Tensor | No
     amounts = ops.full(cell.shape, 1, dtypes.float64) if weights is None else weights.reshape(cell.shape)
     cells = product(shape)  # and a spare one for the rest
     empty = ops.full([cells + 1], 0, dtypes.float64)
-    totals = emit("scatter_add", empty, 0, cell.where(inside, cells), amounts.to(empty.dtype)).narrow(0, 0, cells).reshape(shape)
+    totals = (
+        emit("scatter_add", empty, 0, cell.where(inside, cells), amounts.to(empty.dtype))
+        .narrow(0, 0, cells)
+        .reshape(shape)
+    )
     return (totals / totals.sum() / volume if as_density else totals).to(x.dtype)
 
 

@@ -139,6 +139,13 @@ def leaky_relu(x: Tensor, slope: Operand) -> Tensor:
     return where(x > 0, x, x * slope)
 
 
+@rule("aten.rrelu_with_noise_functional")
+def randomized_relu(x: Tensor, noise: Tensor, low: float, high: float, train: bool, _: Any) -> list[Tensor]:
+    if train:
+        raise UnsupportedError("its slopes are random; call model.eval() first")
+    return [leaky_relu(x, (low + high) / 2), noise]
+
+
 @rule("aten.elu")
 def elu(x: Tensor, alpha: Operand, scale: Operand, input_scale: Operand) -> Tensor:
     wide = widen(x)

@@ -29,7 +29,9 @@ def _smaller_tail(a: Tensor, x: Tensor, is_lower: Tensor, is_wanted: Tensor) -> 
         return ((change > _ROUNDING) & is_wanted).sum() > 0, [term, total + term, top, bottom, fraction * top * bottom]
 
     first = 1 / (x - a + 1)
-    _, total, _, _, fraction = control.loop_while(True, step, [1 / a, 1 / a, ops.full(a.shape, math.inf, a.dtype), first, first], _MAX_STEPS)
+    _, total, _, _, fraction = control.loop_while(
+        True, step, [1 / a, 1 / a, ops.full(a.shape, math.inf, a.dtype), first, first], _MAX_STEPS
+    )
     return where(is_lower, total, fraction) * (a * x.log() - x - lgamma(a)).exp()
 
 
@@ -37,8 +39,12 @@ def _temme(a: Tensor, x: Tensor, sign: int) -> Tensor:
     excess = (x - a) / a
     eta = ((excess - excess.log1p()) * 2).sqrt() * where(excess < 0, -1, 1)
     near = ops.clamp(eta, -1, 1)  # farther out, the exponential is zero
-    series = polynomial(near, [-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835]) + polynomial(near, [-1 / 540, -1 / 288]) / a
-    return erfc(eta * (a / 2).sqrt() * sign) / 2 + (-a * eta * eta / 2).exp() * (a * 2 * math.pi).rsqrt() * series * sign
+    series = (
+        polynomial(near, [-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835]) + polynomial(near, [-1 / 540, -1 / 288]) / a
+    )
+    return (
+        erfc(eta * (a / 2).sqrt() * sign) / 2 + (-a * eta * eta / 2).exp() * (a * 2 * math.pi).rsqrt() * series * sign
+    )
 
 
 def _tail(upper: bool, a: Tensor, x: Tensor) -> Tensor:

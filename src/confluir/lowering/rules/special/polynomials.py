@@ -77,4 +77,6 @@ _FAMILIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "legendre_polynomial_p": _legendre,
 }
 for _name, _family in _FAMILIES.items():
-    rule(*(f"aten.special_{_name}{overload}" for overload in ("", ".x_scalar", ".n_scalar")))(partial(_evaluate, _family))
+    rule(*(f"aten.special_{_name}{overload}" for overload in ("", ".x_scalar", ".n_scalar")))(
+        partial(_evaluate, _family)
+    )
