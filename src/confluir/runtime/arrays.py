@@ -61,7 +61,7 @@ class TorchArrays:
     def accept(self, value: Any, spec: Spec) -> Any:
         self.check(value, spec)
         try:
-            dense = value.resolve_neg().contiguous()
+            dense = value.resolve_conj().resolve_neg().contiguous()
         except RuntimeError as error:
             if "allocate" not in str(error) and "overflow" not in str(error):
                 raise
