@@ -7,6 +7,7 @@ from confluir.errors import ArtifactError, CompileError, Error, ExecutionError, 
 
 if TYPE_CHECKING:
     from confluir.api.compiler import capture, compile
+    from confluir.api.loading import load
     from confluir.api.program import Program
     from confluir.lowering.registry import rule
     from confluir.offload.provider import Provider
@@ -24,6 +25,7 @@ __all__ = [
     "UnsupportedError",
     "capture",
     "compile",
+    "load",
     "rule",
 ]
 
@@ -31,6 +33,7 @@ __all__ = [
 _HOMES = {
     "capture": "confluir.api.compiler",
     "compile": "confluir.api.compiler",
+    "load": "confluir.api.loading",
     "Program": "confluir.api.program",
     "Provider": "confluir.offload.provider",
     "rule": "confluir.lowering.registry",

@@ -10,23 +10,23 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from confluir.api.admission import check_limits
+from confluir.api.building import build
 from confluir.api.program import Program
-from confluir.codegen.pipeline import generate
-from confluir.codegen.target import Target, target_named
+from confluir.codegen.target import target_named
 from confluir.errors import InputError, UnsupportedError
 from confluir.frontends import mlir
 from confluir.frontends.captured import Captured
 from confluir.ir.context import new_context, verify, working_in
 from confluir.ir.dumps import dump
-from confluir.ir.passes import start_workers
-from confluir.lowering.pipelines import lower, pipeline_to_codegen
+from confluir.ir.passes import interruptible, start_workers
 from confluir.lowering.registry import kept_from_decomposition, ops_with_rules
 from confluir.offload.discovery import find_provider
-from confluir.offload.partition.pipeline import lower_with_offload
 from confluir.runtime.executable import Executable
 from confluir.runtime.host import thread_count
 
 
+@interruptible()
 def capture(
     source: Any,
     args: Sequence[Any] = (),
@@ -39,6 +39,7 @@ def capture(
     return Program(_capture(source, args, kwargs, dynamic_shapes, frontend).snapshot())
 
 
+@interruptible()
 def compile(
     source: Any,
     args: Sequence[Any] = (),
@@ -51,7 +52,8 @@ def compile(
     threads: int | None = None,
 ) -> Executable:
     """Capture `source` and compile all of it to native code, or raise an error that says what stands in the way."""
-    machine, count = target_named(target), thread_count(threads)
+    machine = target_named(target)
+    thread_count(threads)  # a bad one is refused before the work starts
     provider = None if offload is None else find_provider(offload)
     start_workers()
     if provider is not None and (without_rule := frozenset(provider.keep_whole) - ops_with_rules()):
@@ -59,22 +61,8 @@ def compile(
             captured = _capture(source, args, kwargs, dynamic_shapes, frontend)
         # If the provider leaves such an op behind, it may take torch's decomposition to compile it.
         with contextlib.suppress(UnsupportedError):
-            return build(captured, machine, count, offload=provider)
-    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, count, offload=provider)
-
-
-def build(
-    captured: Captured, target: Target, threads: int, *, offload: Any = None, plain_loops: bool = False
-) -> Executable:
-    with working_in(captured.unit.module.context):
-        if offload is None:
-            unit, handed = lower(captured.unit, pipeline_to_codegen(captured.dialect)), None
-        elif captured.dialect == "torch":
-            unit, handed = lower_with_offload(captured.unit, find_provider(offload), captured.example_sizes, threads)
-        else:
-            raise UnsupportedError(f"offload: patterns match aten ops, but this program is already {captured.dialect}")
-        binary, signature = generate(unit, target, plain_loops=plain_loops)
-    return Executable(binary, signature, captured.weights, captured.state, captured.example_sizes, threads, handed)
+            return build(captured, machine, threads, offload=provider)
+    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, threads, offload=provider)
 
 
 def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend: str | None) -> Captured:
@@ -118,6 +106,7 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
 
 def checked(captured: Captured) -> Captured:
     verify(captured.unit.module, "import")
+    check_limits(captured.unit.module)
     dump("import", captured.unit.module)
     return captured
 

@@ -14,6 +14,7 @@ from torch._subclasses.fake_tensor import is_fake
 from confluir.errors import UnsupportedError
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.source_lines import current_line
+from confluir.runtime.limits import check_operations
 
 STATE_ADVICE = "make it a buffer of fixed shape, with register_buffer, or an argument"
 
@@ -53,6 +54,18 @@ class ProtectRealTensors(CaptureMode):
         if isinstance(target, torch.Tensor) and not is_fake(target):
             raise UnsupportedError(f"the tensor that is updated in place at {current_line()} is state; {STATE_ADVICE}")
         return function(*args, **kwargs)
+
+
+class CountOperations(CaptureMode):
+    """Stops the trace at the limit, which a source that loops for ever would otherwise never reach."""
+
+    count = 0
+
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = function(*args, **kwargs)
+        self.count += isinstance(result, torch.Tensor)
+        check_operations(self.count)
+        return result
 
 
 def _torch_log_handlers() -> set[logging.Handler]:

@@ -15,7 +15,7 @@ from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch import owners
 from confluir.frontends.torch.call_log import CallLog
-from confluir.frontends.torch.isolation import ProtectRealTensors
+from confluir.frontends.torch.isolation import CountOperations, ProtectRealTensors
 from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
 from confluir.frontends.torch.structure import Call
 from confluir.frontends.torch.substitutes import KeepSizesDynamic
@@ -124,7 +124,8 @@ class Tracer:
         watch, held = ArgumentWatch(call, arguments), owners.held_tensors(owner)
         log = CallLog(leaves, held)
         # The mode entered last sees a call first, and so has the user's frames right above it.
-        modes: list[Any] = [KeepSizesDynamic(), ProtectRealTensors(), *[log] * logged, *[RecordSourceLines()] * lines]
+        modes: list[Any] = [CountOperations(), KeepSizesDynamic(), ProtectRealTensors()]
+        modes += [*[log] * logged, *[RecordSourceLines()] * lines]
         try:
             with contextlib.ExitStack() as stack:
                 for mode in modes:
