@@ -1,7 +1,7 @@
 """Captures ScriptModules, ScriptFunctions and their files, and scripts what is neither yet."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,19 @@ def load_script(path: Path) -> Any:
         raise CompileError(f"{path} is not a module saved by torch.jit.save: {reason}") from error
 
 
-def signature_of(source: Any) -> inspect.Signature:
-    return boundary.python_signature(_entry(source))
+def traced_example(module: Any) -> tuple[Any, ...] | None:
+    """The arguments that a module was traced with, if it has kept them."""
+    arguments = module._c._retrieve_traced_inputs().get("forward")
+    return None if arguments is None else tuple(arguments)
+
+
+def stand_in(source: Any) -> Callable[..., None]:
+    """A function with the signature of `source`, which `inspect` cannot read from TorchScript itself."""
+
+    def function(*args: Any, **kwargs: Any) -> None: ...
+
+    function.__signature__ = boundary.python_signature(_entry(source))  # type: ignore[attr-defined]
+    return function
 
 
 def capture_script(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any) -> Captured:

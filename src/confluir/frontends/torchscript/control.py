@@ -201,7 +201,8 @@ def _real_loop(machine: Interpreter, instruction: Instruction, steps: _Steps, in
 def _step(machine: Interpreter, body: Block, counter: torch.Tensor, steps: _Steps, carried: list[Any]) -> Any:
     step = counter.item()
     torch._check(step >= 0)
-    if steps.most is not None and not steps.is_open:
+    # At a count of 1, torch would take the step for the constant 0.
+    if steps.most is not None and not steps.is_open and settled(steps.left <= 1) is not True:
         torch._check(step < steps.left)
     again, *following = machine.run(body, [step + steps.done if steps.done else step, *carried])
     return again, following

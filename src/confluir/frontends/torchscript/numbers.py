@@ -93,6 +93,8 @@ def evaluate(machine: Interpreter, name: str, base: str, operands: list[Any]) ->
     if not any(isinstance(operand, SYMBOLIC) for operand in operands):
         return NotImplemented
     word = base.partition(".")[2]
+    if word == "divmod":
+        return tuple(evaluate(machine, name, f"aten.{part}", operands) for part in ("floordiv", "remainder"))
     if word in ("floordiv", "remainder") and all(number_type(x) is torch.int64 for x in operands):
         machine.check(operands[1] != 0, "a divisor other than zero")
     if base in _SYMBOLIC_OPS:

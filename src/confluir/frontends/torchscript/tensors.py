@@ -89,7 +89,7 @@ _BY_FUNCTION = {
 def evaluate(machine: Interpreter, name: str, base: str, operands: list[Any]) -> Any:
     first = operands[0] if operands else None
     if name in ("copy.to_vtensor", "copy.to_tensor"):
-        return _copy(machine, first, is_mutable=name == "copy.to_tensor")
+        return first.clone() if machine.memory.is_written and isinstance(first, torch.Tensor) else first
     if name == "overwrite.tensor.contents":
         return operands[1].copy_(unboxed(first))
     if base == "prim.NumToTensor":
@@ -159,11 +159,6 @@ def _argument(value: Any, kind: str) -> Any:
 @cache
 def _has_tensors(op: Any) -> bool:
     return any("Tensor" in str(each.type) for each in [*op._schema.arguments, *op._schema.returns])
-
-
-def _copy(machine: Interpreter, x: Any, *, is_mutable: bool) -> Any:
-    """The passes read a tensor as a value just before each use, so only the other direction needs a copy."""
-    return unboxed(x).clone() if is_mutable and machine.memory.is_written and not isinstance(x, Box) else x
 
 
 def _tensor(data: Any, dtype_code: int | None = None) -> Any:
