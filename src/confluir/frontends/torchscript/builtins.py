@@ -12,7 +12,7 @@ import torch
 from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript import containers, numbers, rows, tensors
 from confluir.frontends.torchscript.code import Instruction
-from confluir.frontends.torchscript.schemas import find_operator, written_arguments
+from confluir.frontends.torchscript.schemas import find_operator
 from confluir.frontends.torchscript.values import (
     SYMBOLIC,
     UNINITIALIZED,
@@ -92,8 +92,6 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 def evaluate(machine: Interpreter, instruction: Instruction, operands: list[Any]) -> Any:
     name = instruction.name
     base = ".".join(name.split(".")[:2])
-    for position in written_arguments(name):
-        machine.memory.will_change(operands[position])
     if name in _DETAILED:
         return _DETAILED[name](instruction.detail, *operands)
     if name in ("aten.eq.enum", "aten.ne.enum"):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,8 +11,10 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript import markers, rows
 from confluir.frontends.torchscript.code import Block, Instruction
 from confluir.frontends.torchscript.counters import counters
-from confluir.frontends.torchscript.forms import AnyRows, Composite, Form, Mismatch, Sample, form_of, sample
-from confluir.frontends.torchscript.values import SYMBOLIC, boxed, depends_on_data, parts_of, settled
+from confluir.frontends.torchscript.forms import Form, Mismatch, Sample
+from confluir.frontends.torchscript.regions import Region
+from confluir.frontends.torchscript.unify import Unifier
+from confluir.frontends.torchscript.values import SYMBOLIC, boxed, depends_on_data, settled
 from confluir.ir.control import ENDLESS
 
 if TYPE_CHECKING:
@@ -27,60 +28,6 @@ _MAX_TRIALS = 64
 
 class Raised(Exception):
     """The program raises an exception."""
-
-
-class _Region:
-    """What a branch or a loop may change: the containers that it can reach, and the tensors that it turns out to."""
-
-    def __init__(self, machine: Interpreter, instruction: Instruction) -> None:
-        self.machine, self.memory = machine, machine.memory
-        used = [machine.values[number] for number in instruction.used if number in machine.values]
-        reachable = parts_of((machine.slots.assignable, *machine.slots.containers, *used))
-        self.containers = list({id(part): part for part in reachable if isinstance(part, list | dict)}.values())
-        self.contents = [type(container)(container) for container in self.containers]
-        self.memory.see(tuple(self.containers))
-        self.start, self.stale = self.memory.now, set(self.memory.stale)
-        self.saved: dict[int, torch.Tensor] = {}  # the first contents of each tensor that any trace has changed
-        self._changed: dict[int, torch.Tensor] = {}
-
-    @contextmanager
-    def tracing(self) -> Iterator[list[torch.Tensor]]:
-        """Gives the effects of the block, and afterwards undoes its changes."""
-        machine = self.machine
-        outer, machine.effects = machine.effects, []
-        machine.depth += 1
-        try:
-            with self.memory.watching() as saved:
-                self._changed = saved
-                yield machine.effects
-        finally:
-            machine.effects, machine.depth = outer, machine.depth - 1
-            for key, contents in saved.items():
-                self.memory.overwrite(key, self.saved.setdefault(key, contents))
-            self.refill(self.contents)
-
-    def sample(self, results: Sequence[Any]) -> tuple[Sample, dict[int, torch.Tensor]]:
-        """The results and the containers; and the contents of the tensors that have changed."""
-        self.memory.require_current(tuple(results))
-        state = (tuple(results), tuple(type(container)(container) for container in self.containers))
-        changed = {key: self.memory.root(key).clone() for key in self._changed}
-        return sample(state, lambda x: x.clone() if self.memory.is_written else x), changed
-
-    def pack(self, form: Form, state: tuple[Sample, dict[int, torch.Tensor]]) -> list[torch.Tensor]:
-        return [state[1].get(key, first) for key, first in self.saved.items()] + form.pack(state[0])
-
-    def unpack(self, form: Form, tensors: Sequence[torch.Tensor]) -> list[Any]:
-        stream = iter(tensors)
-        for key in list(self.saved):
-            self.memory.overwrite(key, next(stream))
-        results, contents = form.unpack(stream, self.memory)
-        self.refill(contents)
-        return list(results)
-
-    def refill(self, contents: Sequence[Any]) -> None:
-        for container, parts in zip(self.containers, contents, strict=True):
-            container.clear()
-            container.update(parts) if isinstance(container, dict) else container.extend(parts)
 
 
 def branch(machine: Interpreter, instruction: Instruction, predicate: Any) -> list[Any]:
@@ -97,7 +44,7 @@ def branch(machine: Interpreter, instruction: Instruction, predicate: Any) -> li
 
 
 def _real_branch(machine: Interpreter, instruction: Instruction, predicate: Any) -> list[Any]:
-    region, memory = _Region(machine, instruction), machine.memory
+    region, memory = Region(machine, instruction), machine.memory
     fork = markers.fork(boxed(predicate))
     states, effects, stale = [], [], set()
     for side, block in enumerate(instruction.blocks):
@@ -111,7 +58,7 @@ def _real_branch(machine: Interpreter, instruction: Instruction, predicate: Any)
         effects.append(own)
         stale |= memory.stale
         memory.stale = set(region.stale)
-    form = form_of([state[0] for state in states], memory)
+    form = Unifier(memory).form([state[0] for state in states])
     sides = [region.pack(form, state) for state in states]
     effect, *results = markers.join(fork, sides[0], effects[0], sides[1], effects[1])
     machine.effects += [effect] * any(effects)
@@ -152,6 +99,7 @@ class _Steps:
 
     def __init__(self, done: int, left: Any, first: Any) -> None:
         self.done, self.left, self.first = done, left, first
+        self.is_symbolic = isinstance(first, SYMBOLIC) or isinstance(left, SYMBOLIC)
         self.is_open = isinstance(left, int) and left == ENDLESS
         self.most = None if self.is_open or depends_on_data(left) else rows.largest([left, 0])
 
@@ -165,7 +113,7 @@ class _Steps:
 
 def _real_loop(machine: Interpreter, instruction: Instruction, steps: _Steps, initial: list[Any]) -> list[Any]:
     """Traces the body until it changes nothing that is not carried. The earlier trials are dead code."""
-    region, memory = _Region(machine, instruction), machine.memory
+    region, memory = Region(machine, instruction), machine.memory
     with region.tracing():
         first, twin = region.sample(initial), region.sample(initial)
     samples = [first[0], twin[0]]
@@ -193,7 +141,8 @@ def _real_loop(machine: Interpreter, instruction: Instruction, steps: _Steps, in
     machine.effects += [effect] * bool(effects)
     for own, widened in zip(form.leaves(), wider.leaves(), strict=True):
         own.origins = widened.origins
-    _end_rows(form, first[0], last[0], steps.most, takes_all and steps.most is not None and not steps.is_open)
+    is_counted = takes_all and steps.most is not None and not steps.is_open
+    form.end_loop(first[0], last[0], 0 if steps.most is None else steps.most, takes_all=is_counted)
     memory.see(tuple(results))
     return region.unpack(form, results)
 
@@ -208,27 +157,12 @@ def _step(machine: Interpreter, body: Block, counter: torch.Tensor, steps: _Step
     return again, following
 
 
-def _loop_form(region: _Region, samples: Sequence[Sample], steps: _Steps) -> tuple[Form, Any]:
+def _loop_form(region: Region, samples: Sequence[Sample], steps: _Steps) -> tuple[Form, Any]:
     """With all that has to stay the same for the last trial to have been right."""
     memory = region.memory
-    form = form_of(samples, memory, in_loop=True, steps=steps.most)
+    form = Unifier(memory, True, steps.most, lets_grow=steps.is_symbolic).form(samples)
     leaves = form.leaves()
     outside = [memory.older(leaf.origins, region.start) for leaf in leaves]
     shared = [bool(a.origins & b.origins) for a in leaves if a.origins for b in leaves if b.origins]
-    stale, has_rows = memory.older(memory.stale, region.start), any(isinstance(leaf, AnyRows) for leaf in leaves)
-    return form, (
-        [leaf.outline() for leaf in form.leaves()],
-        list(region.saved),
-        outside,
-        shared,
-        stale,
-        str(steps.most) * has_rows,
-    )
-
-
-def _end_rows(form: Form, first: Sample, last: Sample, steps: Any, takes_all: bool) -> None:
-    if isinstance(form, AnyRows):
-        form.after_loop(last, 0 if steps is None else steps, takes_all=takes_all, first=first)
-    elif isinstance(form, Composite):
-        for key, part in form.parts.items():
-            _end_rows(part, form.part(first, key), form.part(last, key), steps, takes_all)
+    stale = memory.older(memory.stale, region.start)
+    return form, ([leaf.outline() for leaf in leaves], list(region.saved), outside, shared, stale)

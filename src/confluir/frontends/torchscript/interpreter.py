@@ -43,7 +43,7 @@ class Interpreter:
         self._visits: Counter[Instruction] = Counter()
 
     def call(self, arguments: Sequence[Any]) -> Any:
-        self.memory.see((tuple(arguments), tuple(self.slots.initial.values())))
+        self.memory.observe((tuple(arguments), tuple(self.slots.initial.values())))
         try:
             (result,) = self.run(self._code, arguments)
         except control.Raised as error:
@@ -108,7 +108,12 @@ class Interpreter:
             return control.loop(self, instruction, *operands)
         if name == "prim.RaiseException":
             raise control.Raised(f"the code at {instruction.where} raises {_exception(*operands)}")
+        written = [operands[position] for position in written_arguments(name)]
+        for target in written:
+            self.memory.will_change(target)
         result = evaluate(self, instruction, operands)
+        for target in written:
+            self.memory.has_changed(target)
         if instruction.is_mutable and self.memory.is_written and isinstance(result, Box) and result.dtype:
             result = result.tensor()
         is_spread = len(instruction.results) != 1 or name in ("prim.TupleUnpack", "prim.ListUnpack")

@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torchscript.values import Rows, depends_on_data, rows_of, settled, unboxed
+from confluir.frontends.torchscript.values import Rows, boxed, depends_on_data, item, rows_of, settled, unboxed
 
 if TYPE_CHECKING:
     from confluir.frontends.torchscript.interpreter import Interpreter
@@ -25,25 +25,34 @@ def smallest(sizes: Iterable[Any]) -> Any:
     return settled(-largest(-size for size in sizes))
 
 
-def grown(buffer: torch.Tensor, size: Any) -> torch.Tensor:
-    if statically_known_true(buffer.shape[0] == size):
+def grown(buffer: torch.Tensor, size: Any, dim: int = 0) -> torch.Tensor:
+    if statically_known_true(buffer.shape[dim] == size):
         return buffer
-    if statically_known_true(buffer.shape[0] == 0):
-        return torch.zeros([size, *buffer.shape[1:]], dtype=buffer.dtype)
-    return torch.constant_pad_nd(buffer, [0, 0] * (buffer.dim() - 1) + [0, size - buffer.shape[0]])
+    if statically_known_true(buffer.shape[dim] == 0):
+        return torch.zeros([*buffer.shape[:dim], size, *buffer.shape[dim + 1 :]], dtype=buffer.dtype)
+    return torch.constant_pad_nd(buffer, [0, 0] * (buffer.dim() - 1 - dim) + [0, size - buffer.shape[dim]])
+
+
+def leading(buffer: torch.Tensor, count: Any, dim: int = 0) -> torch.Tensor:
+    if statically_known_true(count == buffer.shape[dim]):
+        return buffer
+    torch._check(count >= 0)
+    torch._check(count <= buffer.shape[dim])
+    return buffer.narrow(dim, 0, count)
 
 
 def spell_out(items: list[Any]) -> list[Any]:
     """Make it an ordinary list, for an op that knows no other."""
     if (rows := rows_of(items)) is not None:
         if depends_on_data(rows.count):
-            raise UnsupportedError("a list whose length depends on data can only be indexed, stacked or concatenated")
-        items[:] = [rows.buffer[position] for position in range(rows.count)]
+            raise UnsupportedError("a list whose length depends on data can only be indexed, or made one tensor")
+        items[:] = [_row(rows, position) for position in range(rows.count)]
     return items
 
 
 def append(machine: "Interpreter", items: list[Any], new: Any) -> None:
-    rows, new = items[0], unboxed(new)
+    rows = items[0]
+    new = boxed(new) if rows.has_numbers else unboxed(new)
     if new.dtype != rows.buffer.dtype or not statically_known_true(sym_eq(new.shape, rows.buffer.shape[1:])):
         spell_out(items).append(new)
         return
@@ -51,20 +60,20 @@ def append(machine: "Interpreter", items: list[Any], new: Any) -> None:
     buffer = grown(rows.buffer, rows.buffer.shape[0] + is_full)
     buffer = torch.select_scatter(buffer, new, 0, rows.count)
     machine.memory.may_be(buffer, machine.memory.origins([rows.buffer, new]))
-    items[0] = Rows(buffer, rows.count + 1, rows.bound + 1, settled(rows.spare + is_full - 1))
+    items[0] = Rows(buffer, rows.count + 1, rows.bound + 1, settled(rows.spare + is_full - 1), rows.has_numbers)
 
 
-def get(machine: "Interpreter", rows: Rows, index: Any) -> torch.Tensor:
+def get(machine: "Interpreter", rows: Rows, index: Any) -> Any:
     if statically_known_true(rows.count == rows.buffer.shape[0]):
-        return rows.buffer.select(0, index)
+        return _row(rows, index)
     machine.check((index < rows.count) & (index >= -rows.count), "a list's index to be in range")
     is_from_end = settled(index < 0)
-    return rows.buffer.select(0, index + rows.count * is_from_end if type(is_from_end) is bool else index % rows.count)
+    return _row(rows, index + rows.count * is_from_end if type(is_from_end) is bool else index % rows.count)
 
 
 def stack(machine: "Interpreter", rows: Rows, dim: int) -> torch.Tensor:
     machine.check(rows.count > 0, "a list of tensors not to be empty")
-    return _filled(rows).movedim(0, dim).clone(memory_format=torch.contiguous_format)
+    return leading(rows.buffer, rows.count).movedim(0, dim).clone(memory_format=torch.contiguous_format)
 
 
 def cat(machine: "Interpreter", rows: Rows, dim: int) -> torch.Tensor:
@@ -72,9 +81,5 @@ def cat(machine: "Interpreter", rows: Rows, dim: int) -> torch.Tensor:
     return stack(machine, rows, dim).flatten(dim, dim + 1)
 
 
-def _filled(rows: Rows) -> torch.Tensor:
-    if statically_known_true(rows.count == rows.buffer.shape[0]):
-        return rows.buffer
-    torch._check(rows.count >= 0)
-    torch._check(rows.count <= rows.buffer.shape[0])
-    return rows.buffer.narrow(0, 0, rows.count)
+def _row(rows: Rows, index: Any) -> Any:
+    return item(rows.buffer.select(0, index)) if rows.has_numbers else rows.buffer.select(0, index)

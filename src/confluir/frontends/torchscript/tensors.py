@@ -22,6 +22,7 @@ from confluir.frontends.torchscript.values import (
     item,
     number_type,
     parts_of,
+    rows_of,
     settled,
     unboxed,
 )
@@ -162,12 +163,15 @@ def _has_tensors(op: Any) -> bool:
 
 
 def _tensor(data: Any, dtype_code: int | None = None) -> Any:
-    leaves = [part for part in parts_of(data) if not isinstance(part, list | tuple)]
+    held = rows_of(data)
+    leaves = [part for part in parts_of(data) if not isinstance(part, list | tuple)] if held is None else []
     if not all(map(number_type, leaves)):
         raise UnsupportedError("only numbers, and lists of them, can be made a tensor")
-    natural = number_type(leaves[0]) if leaves else torch.float64
+    natural = number_type(leaves[0]) if leaves else torch.float64 if held is None else held.buffer.dtype
     natural = torch.get_default_dtype() if natural is torch.float64 else natural
     dtype = natural if dtype_code is None else _DTYPES[dtype_code]
+    if held is not None:
+        return rows.leading(held.buffer, held.count).to(dtype, copy=True)
     if dtype is number_type(data):
         return Box(data, dtype)
 

@@ -91,6 +91,7 @@ class Rows:
     count: Any
     bound: Any
     spare: Any = 0
+    has_numbers: bool = False  # in place of tensors
 
 
 def rows_of(value: Any) -> Rows | None:
