@@ -66,15 +66,16 @@ def compile(
 
 
 def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend: str | None) -> Captured:
-    if frontend not in (None, "export", "lazy", "pi"):
-        error = UnsupportedError if frontend == "torchscript" else InputError
-        raise error(f"frontend: expected 'export', 'lazy', 'pi' or None, got {frontend!r}")
+    if frontend not in (None, "export", "torchscript", "lazy", "pi"):
+        raise InputError(f"frontend: expected 'export', 'torchscript', 'lazy', 'pi' or None, got {frontend!r}")
     if not isinstance(args, tuple | list):
         raise InputError(f"args: expected a tuple of example arguments, such as (x,), got {type(args).__name__}")
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs: expected a mapping of example arguments, got {type(kwargs).__name__}")
     if isinstance(source, type):
         raise InputError(f"source: expected an instance, got the class {source.__name__}")
+    if isinstance(source, str | os.PathLike) and Path(source).suffix == ".pt" and Path(source).is_file():
+        source = _torch_frontend("torchscript").load_script(Path(source))
     is_traced = callable(source) and not _is_instance(source, "torch.export", "ExportedProgram")
     is_onnx = _is_instance(source, "onnx", "ModelProto") or (
         isinstance(source, str | os.PathLike) and Path(source).suffix == ".onnx"
@@ -88,10 +89,12 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
             captured = _capture_onnx(source, args, kwargs, dynamic_shapes)
         elif isinstance(source, str | os.PathLike):
             captured = _read(Path(source))
-        elif _is_instance(source, "torch.jit", "ScriptModule") or _is_instance(source, "torch.jit", "ScriptFunction"):
-            raise UnsupportedError("TorchScript is not supported; pass the module or function that it was made from")
+        elif is_script(source) and frontend not in (None, "torchscript"):
+            raise InputError(f"frontend: TorchScript needs 'torchscript' or None, got {frontend!r}")
         elif is_traced and _is_pi(source, frontend):
             captured = import_module("confluir.pi.capture").capture_callable(source, args, kwargs or {}, dynamic_shapes)
+        elif is_traced and (is_script(source) or frontend == "torchscript"):
+            captured = _torch_frontend("torchscript").capture_script(source, args, kwargs or {}, dynamic_shapes)
         elif is_traced and frontend == "lazy":
             captured = _torch_frontend("lazy.capture").capture_lazily(source, args, kwargs or {}, dynamic_shapes)
         elif is_traced:
@@ -126,11 +129,16 @@ def _read(path: Path) -> Captured:
         return mlir.read(path)
     if path.suffix == ".pt2":
         return _torch_frontend().capture_exported(_torch_frontend().load_exported(path))
-    raise UnsupportedError(f"source: expected a .pt2, .onnx, .mlir or .mlirbc file, got {path}")
+    raise UnsupportedError(f"source: expected a .pt2, .pt, .onnx, .mlir or .mlirbc file, got {path}")
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def is_script(source: Any) -> bool:
+    classes = [("torch.jit", "ScriptModule"), ("torch", "ScriptFunction"), ("torch", "ScriptMethod")]
+    return any(_is_instance(source, module, name) for module, name in classes)
 
 
 def _is_pi(source: Any, frontend: str | None) -> bool:
