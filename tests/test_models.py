@@ -8,6 +8,8 @@ import transformers
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForImageClassification, AutoTokenizer
 
 import confluir
+from benchmarks.generation import eager_tokens
+from examples import generate
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -112,3 +114,11 @@ def test_minilm_through_a_saved_file(tmp_path):
     inputs = sentences(2, 9)
     confluir.capture(minilm(), kwargs=inputs).save(tmp_path / "minilm.mlirbc")
     assert_close(confluir.compile(tmp_path / "minilm.mlirbc")(**inputs), dict(minilm()(**inputs)))
+
+
+@pytest.mark.parametrize("name", [generate.MODELS[0], pytest.param(generate.MODELS[1], marks=pytest.mark.slow)])
+def test_generation_writes_the_tokens_of_eager(name):
+    model, tokenizer = generate.load(name)
+    prompt = generate.encode(tokenizer, generate.PROMPT)
+    written = generate.Generator(model, capacity=128)(prompt, generate.NEW_TOKENS)
+    assert list(written) == eager_tokens(model, prompt)
