@@ -45,9 +45,7 @@ def build(
             unit, steps = lower(unit, steps), []
         binary, signature = _code_for(unit, steps, target, plain_loops)
     signature = replace(signature, **own.nesting)
-    return Executable(
-        binary, signature, captured.weights, captured.state, captured.example_sizes, thread_count(threads), handed
-    )
+    return Executable(binary, signature, captured.weights, captured.state, captured.example_sizes, threads, handed)
 
 
 def _may_meet_users_rules(unit: Unit) -> bool:

@@ -27,14 +27,12 @@ def _offload(saved: artifact.Artifact, given: Any) -> "Offload | None":
     from confluir.offload.discovery import find_provider
 
     name, _, library = saved.provider.partition("=")
-    if given is not None:
-        provider = find_provider(given)
-        if provider.name != name:
-            raise InputError(f"offload: the file's regions are for the provider {name!r}, not {provider.name!r}")
-        return Offload(provider, saved.regions, saved.declined)
-    try:
-        # The machine that compiled it may have kept the library somewhere else.
-        provider = find_provider(name if os.sep in library and not os.path.exists(library) else saved.provider)
-    except (InputError, UnsupportedError) as error:
-        raise ArtifactError(f"it needs the provider {name!r}; install it, or pass it as offload= ({error})") from None
-    return Offload(provider, saved.regions, saved.declined)
+    if given is None:
+        try:
+            # The machine that compiled it may have kept the library somewhere else.
+            given = find_provider(name if os.sep in library and not os.path.exists(library) else saved.provider)
+        except (InputError, UnsupportedError) as error:
+            raise ArtifactError(f"it needs the provider {name!r}; install it, or pass offload= ({error})") from None
+    elif (given := find_provider(given)).name != name:
+        raise InputError(f"offload: the file's regions are for the provider {name!r}, not {given.name!r}")
+    return Offload(given, saved.regions, saved.declined)

@@ -15,8 +15,8 @@ from confluir.codegen.offloading import place_sites
 from confluir.codegen.read import Graph, read
 from confluir.codegen.regions import Measure
 from confluir.codegen.schedule import Schedule
-from confluir.codegen.target import Target
-from confluir.formula import symbols
+from confluir.codegen.target import Target, stand_in_for
+from confluir.formula import Symbol, symbols
 from confluir.ir.dumps import dump_text
 from confluir.lowering.unit import Unit
 from confluir.runtime.abi import Binary, Slot, Stage
@@ -73,7 +73,16 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
         sites=sites,
         device_bytes=device_bytes,
     )
+    if (stand_in := stand_in_for(target)) is not None:
+        binary = replace(binary, preparer=_preparer(programs[0], prepared_bytes, sizes, stand_in))
     return binary, unit.with_module(unit.module, tuple(guards[0])).signature
+
+
+def _preparer(program: Program, prepared_bytes: int, sizes: Sequence[Symbol], target: Target) -> Binary:
+    """From the same schedule as the code that will read the weights, so that it lays them out alike."""
+    code = emit_objects([program], sizes, target)
+    (entry,) = code.entries
+    return Binary(code.objects, code.functions, target.features, entry, entry, prepared_bytes, (), code.checks, ())
 
 
 def _program(

@@ -36,13 +36,13 @@ class Offload:
     declined: Sequence[Declined]
 
     @property
-    def reference(self) -> str | Provider:
-        """What `find_provider` makes this provider of in another process."""
-        return text_for(self.provider) or self.provider
+    def text(self) -> str:
+        """How a saved file names the provider."""
+        return text_for(self.provider) or self.provider.name
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Formulas do not pickle, so the regions travel in the executable's record."""
-        return _without_regions, (self.reference,)
+        return _without_regions, (text_for(self.provider) or self.provider,)
 
     def bind(self, binary: Binary, image: Image, prepared: Block, symbols: Sequence[Symbol], threads: int) -> "Binding":
         return Binding(self, binary, image, prepared, symbols, threads)

@@ -6,6 +6,8 @@ boundary are dense and row-major, and a bool takes one byte.
 
 A program with sizes that depend on data has a further entry point after each. Those sizes follow the others in the
 context, and the address of each entry point's arena follows the results.
+
+Saved files hold code that was compiled against this contract, so a change to it needs a new version of their format.
 """
 
 from dataclasses import dataclass
@@ -110,3 +112,4 @@ class Binary:
     in_place: tuple[int, ...] = ()  # the results that are written over the arguments that they update
     sites: tuple[Site, ...] = ()
     device_bytes: Size = 0  # the arena in the provider's own memory
+    preparer: "Binary | None" = None  # where the CPU that compiles cannot run `prepare`: the same, in its instructions

@@ -1,25 +1,29 @@
 """A compiled program that can be called like its source."""
 
 import ctypes
+import os
 import sys
-import threading
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from confluir.errors import ArtifactError, InputError
+from confluir.errors import InputError
 from confluir.formula import Size, Symbol, substitute
-from confluir.runtime import host, threads, updates
+from confluir.runtime import artifact, host, updates
 from confluir.runtime.abi import Binary, Slot
 from confluir.runtime.arrays import NUMPY, TORCH, Arrays, framework_of
+from confluir.runtime.artifact import Artifact
 from confluir.runtime.loader import Image
+from confluir.runtime.locks import fork_safe_lock
 from confluir.runtime.memory import ArenaPool, Block
 from confluir.runtime.plans import Plan, Plans, Shapes
 from confluir.runtime.report import Report
 from confluir.runtime.signature import Signature, Spec
+from confluir.runtime.threads import fork_join
 
 if TYPE_CHECKING:
     from confluir.offload.binding import Lease, Offload
@@ -36,36 +40,63 @@ class Executable:
         self,
         binary: Binary,
         signature: Signature,
-        weights: Sequence[np.ndarray],
+        weights: Sequence[np.ndarray] | Block,  # the second if they have been prepared already
         state: Sequence[np.ndarray],
         example_sizes: Mapping[Symbol, Size],
-        thread_count: int,
+        threads: int | None,
         offload: "Offload | None" = None,
     ) -> None:
-        self._binary, self._signature, self._threads = binary, signature, thread_count
-        self._example_sizes, self._offload = example_sizes, offload
+        self._binary, self._signature, self._example_sizes, self._offload = binary, signature, example_sizes, offload
+        self._requested_threads, self._threads = threads, host.thread_count(threads)
         self._state = [np.array(tensor, order="C") for tensor in state]
-        self._plans = Plans(binary, signature, thread_count)
+        self._plans = Plans(binary, signature, self._threads)
         self._arenas = [ArenaPool() for _ in range(1 + len(binary.stages))]
-        self._state_lock = threading.Lock()
+        self._state_lock = fork_safe_lock() if self._state else nullcontext()
         arena_bytes = int(substitute(binary.run.arena_bytes, example_sizes))
         self.report = Report(list(binary.kernels), arena_bytes, binary.prepared_bytes)
 
-        if missing := binary.features - host.cpu_flags():
-            raise ArtifactError(f"this CPU lacks {', '.join(sorted(missing))}, which the compiled code needs")
         self._image = Image(binary.objects, binary.functions)
         entries = [binary.prepare, binary.run, *(stage.entry for stage in binary.stages)]
         self._entry_points = {entry.symbol: _EntryPoint(self._image.address(entry.symbol)) for entry in entries}
-        self._prepared = Block(binary.prepared_bytes)
-        plan = self._plans.preparation()
-        self._invoke(plan, Block(plan.total_bytes), list(map(NUMPY.address, weights)))
+        if isinstance(weights, Block):
+            self._prepared = weights
+        elif binary.preparer is not None:
+            self._prepared = Executable(binary.preparer, signature, weights, (), example_sizes, threads)._prepared
+        else:
+            self._prepared = Block(binary.prepared_bytes)
+            plan = self._plans.preparation()
+            self._invoke(plan, Block(plan.total_bytes), list(map(NUMPY.address, weights)))
         self._binding = None
         if offload is not None:
             self.report.offloaded.extend(offload.regions[site.region] for site in binary.sites)
             self.report.declined.extend(offload.declined)
-            if binary.sites:
-                self._binding = offload.bind(binary, self._image, self._prepared, signature.symbols, thread_count)
+            if binary.sites and binary.features <= host.cpu_flags():
+                self._binding = offload.bind(binary, self._image, self._prepared, signature.symbols, self._threads)
                 self._binding.warm_up(example_sizes)
+
+    @staticmethod
+    def of(saved: Artifact, threads: int | None, offload: "Offload | None") -> "Executable":
+        prepared = Block.holding(saved.prepared)
+        offload = offload and replace(offload, regions=saved.regions, declined=saved.declined)
+        return Executable(saved.binary, saved.signature, prepared, saved.state, saved.example_sizes, threads, offload)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one `.cfl` file, with the code, the weights and the state as it is now, for `confluir.load`."""
+        artifact.save(self._artifact(), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (artifact.pickled(self._artifact()), self._requested_threads, self._offload)
+
+    def _artifact(self) -> Artifact:
+        with self._state_lock:
+            state = tuple(map(np.array, self._state))
+        binary, signature = replace(self._binary, preparer=None), self._signature
+        saved = Artifact(
+            binary, signature, tuple(signature.symbols), self._example_sizes, self._prepared.contents, state
+        )
+        if (offload := self._offload) is None:
+            return saved
+        return replace(saved, provider=offload.text, regions=tuple(offload.regions), declined=tuple(offload.declined))
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(str, self._signature.inputs))
@@ -79,9 +110,8 @@ class Executable:
 
     def with_weights(self, weights: Sequence[np.ndarray]) -> "Executable":
         """The same code and working memory, for other weights of the same shapes and dtypes."""
-        other = Executable(
-            self._binary, self._signature, weights, self._state, self._example_sizes, self._threads, self._offload
-        )
+        threads, offload = self._requested_threads, self._offload
+        other = Executable(self._binary, self._signature, weights, self._state, self._example_sizes, threads, offload)
         other._arenas = self._arenas
         return other
 
@@ -173,9 +203,9 @@ class Executable:
     def _invoke(self, plan: Plan, arena: Block, addresses: list[int], lease: "Lease | None" = None) -> int:
         """Returns the size that the entry point measured, if any."""
         count = self._threads if plan.entry.parallel else 1
-        fork_join, data = threads.fork_join(self._image, count) if count > 1 else (0, 0)
+        team, data = fork_join(self._image, count) if count > 1 else (0, 0)
         base, table = arena.address, ctypes.addressof(self._image.table)
-        slots = [0, 0, 0, 0, table, fork_join, data, count, base, base + plan.scratch_offset, base + plan.arena_offset]
+        slots = [0, 0, 0, 0, table, team, data, count, base, base + plan.scratch_offset, base + plan.arena_offset]
         # An empty tensor may have no address, yet a failed index check reads element zero.
         pointers = [address or base for address in addresses]
         slots += [self._prepared.address, 0, *((lease.table.address, lease.memory) if lease else (0, 0))]
@@ -193,3 +223,7 @@ class Executable:
         names = ", ".join(repr(specs[position].name) for position in check.inputs)
         values = f": expected an index into {limit} elements, got {offender}" if check.reports_values else ""
         return f"{f'input {names}: ' if names else ''}{check.message}{values} (at {check.location})"
+
+
+def _unpickled(data: artifact.Pickled, threads: int | None, offload: "Offload | None") -> Executable:
+    return Executable.of(artifact.unpickled(data), threads, offload)

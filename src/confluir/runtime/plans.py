@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from confluir.errors import InputError
 from confluir.formula import Size, Symbol, substitute, symbols
 from confluir.runtime.abi import CACHE_LINE, TEAM_HEADER_BYTES, Binary, Entry, Stage
+from confluir.runtime.host import require_features
 from confluir.runtime.signature import Signature
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -34,9 +35,11 @@ class Plans(dict[tuple[Shapes, tuple[int, ...]], Plan]):
         self._binary, self._signature, self._threads = binary, signature, threads
 
     def preparation(self) -> Plan:
+        require_features(self._binary.features)
         return Plan(self._binary.prepare, *self._memory(self._binary.prepare, {}))
 
     def __missing__(self, key: tuple[Shapes, tuple[int, ...]]) -> Plan:
+        require_features(self._binary.features)  # code for a better CPU can be saved here, but not called
         shapes, measured = key
         values, stages = self._signature.bind(shapes), self._binary.stages
         sizes = (*(int(values[symbol]) for symbol in sorted(values)), *measured, *[0] * (len(stages) - len(measured)))
