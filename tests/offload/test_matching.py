@@ -4,8 +4,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import confluir
+from confluir.lowering import registry
 from confluir.offload import OneDNN, Op, Pattern
-from tests.helpers import kernel_kinds
+from tests.helpers import assert_same, kernel_kinds
 from tests.offload.cases import assert_offloaded_matches_eager, batch_norm, reasons, regions
 
 
@@ -82,17 +83,34 @@ def test_batch_norm_is_folded_only_where_that_saves_work():
     assert regions(executable) == ["conv2d", "conv2d _native_batch_norm_legit_no_training", "conv2d"]
 
 
-def test_regions_beside_branches_sizes_from_data_checks_and_upstream_lowerings():
+def test_regions_beside_branches_sizes_from_data_and_checks():
     layer, table = nn.Linear(4, 4), nn.Embedding(10, 4)
 
     def model(ids):
         x = layer(table(ids))
         branched = torch.cond(x.sum() > 0, lambda x: x @ x.t(), lambda x: -(x @ x.t()), (x,))
         kept = x[x[:, 0] > 0]
-        return layer(kept), branched @ x + kept.sum(), torch.linalg.det(x[:2, :2])
+        return layer(kept), branched @ x + kept.sum()
 
     executable = assert_offloaded_matches_eager("onednn", model, torch.arange(6), also=[(torch.arange(4, 10),)])
     assert regions(executable) == ["linear", "matmul add"]
     assert reasons(executable) == ["a size does not follow from the sizes of the inputs"]
     with pytest.raises(confluir.InputError, match="expected an index into 10 elements"):
         executable(torch.arange(6) + 7)
+
+
+def test_regions_beside_ops_that_upstream_decomposes_and_lowers(tmp_path, monkeypatch):
+    (tmp_path / "program.mlir").write_text("""
+        !t = !torch.vtensor<[4,4],f32>
+        func.func @main(%a: !t) -> !t {
+          %0 = torch.aten.mm %a, %a : !t, !t -> !t
+          %1 = torch.aten.hardswish %0 : !t -> !t
+          %2 = torch.aten.sinh %1 : !t -> !t
+          %3 = torch.aten.mm %2, %a : !t, !t -> !t
+          return %3 : !t
+        }""")
+    assert "aten.sinh" in registry.ops_with_rules()
+    monkeypatch.delitem(registry._LINALG_RULES, "aten.sinh")
+    executable, a = confluir.compile(tmp_path / "program.mlir", offload="onednn"), torch.rand(4, 4) - 0.5
+    assert_same(executable(a), F.hardswish(a @ a).sinh() @ a)
+    assert regions(executable) == ["mm", "mm"]

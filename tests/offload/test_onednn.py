@@ -61,6 +61,12 @@ def test_repeated_layers_compile_once_and_use_their_own_weights():
         assert_same(executable(x), model(x).detach())
 
 
+def test_a_weight_is_packed_once_for_sizes_that_want_the_same_layout():
+    model, others = nn.Linear(128, 128), [(torch.randn(rows, 128),) for rows in range(60, 70)]
+    executable = assert_offloaded_matches_eager("onednn", model, *others[0], dynamic_shapes=[{0: "n"}], also=others)
+    assert len(executable._binding._constants) == 1
+
+
 def test_overlapping_calls_leave_the_thread_count_of_torch_alone():
     model, inputs = nn.Sequential(nn.Linear(64, 200), nn.Softplus(), nn.Linear(200, 64)), list(torch.randn(24, 90, 64))
     executable = confluir.compile(model, (inputs[0],), offload="onednn", threads=3)

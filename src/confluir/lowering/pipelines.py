@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch_mlir import ir
+from torch_mlir.passmanager import PassManager
 
 from confluir.errors import CompileError, InputError, UnsupportedError
 from confluir.ir import locations
@@ -31,6 +32,7 @@ from confluir.lowering.unsupported import (
 
 _PLUMBING = ("torch.constant.", "torch.prim.List", "torch.vtensor.", "torch.tensor_static_info_cast", "torch.runtime.")
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
+_VERIFY_LINALG = "torch-verify-linalg-on-tensors-backend-contract"
 
 
 class _Refusals(list[Refusal]):
@@ -103,12 +105,21 @@ def _upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> C
     return run
 
 
+def _upstream_to_linalg(unit: Unit, refusals: _Refusals) -> Unit:
+    pipeline = _TO_LINALG
+    if "func.call" in _op_names(unit):  # of a provider's graph, which the pipeline's last pass would reject
+        expanded = str(PassManager.parse(f"builtin.module({pipeline})"))
+        pipeline = expanded.removeprefix("builtin.module(").removesuffix(f",{_VERIFY_LINALG})")
+    return _upstream("linalg", [pipeline])(unit, refusals)
+
+
 def _decompose(unit: Unit, refusals: _Refusals) -> Unit:
     if refusals:
         return unit
     # The primitives have to survive: our lowering of them is the one that gets every dtype right.
     decompose = f"torch-decompose-complex-ops{{legal-ops={','.join(INFERENCE)},aten.sym_constrain_range}}"
-    passes = [f"func.func(torch-reduce-op-variants,canonicalize,{decompose},canonicalize)"]
+    reduce = "" if "torch.operator" in _op_names(unit) else "torch-reduce-op-variants,"  # which fails on any of those
+    passes = [f"func.func({reduce}canonicalize,{decompose},canonicalize)"]
     try:
         return unit.with_module(run_passes(unit.module, passes))
     except CompileError:
@@ -202,7 +213,7 @@ _OURS_TO_LINALG = [
 ]
 _REST_TO_LINALG = [
     Step("refuse-unsigned", _refuse_unsigned, _has_torch_ops),
-    Step("upstream-to-linalg", _upstream("linalg", [_TO_LINALG]), _has_torch_ops),
+    Step("upstream-to-linalg", _upstream_to_linalg, _has_torch_ops),
 ]
 BEFORE_OFFLOAD = [Step("split-complex", _split_alone, has_complex)]
 _UPSTREAM_DECOMPOSE = "func.func(canonicalize,torch-decompose-complex-ops,canonicalize,cse)"

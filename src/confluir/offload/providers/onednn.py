@@ -140,7 +140,8 @@ class _Packer:
             raise UnsupportedError("its weight is too large to pack")
         plain.id = packed.id + 1
         self._unpack, _ = library.compile([Node(Kind.REORDER, [packed], plain)])
-        self.packing = Packing(self._nbytes, self._pack, bytes(packed))
+        form = packed.layout, *packed.strides[: 1 if packed.layout == Layout.OPAQUE else packed.rank]
+        self.packing = Packing(self._nbytes, self._pack, form)
 
     def _pack(self, source: int, destination: int) -> None:
         count = np.arange(_ONE, _ONE + self._nbytes // 4, dtype=np.uint32)
