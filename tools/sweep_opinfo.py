@@ -178,7 +178,8 @@ def run_together(cases, dynamic):
 
 def failure(error):
     if isinstance(error, confluir.UnsupportedError):
-        return Outcome(Verdict.UNSUPPORTED, str(error))
+        is_torchs = type(error.__cause__).__module__.startswith("torch.")
+        return Outcome(Verdict.CANNOT_EXPORT if is_torchs else Verdict.UNSUPPORTED, str(error))
     is_torchs = isinstance(error, confluir.CompileError) and str(error).startswith(("torch", "tracing"))
     return Outcome(Verdict.CANNOT_EXPORT if is_torchs else Verdict.INTERNAL_ERROR, repr(error))
 

@@ -43,8 +43,8 @@ def test_own_ops_reach_the_compiler_downstream(output_type, tmp_path):
 
 def test_own_ops_do_not_hide_others_that_fail_and_do_not_compile():
     x = torch.rand(2, 3)
-    with pytest.raises(confluir.UnsupportedError, match=r"1 op.*\n +aten\.histogram"):
-        confluir.capture(lambda x: torch.histogram(blend([x, x], x, "", [])[0], 3), (x,)).mlir("torch")
+    with pytest.raises(confluir.UnsupportedError, match=r"1 op.*\n +aten\.linalg_eig"):
+        confluir.capture(lambda x: torch.linalg.eigvals(blend([x, x], x, "", [])[0][:, :2]), (x,)).mlir("torch")
     with pytest.raises(confluir.UnsupportedError, match=r"npu\.swish at .*test_custom_ops"):
         confluir.compile(lambda x: in_dialect(x, 0.5), (x,))
 

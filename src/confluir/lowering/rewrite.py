@@ -139,6 +139,10 @@ class Replay:
         results = list(result) if isinstance(result, tuple | list) and not is_list else [result][: len(op.results)]
         if len(results) != len(op.results):
             raise CompileError(f"the rule for {name} returned {len(results)} results, not {len(op.results)}")
+        if any(
+            new is None and is_tensor(old.type) and list(old.uses) for new, old in zip(results, op.results, strict=True)
+        ):
+            return self._refused(op, "only its main result can be used")
         return [self._checked(new, old, op) for new, old in zip(results, op.results, strict=True)]
 
     def _refused(self, op: ir.Operation, reason: str) -> list[Any]:
@@ -146,7 +150,7 @@ class Replay:
         return self._copy(op, refused=True)
 
     def _checked(self, new: Any, old: ir.Value, op: ir.Operation) -> Any:
-        if not is_tensor(old.type) or (new is None and not any(True for _ in old.uses)):
+        if not is_tensor(old.type) or new is None:
             return new
         sizes, dtype = read_tensor_type(old.type)
         if isinstance(new, Tensor) and new.dtype is dtype and new.rank == len(sizes):

@@ -94,6 +94,8 @@ class TorchArrays:
             destination.detach().copy_(source)
 
     def footprint(self, value: Any) -> np.ndarray:
+        if value.is_complex():
+            return (value.conj() if value.is_conj() else value).detach().numpy()
         same_width = getattr(self.torch, f"int{8 * value.element_size()}")
         return value.detach().resolve_neg().view(same_width).numpy()
 

@@ -1,15 +1,18 @@
 """Captures modules and functions."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch._dynamo import OptimizedModule
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from confluir.errors import CompileError, Error, InputError
+from confluir.errors import CompileError, Error, InputError, UnsupportedError
 from confluir.frontends.captured import Captured
 from confluir.frontends.dynamic import Request, Requests, sizes_of
+from confluir.frontends.torch.conversions import keep_conversions_symbolic
 from confluir.frontends.torch.dynamic import requests_for
 from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
 from confluir.frontends.torch.importer import import_program
@@ -36,17 +39,29 @@ def capture_callable(
         source = source._orig_mod
     call = Call(source.forward if isinstance(source, torch.nn.Module) else source, args, kwargs)
     requests = requests_for(source, call, dynamic_shapes)
+    with alone_and_quiet(), ExitStack() as undo:
+        while True:
+            try:
+                return _first_capture(source, call, requests, importer_type)
+            except UnsupportedError as error:
+                cause = error.__cause__
+                if not (isinstance(cause, GuardOnDataDependentSymNode) and keep_conversions_symbolic(cause, undo)):
+                    raise
+
+
+def _first_capture(
+    source: Callable[..., Any], call: Call, requests: Requests, importer_type: type[NodeImporter]
+) -> Captured:
     failures = []
-    with alone_and_quiet():
-        # A size such as that of `x[-2::2]` is 1 without torch being able to prove it; then only the example can tell.
-        for oblivious in (True, False) if any(requests) else (True,):
-            for attempt in _attempts(call, requests):
-                try:
-                    return _capture(Tracer(source, call, oblivious=oblivious), call, attempt, importer_type)
-                except Error as error:
-                    failures += [error] if oblivious else []
-            if not isinstance(failures[-1].__cause__, RuntimeError):
-                break
+    # A size such as that of `x[-2::2]` is 1 without torch being able to prove it; then only the example can tell.
+    for oblivious in (True, False) if any(requests) else (True,):
+        for attempt in _attempts(call, requests):
+            try:
+                return _capture(Tracer(source, call, oblivious=oblivious), call, attempt, importer_type)
+            except Error as error:
+                failures += [error] if oblivious else []
+        if not isinstance(failures[-1].__cause__, RuntimeError):
+            break
     raise failures[-1]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.recurrent import KINDS, as_one_op
 
@@ -66,6 +67,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.max_pool1d: _max_pool1d,
     functional.max_pool1d: _max_pool1d,
     torch.linspace: _linspace,
+    torch.linalg.lstsq: lstsq,
     functional.linear_cross_entropy: _linear_cross_entropy,
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,

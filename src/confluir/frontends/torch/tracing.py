@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch._subclasses import fake_tensor
 from torch.export import Dim
 from torch.fx.experimental import _config as shape_config
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true, sym_eq
 
@@ -21,6 +23,14 @@ from confluir.frontends.torch.structure import Call
 from confluir.frontends.torch.substitutes import KeepSizesDynamic
 
 WEIGHT_PREFIX = "owner."
+# How torch says that the program is valid, but that it cannot trace it.
+_BEYOND_EXPORT = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedFakeTensorException,
+    fake_tensor.UnsupportedOperatorException,
+    symbolic_shapes.PendingUnbackedSymbolNotFound,
+)
 
 
 @dataclass(frozen=True)
@@ -115,7 +125,8 @@ class Tracer:
             for position, name in enumerate(self._call.names):
                 message = message.replace(f"L['leaves'][{position}]", name)
             where = f" at {line}" if (line := line_of(error)) else ""
-            raise CompileError(f"tracing failed{where}: {type(error).__name__}: {message}") from error
+            kind = UnsupportedError if isinstance(error, _BEYOND_EXPORT) else CompileError
+            raise kind(f"tracing failed{where}: {type(error).__name__}: {message}") from error
 
     def _run(self, leaves: Sequence[Any], *, logged: bool, lines: bool) -> Run:
         owner, call = self._owner, self._call

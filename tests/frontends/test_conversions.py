@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+import confluir
+from tests.helpers import assert_matches_eager
+
+
+def converted(x, count, flag):
+    assert isinstance(1.5, float) and type(int("7")) is int
+    scaled = [x * float(item) for item in (count, flag)]
+    return scaled, float(x[0]) + int(count), int(x[1]), bool(count), int(flag), int(count) == int(x[0]), x.float()
+
+
+def test_numbers_taken_from_tensors_follow_each_call():
+    code, names = converted.__code__, set(globals())
+    first = torch.tensor([2.5, -3.7]), torch.tensor(2), torch.tensor(True)
+    second = torch.tensor([-1.0, 9.9]), torch.tensor(0), torch.tensor(False)
+    assert_matches_eager(converted, *first, also=[second])
+    assert converted.__code__ is code
+    assert set(globals()) == names
+
+
+@pytest.mark.parametrize("function", [lambda x: x if float(x[0]) > 0 else -x, lambda x: x * torch.equal(x, x)])
+def test_what_cannot_stay_symbolic_is_unsupported(function):
+    with pytest.raises(confluir.UnsupportedError, match=r"test_conversions\.py"):
+        confluir.compile(function, (torch.ones(2),))
