@@ -171,3 +171,25 @@ def test_weights_may_be_external_or_overridden(tmp_path):
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
     feeds = {"x": floats(2, 40)}, {"x": floats(3, 40), "b": floats(40, seed=1)}
     checked_session(tmp_path / "model.onnx", *feeds, options=strict())
+
+
+def test_an_old_model_lists_its_weights_as_inputs():
+    model = parse("g (float[2, 40] x, float[40, 40] w) => (float[2, 40] y) { y = MatMul(x, w) }", 7, w=floats(40, 40))
+    model.ir_version = 3
+    (region,) = confluir.ort.explain(checked_session(model, {"x": floats(2, 40)}, options=strict())).claimed
+    assert [kernel.kind for kernel in region.report.kernels] == ["matmul"]  # with no packing in each call
+
+
+@pytest.mark.slow
+def test_a_model_over_2_gb(tmp_path):
+    rows, last = 2**19 + 9, floats(1024)
+    with open(tmp_path / "table.bin", "wb") as file:
+        file.seek((rows - 1) * last.nbytes)
+        file.write(last.tobytes())
+    model = parse("g (int64[n] ids) => (float[n, 1024] y) { y = Gather(table, ids) }")
+    table = model.graph.initializer.add(name="table", data_type=onnx.TensorProto.FLOAT, dims=[rows, 1024])
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table.bin")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    (y,) = confluir.ort.session(tmp_path / "model.onnx", strict()).run(None, {"ids": np.array([rows - 1, 5])})
+    np.testing.assert_array_equal(y, [last, np.zeros(1024)])
