@@ -110,12 +110,12 @@ def describe(
         return end
     if id(value) in parents:
         raise UnsupportedError(f"an argument or result of type {type(value).__name__} contains itself")
-    if len(parents) > MAX_NESTING:
-        raise UnsupportedError(f"an argument or result is nested deeper than the limit of {MAX_NESTING} containers")
     adapter = adapter_of(value)
     plain = adapter.read(value) if adapter else value
     if not isinstance(plain, tuple | list | Mapping):
         return Tree("constant", value=value)
+    if len(parents) == MAX_NESTING:
+        raise UnsupportedError(f"an argument or result is nested deeper than the limit of {MAX_NESTING} containers")
     keys = tuple(plain) if isinstance(plain, Mapping) else tuple(range(len(plain)))
     children = tuple(describe(plain[key], end_of, adapter_of, (*parents, id(value))) for key in keys)
     kind: Any = "dict" if isinstance(plain, Mapping) else "list" if isinstance(plain, list) else "tuple"
