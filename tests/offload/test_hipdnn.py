@@ -112,6 +112,18 @@ def test_a_tensor_is_uploaded_whole_when_a_region_reads_only_its_start(stand_in)
     assert_offloaded_matches_eager(stand_in.provider, lambda x: (x[:2] @ weight, x @ weight), x)
 
 
+def test_an_input_that_is_updated_in_place_is_uploaded_again(stand_in):
+    def model(cache, rows, weight):
+        before = cache @ weight
+        cache[rows] = before[:2, :1]
+        return before, cache @ weight
+
+    arguments = torch.randn(300, 64), torch.tensor([3, 5]), torch.randn(64, 2)
+    executable = confluir.compile(model, arguments, offload=stand_in.provider)
+    assert executable._binary.in_place
+    assert_same(executable(arguments[0].clone(), *arguments[1:]), model(*arguments))
+
+
 def test_weights_are_not_uploaded_again_for_new_sizes(stand_in):
     executable = confluir.compile(mlp(), (torch.randn(4, 12),), dynamic_shapes=[{0: "n"}], offload=stand_in.provider)
     assert stand_in.uploads == 4

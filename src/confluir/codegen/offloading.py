@@ -56,6 +56,8 @@ def place_sites(steps: Sequence[Step], prepared: Mapping[Node, Place]) -> tuple[
 
     def placed(step: Step) -> Step:
         if not isinstance(step.kernel, ProviderCall):
+            if any(node not in step.buffers for node in step.outputs):  # it may be updating an argument in place
+                resident.difference_update(node for node in step.buffers if node.slot is not None and node.expr is None)
             return step
         operands = tuple(operand(node, at == len(step.buffers)) for at, node in enumerate(step.buffers, 1))
         sites.append(Site(step.kernel.region, operands))
