@@ -5,17 +5,18 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
-from transformers import AutoModel, AutoModelForImageClassification
+from transformers import AutoModelForImageClassification
 
 import confluir
 import confluir.lazy
 import confluir.ort
+from confluir import pi
 from confluir.cli import main
 from confluir.offload import OneDNN
 from tests.helpers import assert_same, kernel_kinds
 from tests.offload.cases import MILESTONES, batch_norm, mlp, regions
 from tests.offload.test_provider import EXAMPLE
-from tests.test_models import MINILM, assert_close, sentences
+from tests.test_models import assert_close, minilm, sentences
 
 export_to_onnx = partial(torch.onnx.export, input_names=["x"], dynamo=False, do_constant_folding=False)
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -65,6 +66,18 @@ def test_onnx(tmp_path):
     assert regions(executable) == ["convolution batch_norm relu", "matmul add tanh"]
 
 
+def test_torchscript_and_pi():
+    model, x = convolutional()
+    for source in (torch.jit.script(model), torch.jit.trace(model, x)):
+        executable = confluir.compile(source, (x,), offload="onednn")
+        assert_same(executable(x), model(x))
+        assert [len(region.ops) for region in executable.report.offloaded] == [3, 2]
+    model = pi.nn.Sequential(pi.nn.Conv2d(3, 4, 3), pi.nn.ReLU(), pi.nn.Linear(3, 2))
+    executable = confluir.compile(model, (x.numpy(),), offload="onednn")
+    assert_same(executable(x), confluir.compile(model, (x.numpy(),))(x))
+    assert regions(executable) == ["conv2d relu", "linear"]
+
+
 def test_torch_compile_sees_new_weights_and_lazy_tracing_works():
     (model, x), provider = convolutional(), Counting()
     compiled = torch.compile(model, backend="confluir", options={"offload": provider})
@@ -99,6 +112,10 @@ def test_saved_programs(tmp_path):
     executable = confluir.compile(tmp_path / "torch.mlirbc", offload="onednn")
     assert_same(executable(x), model(x))
     assert len(executable.report.offloaded) == 2
+    executable.save(tmp_path / "model.cfl")
+    loaded = confluir.load(tmp_path / "model.cfl")
+    assert_same(loaded(x), model(x))
+    assert regions(loaded) == regions(executable)
     with pytest.raises(confluir.UnsupportedError, match="already linalg-on-tensors"):
         confluir.compile(tmp_path / "linalg-on-tensors.mlirbc", offload="onednn")
 
@@ -111,11 +128,12 @@ def test_resnet_50():
     assert kernel_kinds(executable) == ["copy", "elementwise", "reduction", "reduction"]  # the input, and two poolings
 
 
-def test_minilm():
-    model, inputs = AutoModel.from_pretrained(MINILM), sentences(2, 12)
-    shapes = {name: {0: "batch", 1: "length"} for name in inputs}
+@pytest.mark.parametrize("is_dynamic", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_minilm(is_dynamic):
+    model, inputs = minilm(), sentences(2, 12)
+    shapes = {name: {0: "batch", 1: "length"} for name in inputs} if is_dynamic else None
     executable = confluir.compile(model, kwargs=inputs, dynamic_shapes=shapes, offload="onednn")
-    for given in (inputs, sentences(1, 1), sentences(3, 70)):
+    for given in (inputs, sentences(1, 1), sentences(3, 70)) if is_dynamic else [inputs]:
         assert_close(executable(**given), model(**given))
     layers = sum(isinstance(module, nn.Linear) for module in model.modules())
     assert [region.ops[0] for region in executable.report.offloaded] == ["aten.linear"] * layers

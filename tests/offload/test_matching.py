@@ -83,6 +83,7 @@ def test_batch_norm_is_folded_only_where_that_saves_work():
     assert regions(executable) == ["conv2d", "conv2d _native_batch_norm_legit_no_training", "conv2d"]
 
 
+@pytest.mark.slow
 def test_regions_beside_branches_sizes_from_data_and_checks():
     layer, table = nn.Linear(4, 4), nn.Embedding(10, 4)
 

@@ -84,6 +84,7 @@ def test_another_copy_of_the_library(tmp_path):
         OneDNN(tmp_path / "missing.so")
 
 
+@pytest.mark.slow
 def test_without_torch_and_in_a_forked_child(tmp_path):
     confluir.capture(nn.Linear(300, 300), (torch.ones(200, 300),)).save(tmp_path / "layer.mlirbc")
     script = f"""

@@ -61,6 +61,7 @@ def random_case(rng):
     return [tensors[position] for position in varying], run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_REGIONS", "1"))))
 def test_random_regions(seed):
     rng = random.Random(seed)

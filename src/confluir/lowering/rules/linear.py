@@ -89,6 +89,12 @@ def trilinear(*operands: Any) -> Tensor:
     return (product.sum(operands[6]) if operands[6] else product).to(operands[0].dtype)
 
 
+@rule("aten._convolution", "aten._convolution.deprecated")
+def traced_convolution(*arguments: Any) -> Tensor:
+    """As `torch.jit.trace` records one; the other arguments only choose among cuDNN's algorithms."""
+    return emit("convolution", *arguments[:9])
+
+
 @rule("aten.tril")
 def tril(x: Tensor, diagonal: Any) -> Tensor:
     return x.where(ops.positions(x, -1) <= ops.positions(x, -2) + diagonal, False)

@@ -19,7 +19,10 @@ from confluir.lowering.unsupported import op_name
 _CONVOLUTIONS = ("aten.convolution", "aten.conv1d", "aten.conv2d", "aten.conv3d")
 # Other spellings of a convolution, or of a matmul and an add. What the rule of any other op emits is not on offer,
 # so attention stays in one piece.
-_SPELLINGS = (*_CONVOLUTIONS, "aten.linear", "aten.mm", "aten.bmm", "aten.addmm", "aten.baddbmm")
+_SPELLINGS = (
+    *(*_CONVOLUTIONS, "aten._convolution", "aten._convolution.deprecated"),
+    *("aten.linear", "aten.mm", "aten.bmm", "aten.addmm", "aten.baddbmm"),
+)
 # The positions of `training`, if there is one, and of `eps`.
 _BATCH_NORMS = {
     "aten._native_batch_norm_legit_no_training": (None, 6),
