@@ -1,0 +1,98 @@
+import math
+
+import pytest
+import torch
+from torch import linalg
+
+import confluir
+from tests.helpers import assert_matches_eager, assert_same
+from tests.lowering.samples import at_least_two
+
+slow = pytest.mark.slow
+REAL_AND_COMPLEX = [torch.float64, pytest.param(torch.complex128, marks=slow)]
+
+
+def matrices(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype)
+
+
+def low_rank(rows, columns, dtype=torch.float64):
+    return matrices(2, rows, 2, dtype=dtype) @ matrices(2, 2, columns, dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", REAL_AND_COMPLEX)
+def test_factorizations_are_lapacks(dtype):
+    def function(a, b):
+        return linalg.lu_factor(b), linalg.solve(a, b), linalg.slogdet(a), linalg.qr(b), linalg.cholesky(a @ a.mH)
+
+    assert_matches_eager(function, matrices(2, 5, 5, dtype=dtype), matrices(2, 5, 3, dtype=dtype))
+
+
+def test_singular_and_indefinite_matrices_fail_the_call():
+    executable = confluir.compile(lambda a, b: (linalg.inv(a), linalg.cholesky(b)), (torch.eye(2), torch.eye(2)))
+    with pytest.raises(confluir.InputError, match=r"linalg\.inv: the matrix is singular"):
+        executable(torch.tensor([[3.0, 3.0], [1.0, 1.0]]), torch.eye(2))
+    with pytest.raises(confluir.InputError, match="not positive-definite"):
+        executable(torch.eye(2), torch.tensor([[1.0, 2.0], [2.0, 1.0]]))
+    assert_same(executable(torch.eye(2), torch.eye(2)), (torch.eye(2), torch.eye(2)))
+
+
+@slow
+def test_info_says_where_it_failed():
+    a = torch.diag_embed(torch.tensor([[1.0, 2, 3], [1, 0, 0], [4, 1, -1]]))
+    assert_matches_eager(lambda a: (linalg.lu_factor_ex(a), linalg.cholesky_ex(a).info, linalg.det(a)), a)
+
+
+def assert_is_svd(a, left, values, right):
+    count = values.shape[-1]
+    assert_same(values, linalg.svdvals(a))
+    assert_same((left[..., :count] * values.unsqueeze(-2)) @ right[..., :count, :], a)
+    for gram in (left.mH @ left, right @ right.mH):
+        assert_same(gram, torch.eye(gram.shape[-1], dtype=a.dtype).expand_as(gram))
+
+
+@pytest.mark.parametrize("dtype", REAL_AND_COMPLEX)
+def test_singular_vectors_are_orthonormal_at_any_rank_and_scale(dtype):
+    a = matrices(2, 7, 4, dtype=dtype)
+    executable = confluir.compile(linalg.svd, (a,))
+    for given in (a, low_rank(7, 4, dtype), a * 1e200, a * 1e-200, a * 0, torch.ones_like(a)):
+        assert_is_svd(given, *executable(given))
+    with pytest.raises(confluir.InputError, match="NaN"):
+        executable(a * math.nan)
+
+
+@slow
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_eigenvectors_of_close_and_equal_eigenvalues(dtype):
+    basis = linalg.qr(matrices(9, 9, dtype=dtype)).Q
+    executable = confluir.compile(linalg.eigh, (basis,), dynamic_shapes=[dict.fromkeys((0, 1), at_least_two("n"))])
+    spectra = [[1] * 9, [0] * 7 + [1, -1], [1 + k * 1e-14 for k in range(9)]]
+    large = matrices(60, 60, dtype=dtype)
+    for a in [large + large.mH, *((basis * torch.tensor(s, dtype=torch.float64)) @ basis.mH for s in spectra)]:
+        values, vectors = executable(a.tril() + 5 * torch.ones_like(a).triu(1))
+        assert_same(values, linalg.eigvalsh(a))
+        assert_same((vectors * values) @ vectors.mH, a)
+        assert_same(vectors.mH @ vectors, torch.eye(len(a), dtype=dtype))
+        assert (vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).real > 0).all()
+
+
+@slow
+def test_dynamic_sizes():
+    def function(a, b):
+        return linalg.solve(a, b), linalg.matrix_exp(a), linalg.qr(b), linalg.lu(b), linalg.pinv(b), linalg.svdvals(b)
+
+    rows = at_least_two("rows")
+    shapes = [{0: rows, 1: rows}, {0: rows, 1: at_least_two("columns")}]
+    others = [(matrices(m, m), matrices(m, n)) for m, n in [(2, 2), (33, 4), (9, 7)]]
+    assert_matches_eager(function, matrices(5, 5), matrices(5, 3), dynamic_shapes=shapes, also=others)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("driver", "a"), [("gelsy", low_rank(6, 4)), ("gelsd", low_rank(3, 4)), ("gels", matrices(2, 6, 4))]
+)
+def test_least_squares(driver, a):
+    def function(a, b):
+        return linalg.lstsq(a, b, 1e-10, driver=driver)
+
+    assert_matches_eager(function, a, matrices(*a.shape[:-1], 2))
