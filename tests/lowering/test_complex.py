@@ -42,10 +42,12 @@ class Rotary(torch.nn.Module):
         self.register_buffer("total", waves(4))
 
     def forward(self, x, z):
-        turned = torch.view_as_complex(x.reshape(-1, 4, 2)) * self.turns[: len(x)] * torch.tensor([1j, 2, 3, 4 - 1j])
+        turned = (
+            torch.view_as_complex(x.reshape(-1, 4, 2)) * self.turns[: x.shape[0]] * torch.tensor([1j, 2, 3, 4 - 1j])
+        )
         self.total += turned.sum(0)
         z.mul_(2j)
-        return torch.view_as_real(turned).flatten(1), self.total * z
+        return torch.view_as_real(turned).flatten(1), self.total + z.cfloat()
 
 
 def test_weights_state_updates_and_dynamic_sizes():

@@ -14,7 +14,7 @@ from confluir.frontends.captured import Captured
 from confluir.ir import literals
 from confluir.ir.context import create, main_function, nested_ops, to_bytecode, verify
 from confluir.ir.passes import read_file
-from confluir.ir.types import is_tensor, read_tensor_type, scalar_dtype
+from confluir.ir.types import is_tensor, read_tensor_type, scalar_dtype, torch_tensor_type
 from confluir.lowering.unit import Unit
 from confluir.runtime.signature import Signature, Spec
 from confluir.runtime.tree import LEAF, Tree
@@ -36,13 +36,17 @@ def self_contained(unit: Unit, captured: Captured, output_type: str) -> ir.Modul
     with ir.InsertionPoint.at_block_begin(block):
         weights = zip(list(block.arguments)[kept:], unit.arguments[kept:], captured.weights, strict=True)
         for argument, spec, data in weights:
-            if data.dtype.kind == "c" and not spec.dtype.is_complex:
-                data = np.stack([data.real, data.imag], -1)
             is_builtin = isinstance(argument.type, ir.RankedTensorType)
             signless = is_builtin and str(argument.type.element_type).startswith("i")
             attribute = literals.to_attribute(data, signless=signless)
             with ir.Location.name(spec.name):
-                argument.replace_all_uses_with(create(name, argument.type, **{_CONSTANT_OPS[name]: attribute}))
+                stored = (
+                    torch_tensor_type(spec.as_pairs.shape, spec.dtype.real) if spec.dtype.is_complex else argument.type
+                )
+                value = create(name, stored, **{_CONSTANT_OPS[name]: attribute})
+                if spec.dtype.is_complex:
+                    value = create("torch.aten.view_as_complex", argument.type, [value])
+                argument.replace_all_uses_with(value)
     for position in reversed(range(kept, len(block.arguments))):
         block.erase_argument(position)
     _retype(function, list(function.attributes["arg_attrs"])[:kept] if kept else [])
@@ -100,9 +104,11 @@ def _dialect_of(function: ir.OpView) -> str:
 def _initial_state(attributes: Any, signature: Signature) -> tuple[np.ndarray, ...]:
     given = list(attributes[_STATE]) if _STATE in attributes and isinstance(attributes[_STATE], ir.ArrayAttr) else []
     state = tuple(literals.to_array(item) for item in given if isinstance(item, ir.DenseElementsAttr))
-    if [(data.shape, data.dtype) for data in state] != [(spec.shape, spec.dtype.numpy) for spec in signature.state]:
+    stored = [spec.as_pairs for spec in signature.state]
+    if [(data.shape, data.dtype) for data in state] != [(spec.shape, spec.dtype.numpy) for spec in stored]:
         raise CompileError(f"the {_STATE} attribute does not match the function")
-    return state
+    pairs = zip(state, signature.state, strict=True)
+    return tuple(np.array(data).view(s.dtype.numpy)[..., 0] if s.dtype.is_complex else data for data, s in pairs)
 
 
 def _recorded_signature(attribute: ir.Attribute, function: ir.OpView) -> Signature:
@@ -154,6 +160,8 @@ def _lift_literals(function: ir.OpView, *, named_are_weights: bool) -> tuple[tup
     specs: list[Spec] = []
     weights = []
     for op in [op.operation for op in block if op.operation.name in _CONSTANT_OPS and is_tensor(op.result.type)]:
+        if "complex" in str(op.result.type):
+            raise UnsupportedError("a complex constant cannot be read; give real pairs, and view_as_complex of those")
         attribute = op.attributes[_CONSTANT_OPS[op.name]]
         sizes, dtype = read_tensor_type(op.result.type)
         is_named, is_dense = isinstance(op.location, ir.NameLoc), isinstance(attribute, ir.DenseElementsAttr)

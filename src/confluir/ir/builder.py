@@ -148,6 +148,9 @@ class Builder:
 
     def literal(self, data: np.ndarray) -> Tensor:
         dtype = dtypes.lookup(data.dtype.name)
+        if dtype.is_complex:
+            pairs, type_ = self.literal(literals.as_pairs(data)), torch_tensor_type(data.shape, dtype)
+            return Tensor(self.emit("aten.view_as_complex", [pairs], ["Tensor"], [type_]).result, data.shape, dtype)
         attribute = literals.to_attribute(data, signless=self.builtin)
         if self.builtin:
             return Tensor(create("arith.constant", attribute.type, value=attribute), data.shape, dtype)

@@ -9,18 +9,18 @@ from torch_mlir import _mlir_libs, ir
 
 from confluir import dtypes
 from confluir.errors import CompileError, UnsupportedError
-from confluir.ir.types import element_type, read_tensor_type
+from confluir.ir.types import read_tensor_type
+
+
+def as_pairs(data: np.ndarray) -> np.ndarray:
+    """The bindings cannot read an attribute of complex numbers, so those are stored with a last dimension of two."""
+    return np.stack([data.real, data.imag], -1) if data.dtype.kind == "c" else data
 
 
 def to_attribute(data: np.ndarray, *, signless: bool) -> ir.Attribute:
-    dense = np.require(data, requirements="C")
+    dense = np.require(as_pairs(data), requirements="C")
     if dense.dtype.name == dtypes.bfloat16.name:
         return ir.DenseElementsAttr.get(dense.view(np.uint16), type=ir.BF16Type.get())
-    if dense.dtype.kind == "c":
-        part = element_type(dtypes.lookup(dense.dtype.name).real)
-        return ir.DenseElementsAttr.get(
-            dense.reshape(-1).view(np.uint8), type=ir.ComplexType.get(part), shape=data.shape
-        )
     return ir.DenseElementsAttr.get(dense, signless=signless)
 
 

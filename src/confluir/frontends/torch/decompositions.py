@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
@@ -40,7 +41,10 @@ def decompose(exported: Any) -> Any:
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore", FutureWarning)  # torch trips over its own deprecations
-            return exported.run_decompositions(table)
+            program = exported.run_decompositions(table)
+        # The check that follows a factorization comes wrapped in a token, which only serves to keep it in order.
+        has_tokens = any(node.target is torch.ops.higher_order.with_effects for node in program.graph.nodes)
+        return _remove_effect_tokens(program) if has_tokens else program
     except Exception as error:
         raise CompileError(f"torch could not make the program functional: {error}") from error
 

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from torch_mlir import ir
 
 from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
-from confluir.ir import literals, locations
+from confluir.ir import locations
 from confluir.ir.builder import COMPLEX_NUMBER, Builder
 from confluir.ir.context import captured_values, main_function
 from confluir.ir.inference import INFERENCE
@@ -55,12 +54,6 @@ class _ComplexRules(RuleSet):
 
 
 class _ComplexReplay(Replay):
-    def _structural(self, op: ir.Operation) -> list[Any] | None:
-        if op.name != "torch.vtensor.literal" or not _makes_complex(op):
-            return super()._structural(op)
-        data = literals.to_array(op.attributes["value"])
-        return [Complex(self._builder.literal(np.array(data.real)), self._builder.literal(np.array(data.imag)))]
-
     def _lower(self, op: ir.Operation) -> list[Any]:
         return self._copy(op) if self._is_complex(op) and not _is_accepted(op_name(op)) else super()._lower(op)
 
