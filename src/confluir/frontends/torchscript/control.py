@@ -10,7 +10,7 @@ import torch
 from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript import markers, rows
 from confluir.frontends.torchscript.code import Block, Instruction
-from confluir.frontends.torchscript.counters import counters
+from confluir.frontends.torchscript.counters import counters, tests_tensors
 from confluir.frontends.torchscript.forms import Form, Mismatch, Sample
 from confluir.frontends.torchscript.regions import Region
 from confluir.frontends.torchscript.unify import Unifier
@@ -74,10 +74,10 @@ def loop(machine: Interpreter, instruction: Instruction, limit: Any, again: Any,
     """The first steps may be unrolled: they often settle a shape, or fill in a None."""
     (body,), carried, limit = instruction.blocks, list(initial), settled(limit)
     is_open = isinstance(limit, int) and limit == ENDLESS
-    trials = 2
+    trials, reads_data = 2, tests_tensors(instruction, machine.definitions)
     for step in range(_MAX_FORCED_COPIES):
         again, left = settled(again), limit if is_open else limit - step
-        is_needed = isinstance(again, SYMBOLIC) or isinstance(left, SYMBOLIC)
+        is_needed = reads_data or isinstance(again, SYMBOLIC) or isinstance(left, SYMBOLIC)
         is_long = step >= _MAX_OPEN_COPIES if is_open else is_needed or left > _MAX_COUNTED_COPIES
         is_optional = not (depends_on_data(again) or depends_on_data(left))
         is_over = again is False or settled(left > 0) is False
@@ -85,7 +85,7 @@ def loop(machine: Interpreter, instruction: Instruction, limit: Any, again: Any,
         with machine.choosing(instruction, wanted, is_optional) as is_real:
             if is_real:
                 trials -= 1
-                return _real_loop(machine, instruction, _Steps(step, left, again), carried)
+                return _real_loop(machine, instruction, _Steps(step, left, again, is_needed), carried)
         if is_over or not (again and left > 0):
             return carried
         again, *carried = machine.run(body, [step, *carried])
@@ -97,9 +97,9 @@ def loop(machine: Interpreter, instruction: Instruction, limit: Any, again: Any,
 class _Steps:
     """`done` steps have been unrolled, at most `left` follow, and `first` is whether the next one is taken."""
 
-    def __init__(self, done: int, left: Any, first: Any) -> None:
+    def __init__(self, done: int, left: Any, first: Any, is_needed: bool) -> None:
         self.done, self.left, self.first = done, left, first
-        self.is_symbolic = isinstance(first, SYMBOLIC) or isinstance(left, SYMBOLIC)
+        self.is_needed = is_needed  # or else a loop that grows a tensor is better unrolled, with fixed sizes
         self.is_open = isinstance(left, int) and left == ENDLESS
         self.most = None if self.is_open or depends_on_data(left) else rows.largest([left, 0])
 
@@ -160,7 +160,7 @@ def _step(machine: Interpreter, body: Block, counter: torch.Tensor, steps: _Step
 def _loop_form(region: Region, samples: Sequence[Sample], steps: _Steps) -> tuple[Form, Any]:
     """With all that has to stay the same for the last trial to have been right."""
     memory = region.memory
-    form = Unifier(memory, True, steps.most, lets_grow=steps.is_symbolic).form(samples)
+    form = Unifier(memory, True, steps.most, lets_grow=steps.is_needed).form(samples)
     leaves = form.leaves()
     outside = [memory.older(leaf.origins, region.start) for leaf in leaves]
     shared = [bool(a.origins & b.origins) for a in leaves if a.origins for b in leaves if b.origins]

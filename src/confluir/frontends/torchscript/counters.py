@@ -1,8 +1,10 @@
-"""Finds the counter of a `while` loop. TorchScript also writes a `for` loop that can break or return as one."""
+"""Reads the condition of a `while` loop. TorchScript also writes a `for` loop that can break or return as one."""
 
 from collections.abc import Iterator
 
 from confluir.frontends.torchscript.code import Block, Instruction
+
+_READING = ("aten.Bool.Tensor", "aten.Int.Tensor", "aten.Float.Tensor", "aten.item")
 
 
 def counters(loop: Instruction, definitions: dict[int, Instruction]) -> Iterator[tuple[int, int]]:
@@ -41,3 +43,15 @@ def counters(loop: Instruction, definitions: dict[int, Instruction]) -> Iterator
     for position, (argument, counter) in enumerate(zip(body.arguments[1:], body.results[1:], strict=True)):
         for found in limits(body.results[0], counter, argument):
             yield from ((position, limit) for limit in sorted(found))
+
+
+def tests_tensors(loop: Instruction, definitions: dict[int, Instruction]) -> bool:
+    """Whether a step looks at a tensor's value to decide on the next."""
+    inside, pending = set(loop.blocks[0].walk()), [loop.blocks[0].results[0]]
+    while pending:
+        if (source := definitions.get(pending.pop())) is not None and source in inside:
+            if source.name in _READING:
+                return True
+            inside.remove(source)
+            pending += [*source.operands, *(result for block in source.blocks for result in block.results)]
+    return False
