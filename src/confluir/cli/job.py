@@ -112,14 +112,18 @@ def _example_to_trace(
     """Arrays from files take the places of the example's tensors, so they may have other shapes."""
     example = source.example or files
     if example is None:
-        raise InputError("the factory gave no example inputs: return (source, args) from it, or pass --input")
+        raise InputError("there are no example inputs: pass --input, or return (source, args) from a factory")
     if find_spec("torch") is None:
         raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
     import torch
 
+    from confluir.api.compiler import is_script
     from confluir.frontends.torch.structure import Call, to_torch
 
-    call = Call(source.model.forward if isinstance(source.model, torch.nn.Module) else source.model, *example)
+    function = source.model.forward if isinstance(source.model, torch.nn.Module) else source.model
+    if is_script(source.model):
+        function = import_module("confluir.frontends.torchscript").stand_in(source.model)
+    call = Call(function, *example)
     tensors = {name: leaf.detach() for name, leaf in zip(call.names, call.leaves, strict=True)}
     if files is not None and source.example is not None:
         expected = {name: dtypes.lookup(str(tensor.dtype).removeprefix("torch.")) for name, tensor in tensors.items()}

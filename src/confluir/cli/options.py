@@ -11,7 +11,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        help="a .pt2, .onnx, .mlir, .mlirbc or .cfl file, module:factory, or path/to/file.py:factory",
+        help="a .pt2, .pt, .onnx, .mlir, .mlirbc or .cfl file, module:factory, or path/to/file.py:factory",
     )
     parser.add_argument(
         "-i",

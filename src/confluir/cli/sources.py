@@ -55,7 +55,9 @@ def load_source(text: str) -> Source:
     if text.endswith(".py"):
         raise InputError(f"name the factory too, as in {text}:make_model")
     if not os.path.isfile(text):
-        raise InputError(f"there is no file {text}; SOURCE is a .pt2, .onnx, .mlir or .mlirbc file, or module:factory")
+        raise InputError(
+            f"there is no file {text}; SOURCE is a .pt2, .pt, .onnx, .mlir or .mlirbc file, or module:factory"
+        )
     return _source(text, None)
 
 
@@ -151,6 +153,11 @@ def _source(model: Any, example: Arguments | None) -> Source:
 
         with quiet_on_failure():
             model = load_exported(Path(model))
+    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".pt" and importlib.util.find_spec("torch"):
+        from confluir.frontends.torchscript import load_script
+
+        with quiet_on_failure():
+            model = load_script(Path(model))
     if example is None and Source(model).is_exported and model.example_inputs:
         example = Arguments(*model.example_inputs)
     return Source(model, example)

@@ -133,6 +133,31 @@ def indexes_by_data(x):
     return table[at], rows[at] + x[at], x[: at + 1].sum()
 
 
+def swaps_elements(x):
+    x = x.clone()
+    for j in (0, 1, 0):
+        if x[j] < x[j + 1]:
+            kept = x[j].clone()
+            x[j] = x[j + 1]
+            x[j + 1] = kept
+    return x
+
+
+def may_update_its_argument(x):
+    while x.abs().sum() < 100:
+        x = x * 2
+    x += 1
+    return x
+
+
+def collects_numbers(x):
+    positions: list[int] = []
+    for i in range(3):
+        if x[i] > 0:
+            positions.append(i)
+    return torch.tensor(positions), positions[-1]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -141,8 +166,10 @@ def indexes_by_data(x):
         updates_in_regions,
         collects_until_done,
         optional_and_containers,
+        swaps_elements,
+        may_update_its_argument,
         *(pytest.param(each, marks=slow) for each in (break_and_continue, return_from_a_loop, nested_loops, rotation)),
-        *(pytest.param(each, marks=slow) for each in (sizes_differ, not_a_number, indexes_by_data)),
+        *(pytest.param(each, marks=slow) for each in (sizes_differ, not_a_number, indexes_by_data, collects_numbers)),
     ],
 )
 def test_one_executable_takes_every_path(function):
@@ -226,6 +253,30 @@ def test_a_loop_that_grows_a_tensor_is_unrolled():
         return x
 
     matches(function, SIGNS[:1])
+
+
+class Generator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(7, 8), nn.Linear(8, 7)
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+
+    def forward(self, x):
+        for _ in range(20):
+            states = self.embed(x)
+            states = states + self.attention(states, states, states, need_weights=False)[0]
+            token = self.head(states[:, -1]).argmax(-1, keepdim=True)
+            if int(token) == int(x[0, 0]):
+                break
+            x = torch.cat([x, token], 1)
+        return x
+
+
+@slow
+def test_generation_stops_at_a_token():
+    prompts = [tensor([[first, 2, 5]]) for first in range(7)]
+    executable = matches(Generator().eval(), prompts)
+    assert len({executable(prompt).size(1) for prompt in prompts}) > 1
 
 
 def test_exceptions_become_input_errors():

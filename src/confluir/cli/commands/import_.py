@@ -9,6 +9,7 @@ from confluir.cli.options import add_source_arguments, check_destination
 
 # Spelled out here because the list of pipelines cannot be imported without MLIR.
 OUTPUT_TYPES = ("raw", "torch", "linalg-on-tensors", "tosa", "stablehlo")
+TORCHSCRIPT_STAGES = ("globalized", "reduced-op-variants", "value-semantics", "refined-types")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-t",
         "--output-type",
-        choices=OUTPUT_TYPES,
-        help="how far to lower (default: torch, or the dialect of a file that is already lower)",
+        choices=OUTPUT_TYPES + TORCHSCRIPT_STAGES,
+        help="how far to lower (default: torch, or the dialect of a file that is already lower);"
+        " the last four are stages of TorchScript, which can only be printed",
     )
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="save with the weights: bytecode if it ends in .mlirbc"

@@ -31,12 +31,6 @@ def load_script(path: Path) -> Any:
         raise CompileError(f"{path} is not a module saved by torch.jit.save: {reason}") from error
 
 
-def traced_example(module: Any) -> tuple[Any, ...] | None:
-    """The arguments that a module was traced with, if it has kept them."""
-    arguments = module._c._retrieve_traced_inputs().get("forward")
-    return None if arguments is None else tuple(arguments)
-
-
 def stand_in(source: Any) -> Callable[..., None]:
     """A function with the signature of `source`, which `inspect` cannot read from TorchScript itself."""
 

@@ -11,7 +11,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torchscript import rows
+from confluir.frontends.torchscript import markers, rows
 from confluir.frontends.torchscript.memory import Memory
 from confluir.frontends.torchscript.values import (
     UNINITIALIZED,
@@ -21,6 +21,7 @@ from confluir.frontends.torchscript.values import (
     boxed,
     item,
     rows_of,
+    settled,
 )
 
 
@@ -133,7 +134,8 @@ class Growing(Form):
         return [rows.grown(tensor, capacity, self.dim), boxed(tensor.shape[self.dim])]
 
     def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
-        padded, self.given = next(tensors), item(next(tensors))
+        padded, start = next(tensors), settled(self.first.shape[self.dim])
+        self.given = markers.bound(next(tensors), start if isinstance(start, int) else 0, padded.shape[self.dim]).item()
         memory.lengths.may_be(self.given, [self.first.shape[self.dim]])
         length = self.given if self.length is None else self.length
         torch._check(length >= self.first.shape[self.dim])
@@ -197,7 +199,8 @@ class AnyRows(Form):
         return [rows.grown(held.buffer, self.room.buffer.shape[0]), boxed(held.count)]
 
     def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
-        buffer, count = memory.may_be(next(tensors), self.origins), item(next(tensors))
+        buffer = memory.may_be(next(tensors), self.origins)
+        count = markers.bound(next(tensors), 0, buffer.shape[0]).item()
         self.given = replace(self.room, buffer=buffer, count=count if self.count is None else self.count)
         return memory.may_be([self.given], self.list_origins)
 

@@ -40,6 +40,12 @@ def keep(effects: Any) -> None:
     return None
 
 
+@_marker("(Tensor count, int low, SymInt high) -> Tensor")
+def bound(count: Any, low: int, high: Any) -> Any:
+    """Its item is a size within these limits, for which memory can be set aside."""
+    return _like(count)
+
+
 @_marker("(Tensor predicate) -> Tensor")
 def fork(predicate: Any) -> Any:
     return _like(predicate)

@@ -94,11 +94,13 @@ class NestingImporter(NodeImporter):
             return [None, *map(self._learn_sizes, results, node.meta["val"][1:])]
         if node.target is markers.fork or _overwrites(node):
             return self.values[node.args[node.target is not markers.fork]]
-        if node.target in _ITEMS and _is_step(node.args[0]):
-            step = self.values[node.args[0]]
-            if not isinstance(step, Number):
-                self._sizes.learn(node.meta["val"], step)
-            return step
+        if node.target is markers.bound:
+            return control.measure(*map(self._argument, node.args))
+        if node.target in _ITEMS and (_is_step(node.args[0]) or node.args[0].target is markers.bound):
+            size = self.values[node.args[0]]
+            if not isinstance(size, Number):
+                self._sizes.learn(node.meta["val"], size)
+            return size
         formula = self._formula(node)
         return super()._convert(node) if formula is None else formula
 
