@@ -25,6 +25,9 @@ LINEAR = cases("""
     nn.Linear(4, 6) @@ layer(t), layer(v)
     nn.Linear(4, 2, bias=False, dtype=torch.float64) @ x.double()
     nn.Linear(4, 3).half() @ h
+    nn.utils.weight_norm(nn.Linear(4, 3)) @ x
+    nn.utils.remove_weight_norm(nn.utils.weight_norm(nn.Conv1d(4, 2, 3), dim=None)) @ line
+    nn.utils.rnn.pad_sequence([x, y[:1]], batch_first=True, padding_value=2), nn.utils.rnn.pad_sequence([v[:2], v], padding_side="left")
     nn.Bilinear(4, 3, 2) @ x, y[:, :3]
     nn.Embedding(5, 3, padding_idx=-1) @ ids
     nn.Embedding(5, 3, max_norm=0.5) @@ layer(ids), layer.weight

@@ -10,7 +10,7 @@ OPERATORS = cases("""
     m & (x > 0), m | True, m ^ m.flip(0), ~m, ~i, i & 3, 5 | i, i ^ 6, i << 2, i >> 1, 1 << i.abs(), m + m, m * 2, m + 1.5
     u + u, u - 200, u * i, u + 0.5, u.to(torch.int8) + u, h + x, h * 2.5, h + x[0, 0], i.int() + i[0, 0], 1.1 - h, 3 / h
     x.double() + x, x + x.double().sum(), i + x.double().sum(), x.bfloat16() + h, x.bfloat16() * 3, x * np.float32(2), np.float64(2) * x
-    torch.add(x, y, alpha=2), torch.sub(x, 1, alpha=3), torch.add(2, x), torch.div(i, 4, rounding_mode="trunc"), x.div(y, rounding_mode="floor"), torch.rsub(x, 2)
+    torch.add(x, y, alpha=2), torch.sub(x, 1, alpha=3), torch.add(2, x), torch.div(i, 4, rounding_mode="trunc"), x.div(y, rounding_mode="floor"), torch.rsub(x, 2), torch.rsub(x, y, alpha=2)
     torch.mul(input=x, other=y), torch.true_divide(i, 2), torch.fmod(i, 4), torch.remainder(x, y), torch.pow(2, i.abs()), torch.float_power(p, 2), torch.square(i)
     x += y; x -= 1; x *= 2; x /= 3; x **= 2; i //= 2; i %= 3; i |= 8; h += y; x, i, h
 """)
@@ -67,7 +67,7 @@ CREATION = cases("""
     torch.zeros_like(i), torch.ones_like(x, dtype=torch.bool), torch.full_like(u, 3), x.new_zeros(2, 3), i.new_ones((2,)), h.new_full((2,), 4), x.new_tensor([1, 2]), i.new([3]), torch.eye(3), torch.eye(2, 3, dtype=torch.long)
     torch.arange(5), torch.arange(1, 4.0), torch.arange(5, 0, -2), torch.arange(0, 1, step=0.25), torch.arange(3, dtype=torch.float64), torch.linspace(0, 1, 5), torch.logspace(0, 2, steps=3), torch.hann_window(6), torch.tril_indices(3, 3)
     torch.tensor(1), torch.tensor(1.5), torch.tensor([True]), torch.tensor([[1, 2.5]]), torch.tensor([]), torch.tensor(np.ones(2)), torch.tensor([1], dtype=torch.half), torch.as_tensor(x), torch.tensor([x[0, 0], 2]), torch.LongTensor([1, 2]), torch.Tensor([1, 2]), torch.from_numpy(np.arange(40.0)) + 1
-    torch.finfo(torch.bfloat16).min, torch.finfo(x.dtype).eps, torch.iinfo(u.dtype).max, x.dtype.is_floating_point, torch.is_tensor(x), str(torch.result_type(i, 1.0)).split(".")[-1]
+    torch.finfo(torch.bfloat16).min, torch.finfo(x.dtype).eps, torch.iinfo(u.dtype).max, x.dtype.is_floating_point, torch.is_tensor(x), isinstance(i, torch.LongTensor), isinstance(i, torch.FloatTensor), str(torch.result_type(i, 1.0)).split(".")[-1]
 """)
 
 INDEXING = cases("""

@@ -27,13 +27,16 @@ from confluir.pi.core.options import can_cast, device, layout, memory_format
 from confluir.pi.core.overloads import promoted as result_type
 from confluir.pi.core.symbolic import Size, SymInt, sym_max, sym_min
 from confluir.pi.core.tensor import Tensor
+from confluir.pi.functions.creation import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor
 from confluir.pi.functions.random import Generator
 from confluir.pi.limits import finfo, iinfo
 from confluir.pi.modes import (
+    cuda,
     enable_grad,
     get_default_dtype,
     inference_mode,
     is_grad_enabled,
+    jit,
     no_grad,
     set_default_dtype,
     set_grad_enabled,

@@ -1,6 +1,7 @@
 """PyTorch's global switches, so that code which sets them runs. Gradients are always off."""
 
 from contextlib import ContextDecorator
+from types import SimpleNamespace
 from typing import Any
 
 from confluir import dtypes
@@ -24,8 +25,15 @@ class no_grad(ContextDecorator):
 inference_mode = enable_grad = set_grad_enabled = no_grad
 
 
-def is_grad_enabled() -> bool:
+def _never() -> bool:
     return False
+
+
+cuda = SimpleNamespace(is_available=_never)
+jit = SimpleNamespace(is_scripting=_never, is_tracing=_never)
+
+
+is_grad_enabled = _never
 
 
 def get_default_dtype() -> DType:

@@ -10,7 +10,8 @@ from typing import Any
 
 from confluir.ir import schemas
 from confluir.pi.core import ops, overloads
-from confluir.pi.core.execution import assign
+from confluir.pi.core.errors import Refused
+from confluir.pi.core.execution import assign, destination
 from confluir.pi.core.members import Members
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions import (
@@ -68,6 +69,8 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
 def _as_view_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self._view is None and self._storage.scope is None and destination([self]):
+            raise Refused("a capture cannot change the shape of a tensor that has data; use the form without `_`")
         self._view = function(self, *args, **kwargs)._view
         return self
 

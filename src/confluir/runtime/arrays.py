@@ -42,6 +42,19 @@ class NumpyArrays:
         return np.asarray(value)
 
 
+class PiArrays(NumpyArrays):
+    """Outside a capture pi's tensors hold NumPy arrays, and the results are those too."""
+
+    def accept(self, value: Any, spec: Spec) -> Any:
+        return super().accept(value.numpy(), spec)
+
+    def is_writable(self, value: Any) -> bool:
+        return super().is_writable(value.numpy())
+
+    def overwrite(self, destination: Any, source: Any) -> None:
+        super().overwrite(destination.numpy(), source)
+
+
 class TorchArrays:
     @property
     def torch(self) -> Any:
@@ -101,7 +114,7 @@ class TorchArrays:
 
 
 Arrays = NumpyArrays | TorchArrays
-NUMPY, TORCH = NumpyArrays(), TorchArrays()
+NUMPY, PI, TORCH = NumpyArrays(), PiArrays(), TorchArrays()
 
 
 def framework_of(value: Any, spec: Spec) -> Arrays:
@@ -110,5 +123,7 @@ def framework_of(value: Any, spec: Spec) -> Arrays:
         return TORCH
     if isinstance(value, np.ndarray | np.generic):
         return NUMPY
+    if isinstance(value, getattr(sys.modules.get("confluir.pi"), "Tensor", ())):
+        return PI
     expected = f"a {spec.dtype} tensor of shape {list(spec.shape)}"
     raise InputError(f"input {spec.name!r}: expected {expected}, got {type(value).__name__}")

@@ -61,13 +61,17 @@ class Assembly:
             unsigned_results=tuple(n for n, value in enumerate(self._returned) if value.dtype.kind == "uint"),
             guards=tuple(builder.guards.values()),
         )
-        arrays = [np.require(held.data, requirements="CA") for _, held in stored]
+        arrays = [np.require(held.data, requirements=["C", "A"]) for _, held in stored]
         unit = Unit(module, signature, specs[len(state) :])
         self.captured = Captured(unit, tuple(arrays[len(state) :]), tuple(arrays[: len(state)]), recording.examples)
 
-    def kept_in_attributes(self) -> list[str]:
-        """The attributes, state apart, in which the source has left something that depends on its inputs."""
-        return [name for name, value in self._left_behind if self._depends_on_inputs(value)]
+    def keep_only_what_varies(self) -> list[str]:
+        """Undo the source's assignments, but for those that are no state and yet depend on its inputs. Names these."""
+        kept = {name for name, value in self._left_behind if self._depends_on_inputs(value)}
+        for assignment in self._modules.assignments():
+            if assignment.name not in kept:
+                assignment.undo()
+        return sorted(kept)
 
     def _value(self, leaf: Any) -> Value:
         leaf = Tensor._holding(leaf) if isinstance(leaf, np.ndarray) else leaf
@@ -80,7 +84,7 @@ class Assembly:
         """A tensor that takes the place of one that was read is its next value, as if it were an update in place."""
         recording, following = self._recording, {}
         self._left_behind: list[tuple[str, ir.Value]] = []
-        for name, old, new in self._modules.assignments():
+        for name, old, new, _ in self._modules.assignments():
             was_read = isinstance(old, Tensor) and (
                 old._storage in recording.held or old._storage in recording.inspected
             )

@@ -14,6 +14,7 @@ class Assignment(NamedTuple):
     name: str
     old: Any
     new: Any
+    undo: Callable[[], None]
 
 
 class ModuleWatch:
@@ -45,7 +46,10 @@ class ModuleWatch:
             for container, saved in containers:
                 before = dict(_items(saved))
                 changed = [(key, new) for key, new in _items(container) if new is not before.get(key)]
-                found += [Assignment(f"{prefix}{key}", before.get(key), new) for key, new in changed]
+                for key, new in changed:
+                    found.append(
+                        Assignment(f"{prefix}{key}", before.get(key), new, partial(_undo, container, saved, key))
+                    )
         return found
 
     def restore(self) -> None:
@@ -53,6 +57,13 @@ class ModuleWatch:
             for container, saved in containers:
                 container.clear()
                 (container.update if isinstance(container, dict) else container.extend)(saved)
+
+
+def _undo(container: Any, saved: Any, key: Any) -> None:
+    if key in dict(_items(saved)):
+        container[key] = saved[key]
+    elif isinstance(container, dict):
+        del container[key]
 
 
 def _items(container: Any) -> Iterator[tuple[Any, Any]]:

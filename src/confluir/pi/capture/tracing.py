@@ -40,7 +40,7 @@ def capture_callable(
             with _trace(source, call, sizes) as (recording, assembly):
                 if sizes.learn(recording.guard_lines, recording.fixed):
                     continue
-                if kept := assembly.kept_in_attributes():
+                if kept := assembly.keep_only_what_varies():
                     _require_unread(source, call, sizes, kept)
                 return assembly.captured
         except OperandError:

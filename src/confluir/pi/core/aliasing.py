@@ -35,9 +35,9 @@ def write(recording: Recording | None, storage: Storage, view: View | None, valu
         _write_data(storage, view, value)
         return
     target = recording.storage_for(storage)
-    if target.scope is not recording.scope:
+    if len(recording.scopes) > 1 and storage.serial < recording.scope.serial:
         raise Refused("the body of pi.cond or pi.while_loop cannot update a tensor from outside; return the new value")
-    target.value = _put(recording, target.value, view, value)
+    target.value, target.scope = _put(recording, target.value, view, value), recording.scope
 
 
 def _write_data(storage: Storage, view: View | None, value: Value) -> None:

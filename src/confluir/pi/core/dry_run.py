@@ -16,8 +16,11 @@ from confluir.lowering.registry import RuleSet
 from confluir.pi.core.numpy_ops import PRIMITIVES
 
 
-class SizedByData(Exception):
-    """The rule measures a size, which only a real builder can name."""
+class NeedsBuilder(UnsupportedError):
+    """The rule loops, branches or measures a size, or it has no NumPy form."""
+
+    def __str__(self) -> str:
+        return "it can be captured and compiled, but not computed outside a capture"
 
 
 class DryRun:
@@ -28,6 +31,9 @@ class DryRun:
     def __init__(self, require: Callable[[Size, str], None]) -> None:
         self.require = require
         self._rules = RuleSet(to_linalg=False)
+
+    def __getattr__(self, name: str) -> Any:
+        raise NeedsBuilder
 
     def run(self, name: str, operands: Sequence[Any]) -> Any:
         token = active_builder.set(self)  # type: ignore[arg-type]
@@ -41,7 +47,7 @@ class DryRun:
         if (replacement := self._rules(name, operands)) is not NotImplemented:
             return replacement
         if name not in INFERENCE:
-            raise UnsupportedError(f"{name} can be captured and compiled, but not computed outside a capture")
+            raise NeedsBuilder
         return self._primitive(name, INFERENCE[name](*operands), operands)
 
     def literal(self, data: np.ndarray) -> Value:
@@ -49,7 +55,7 @@ class DryRun:
 
     def measure(self, x: Any) -> Size:
         if isinstance(x, Value | Number):
-            raise SizedByData
+            raise NeedsBuilder
         return x
 
     def check(self, condition: Any, message: str) -> None:
@@ -74,7 +80,7 @@ class Evaluation(DryRun):
 
     def _primitive(self, name: str, types: Any, operands: list[Any]) -> Any:
         if name not in PRIMITIVES:
-            raise UnsupportedError(f"{name} can be captured and compiled, but not computed outside a capture")
+            raise NeedsBuilder
         with np.errstate(all="ignore"):
             data = PRIMITIVES[name](types, *operands)
             return _typed(data, types) if isinstance(types, TensorType) else list(map(_typed, data, types))

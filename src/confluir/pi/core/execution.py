@@ -15,7 +15,7 @@ from confluir.ir.tensor import Tensor as Value
 from confluir.lowering.registry import ops_with_rules
 from confluir.pi.core import aliasing, checks, options, storage, upstream
 from confluir.pi.core.errors import OperandError, OutOfRange, Refused, require
-from confluir.pi.core.recording import Recording, recording_for, require_open
+from confluir.pi.core.recording import Recording, current, recording_for, require_open
 from confluir.pi.core.storage import Storage, View
 from confluir.pi.core.symbolic import Scalar, demand_equal, unwrap
 from confluir.pi.core.tensor import Tensor
@@ -34,13 +34,15 @@ def apply(name: str, *args: Any, types: Sequence[TensorType] | None = None) -> A
     """The op `aten.<name>` on operands of exactly its types. `types` spares a recording from inferring the results."""
     name, tensors = f"aten.{name}", list(_tensors_in(args))
     numbers = _converted(schemas.bind(name, args, {}), lambda tensor: tensor)
-    recording = destination(tensors, is_symbolic=_is_symbolic(numbers))
+    has_rule = name in ops_with_rules() and any("Tensor" in kind for _, kind in schemas.table()[name].results)
+    must_record = not has_rule and current.get() is not None
+    recording = destination(tensors, is_symbolic=must_record or _is_symbolic(numbers))
     operands = _converted(numbers, lambda tensor: aliasing.read(recording, tensor._storage, tensor._view))
     with _explained(name, tensors):
         checks.check(name, operands)
         if recording is None:
             result = aliasing.run(None, name, operands)
-        elif types is not None or name in ops_with_rules():
+        elif types is not None or has_rule:
             result = recording.run(name, operands, types)
         else:
             result = upstream.record(recording, name, operands)
@@ -129,7 +131,7 @@ def _fresh(recording: Recording | None, result: Any, is_row_major: bool, operand
     if isinstance(result, list | tuple):
         return tuple(_fresh(recording, item, is_row_major, operands) for item in result)
     if isinstance(result, Number):
-        return Scalar(result.tensor)
+        return Scalar(result.tensor) if recording else result.tensor.value.item()
     if not isinstance(result, Value):
         return result
     if result.dtype not in dtypes.ALL:
@@ -138,7 +140,7 @@ def _fresh(recording: Recording | None, result: Any, is_row_major: bool, operand
         # A rule may hand back an operand, or a NumPy view of one.
         data, given = result.value, operands[0] if isinstance(operands[0], list) else operands
         is_shared = any(isinstance(x, Value) and np.may_share_memory(data, x.value) for x in given)
-        data = np.array(data, order="C") if is_shared else np.require(data, requirements="CW")
+        data = np.array(data, order="C") if is_shared else np.require(data, requirements=["C", "W"])
         result = Value(data, result.shape, result.dtype)
     return Tensor._of(Storage(result, recording.scope if recording else None, is_row_major=is_row_major))
 

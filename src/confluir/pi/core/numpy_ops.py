@@ -164,7 +164,7 @@ def _positions(index: Value, size: Any) -> Any:
 def _grid(x: Value, dim: int, index: Value) -> tuple[Any, ...]:
     """The elements of `x` that `gather` and `scatter` address."""
     chosen = np.atleast_1d(_positions(index, x.shape[dim] if x.rank else 1))
-    grid = list(np.indices(chosen.shape, sparse=True))
+    grid: list[Any] = list(np.indices(chosen.shape, sparse=True))
     grid[dim] = chosen
     return tuple(grid)
 

@@ -127,7 +127,7 @@ def _fits(value: Any, label: str, kind: str, is_lenient: bool) -> bool:
         return isinstance(value, bool | np.bool_ | SymBool) or (is_lenient and type(value) is int)
     if kind in ("number", "float"):
         return is_number(value)
-    return isinstance(value, {"str": str, "Device": str | options.device, "Generator": ()}.get(kind, dict))  # type: ignore[arg-type]
+    return isinstance(value, {"str": str, "Device": str | options.device, "Generator": ()}.get(kind, dict))
 
 
 def _operands(schema: schemas.Schema, given: Mapping[str, Any]) -> list[Any]:

@@ -17,7 +17,7 @@ from confluir.ir.tensor import Tensor as Value
 from confluir.ir.tensor import TensorType
 from confluir.ir.types import torch_tensor_type
 from confluir.lowering.registry import RuleSet
-from confluir.pi.core.dry_run import DryRun, SizedByData
+from confluir.pi.core.dry_run import DryRun, NeedsBuilder
 from confluir.pi.core.errors import Ended, no_value, user_frames, user_line
 from confluir.pi.core.storage import Scope, Storage, serial_numbers
 
@@ -80,7 +80,7 @@ class Recording:
         operands = schemas.bind(name, operands, {})
         try:
             inferred = DryRun(self.require).run(name, operands) if types is None else [Value(None, *t) for t in types]
-        except SizedByData:
+        except NeedsBuilder:
             return self._expanded(name, operands)
         listed = [inferred] if isinstance(inferred, Value) else inferred
         # A rule gives None for a result that only a backward pass would use.
@@ -129,6 +129,7 @@ class Recording:
                         self.builder.emit("confluir.held", [], [], [torch_tensor_type(*type_)]).result, *type_
                     )
             self.held[storage] = Held(data, first, Storage(first, self.scopes[0]))
+        require_open(self.held[storage].shadow.scope)
         return self.held[storage].shadow
 
     def forget(self, storage: Storage) -> None:

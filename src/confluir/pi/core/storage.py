@@ -24,6 +24,9 @@ EXPANSIONS = ("aten.expand", "aten.broadcast_to")
 class Scope:
     """A function, or the body of a branch or loop. Its values cannot be used once it has ended."""
 
+    def __init__(self) -> None:
+        self.serial = next(serial_numbers)
+
 
 class Storage:
     """The current value of a tensor that is no view: a NumPy array, or an SSA value of `scope`."""

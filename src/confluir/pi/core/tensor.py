@@ -42,7 +42,7 @@ class Tensor(Members):
         if is_shape or all(map(is_integer, sizes)):
             data = np.zeros(sizes[0] if is_shape else sizes or (0,), np.float32)
         else:
-            data = np.array(*sizes, dtype=np.float32)
+            data = np.array(sizes[0] if len(sizes) == 1 else sizes, np.float32)
         self._storage, self._view = Storage(constant(data), None), None
 
     @classmethod

@@ -16,7 +16,11 @@ from confluir.ir.types import read_tensor_type, torch_tensor_type, torch_type
 from confluir.pi.core.errors import user_frames
 from confluir.pi.core.recording import Recording
 
-_REFINE = ["torch-shape-refinement-pipeline", "torch-dtype-refinement-pipeline", "torch-refine-public-return"]
+_REFINE = [
+    "torch-shape-refinement-pipeline",
+    "torch-reify-dtype-calculations,inline,func.func(torch-simplify-dtype-calculations),symbol-dce",
+    "func.func(torch-drop-abstract-interp-calculations,canonicalize),torch-refine-public-return",
+]
 _NUMBERS = {"!torch.int": dtypes.int64, "!torch.float": dtypes.float64}
 _KINDS = {bool: "bool", int: "int", Formula: "int", float: "float", str: "str", Value: "Tensor", type(None): "none"}
 

@@ -83,7 +83,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
 
 
 def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
-    x = aten.cat([part for part in (prepend, input, append) if part is not None], dim)
+    x = aten.cat([part for part in (prepend, input, append) if part is not None] if n else [input], dim)
     for _ in range(n):
         later, earlier = aten.slice(x, dim, 1, None), aten.slice(x, dim, None, -1)
         x = later ^ earlier if x.dtype.kind == "bool" else later - earlier

@@ -74,21 +74,35 @@ def new_tensor(
     return tensor(data, dtype=dtype or self.dtype, device=device)
 
 
-def _typed_constructor(dtype: dtypes.DType) -> Any:
-    def construct(*data: Any) -> Tensor:
-        is_data = len(data) == 1 and type(data[0]) in (list, tuple, range, np.ndarray, Tensor)
-        return tensor(data[0], dtype=dtype) if is_data else aten.zeros(*data or [0], dtype=dtype)
-
-    return construct
+def _constructed(dtype: dtypes.DType, data: tuple[Any, ...]) -> Tensor:
+    """From sizes, or from the elements."""
+    is_elements = len(data) == 1 and type(data[0]) in (list, tuple, range, np.ndarray, Tensor)
+    return tensor(data[0], dtype=dtype) if is_elements else aten.zeros(*data or [0], dtype=dtype)
 
 
-FloatTensor, DoubleTensor = _typed_constructor(dtypes.float32), _typed_constructor(dtypes.float64)
-LongTensor, IntTensor = _typed_constructor(dtypes.int64), _typed_constructor(dtypes.int32)
-ByteTensor, BoolTensor = _typed_constructor(dtypes.uint8), _typed_constructor(dtypes.bool_)
+class _OfOneDtype(type):
+    """Calling such a class makes a tensor of its dtype, and every such tensor is an instance of it."""
+
+    dtype: dtypes.DType
+
+    def __call__(cls, *data: Any) -> Tensor:
+        return _constructed(cls.dtype, data)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+def _typed(name: str, dtype: dtypes.DType) -> Any:
+    return _OfOneDtype(f"{name}Tensor", (), {"dtype": dtype})
+
+
+FloatTensor, DoubleTensor = _typed("Float", dtypes.float32), _typed("Double", dtypes.float64)
+LongTensor, IntTensor = _typed("Long", dtypes.int64), _typed("Int", dtypes.int32)
+ByteTensor, BoolTensor = _typed("Byte", dtypes.uint8), _typed("Bool", dtypes.bool_)
 
 
 def new(self: Tensor, *data: Any) -> Tensor:
-    return _typed_constructor(self.dtype)(*data)
+    return _constructed(self.dtype, data)
 
 
 def eye(n: Any, m: Any = None, *, dtype: Any = None, **settings: Any) -> Tensor:

@@ -20,6 +20,10 @@ def square(input: Tensor) -> Tensor:
     return require_tensor(input) ** 2
 
 
+def rsub(input: Tensor, other: Any, alpha: Any = 1) -> Tensor:
+    return other.sub(input, alpha=alpha) if isinstance(other, Tensor) else aten.rsub(input, other, alpha)
+
+
 def positive(input: Tensor) -> Tensor:
     return input
 

@@ -143,22 +143,23 @@ def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = F
     return assign(input, index_put(input, indices, values, accumulate))
 
 
-def _along(x: Tensor, dim: int, index: Tensor) -> list[Tensor | None]:
-    return [*[None] * x._axis(dim), index]
+def _put_along(x: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
+    if values.ndim:
+        demand_equal(values.size(dim), index.numel(), f"dimension {dim} of the source")
+    rows = x if x.ndim else x.reshape(1)
+    return index_put(rows, [*[None] * x._axis(dim), index], values, accumulate).view(x.shape)
 
 
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
-    demand_equal(source.size(dim), index.numel(), "index_add: the size of the source")
-    return index_put(input, _along(input, dim, index), source if unwrap(alpha) == 1 else source * alpha, True)
+    return _put_along(input, dim, index, source if unwrap(alpha) == 1 else source * alpha, accumulate=True)
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    demand_equal(source.size(dim), index.numel(), "index_copy: the size of the source")
-    return index_put(input, _along(input, dim, index), source)
+    return _put_along(input, dim, index, source)
 
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
-    return index_put(input, _along(input, dim, index), aten.full([], value, dtype=input.dtype))
+    return _put_along(input, dim, index, aten.full([], value, dtype=input.dtype))
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:

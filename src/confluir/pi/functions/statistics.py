@@ -44,7 +44,7 @@ def std_mean(
 
 
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
-    dims = [] if dim is None else dim
+    dims: Any = [] if dim is None else dim
     return Extremes(input.amin(dims, keepdim), input.amax(dims, keepdim))
 
 
@@ -65,7 +65,7 @@ def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
 
 
 def quantile(input: Tensor, q: Any, dim: Any = None, keepdim: bool = False, *, interpolation: str = "linear") -> Tensor:
-    x = input.flatten() if dim is None else input.movedim(dim, -1)
+    x = input.flatten() if dim is None or not input.ndim else input.movedim(dim, -1)
     shares = q if isinstance(q, Tensor) else aten.full([], q, dtype=input.dtype)
     require(isinstance(q, Tensor) or 0 <= q <= 1, f"quantile: expected q from 0 to 1, got {q}")
     ranks = shares.flatten() * (x.shape[-1] - 1)

@@ -153,7 +153,7 @@ def broadcast_tensors(*tensors: Any) -> tuple[Tensor, ...]:
 
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if len(tensors) == 2 and isinstance(tensors[1], str):  # as the dialect's op takes them
-        tensors, indexing = tensors[:1], tensors[1]
+        return meshgrid(tensors[0], indexing=tensors[1])
     require_one_of("indexing", indexing, [None, "ij", "xy"])
     axes = list(_unpacked(tensors))
     require(all(x.ndim <= 1 and x.dtype is axes[0].dtype for x in axes), "meshgrid: expected vectors of one dtype")

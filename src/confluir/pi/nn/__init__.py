@@ -1,6 +1,6 @@
 """The layers of `torch.nn`, with their names, defaults and state-dict keys."""
 
-from confluir.pi.nn import functional, init
+from confluir.pi.nn import functional, init, utils
 from confluir.pi.nn.activation import (
     CELU,
     ELU,

@@ -49,7 +49,7 @@ class MultiheadAttention(Module):
 
     def _reset_parameters(self) -> None:
         for parameter in self.parameters(recurse=False):
-            {1: init.zeros_, 2: init.xavier_uniform_, 3: init.xavier_normal_}[parameter.ndim](parameter)  # type: ignore[operator]
+            {1: init.zeros_, 2: init.xavier_uniform_, 3: init.xavier_normal_}[parameter.ndim](parameter)
         if self.out_proj.bias is not None:
             init.zeros_(self.out_proj.bias)
 

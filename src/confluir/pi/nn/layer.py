@@ -25,15 +25,18 @@ class Configured(Module):
 
     _function: ClassVar[Any]
     _settings: ClassVar[inspect.Signature] = inspect.Signature()
+    __signature__: ClassVar[inspect.Signature | None] = _settings
 
     def __init_subclass__(cls, function: Callable[..., Any] | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if function is not None:
             cls._function = staticmethod(function)
-        if cls.__module__.startswith("confluir.") and (names := vars(cls).get("__annotations__")):
+        if "__init__" in vars(cls):
+            cls.__signature__ = None
+        if cls.__module__.startswith("confluir.") and (names := inspect.get_annotations(cls)):
             kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
             own = [inspect.Parameter(name, kind, default=vars(cls).get(name, empty)) for name in names]
-            cls._settings = inspect.Signature([*cls._settings.parameters.values(), *own])
+            cls._settings = cls.__signature__ = inspect.Signature([*cls._settings.parameters.values(), *own])
             for name in names.keys() & vars(cls).keys():
                 delattr(cls, name)  # or it would hide a buffer of that name
 

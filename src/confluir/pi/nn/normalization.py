@@ -76,7 +76,7 @@ class _BatchNorm(_NormBase):
             (self.running_mean, self.running_var) if self.track_running_stats or not self.training else (None, None)
         )
         uses_batch = self.training or self.running_mean is None
-        return F.batch_norm(input, *running, self.weight, self.bias, uses_batch, momentum, self.eps)
+        return F.batch_norm(input, running[0], running[1], self.weight, self.bias, uses_batch, momentum, self.eps)
 
 
 class _InstanceNorm(_NormBase):

@@ -46,7 +46,7 @@ class Registry:
             return
         if table != wanted:
             vars(self).pop(name, None)
-            vars(self).get(table, {}).pop(name, None)
+            vars(self).get(table or "", {}).pop(name, None)
         if wanted == "_buffers":
             self.register_buffer(
                 name, value, getattr(value, "persistent", name not in self._non_persistent_buffers_set)
