@@ -8,7 +8,7 @@ BENCH_TOOLS := $(VENV)/.bench-installed
 # The tests run filecheck and torch-mlir-opt by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-all lint bench sweep sweep-onnx
+.PHONY: demo test test-all lint bench soak sweep sweep-onnx
 
 demo: $(DEV_TOOLS)
 	$(BIN)/python examples/demo.py
@@ -35,7 +35,14 @@ bench: $(BENCH_TOOLS)
 	$(BIN)/python -m benchmarks.offload || status=1; \
 	$(BIN)/python -m benchmarks.onnx_models || status=1; \
 	$(BIN)/python -m benchmarks.pi_models || status=1; \
+	$(BIN)/python -m benchmarks.startup || status=1; \
+	$(BIN)/python -m benchmarks.warm_cache || status=1; \
+	$(BIN)/python -m benchmarks.depth || status=1; \
 	exit $$status
+
+soak: $(DEV_TOOLS)
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+	$(BIN)/python -m tools.fuzz_reader
 
 sweep: $(DEV_TOOLS)
 	$(BIN)/python -m tools.sweep_opinfo $(ARGS)

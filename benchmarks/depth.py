@@ -53,15 +53,10 @@ def main():
     results = {layers: measure(layers) for layers in (USUAL, DEEP)}
     rows = [[str(layers), f"{seconds:.1f}", f"{grown / 1e6:.0f}"] for layers, (seconds, grown) in results.items()]
     print_table("Compiling BERT, width 256, 128 tokens", ["Layers", "Time, s", "Memory added at the peak, MB"], rows)
-    goals = [
-        Goal(
-            f"{DEEP} layers take at most {LARGEST_RATIO}x the {what} of {USUAL}",
-            f"{ratio:.1f}x",
-            ratio <= LARGEST_RATIO,
-        )
-        for what, usual, deep in zip(("time", "memory"), *results.values(), strict=True)
-        for ratio in [deep / usual]
-    ]
+    goals = []
+    for what, usual, deep in zip(("time", "memory"), *results.values(), strict=True):
+        text = f"{DEEP} layers take at most {LARGEST_RATIO}x the {what} of {USUAL}"
+        goals.append(Goal(text, f"{deep / usual:.1f}x", deep / usual <= LARGEST_RATIO))
     print_goals("Goals", goals)
     return 0 if all(goal.is_met for goal in goals) else 1
 

@@ -110,6 +110,12 @@ def test_a_rule_of_the_users_is_never_stale(generated):
     assert len(generated) == 3
 
 
+def test_none_of_our_rules_counts_as_the_users():
+    """Or every compile would have to lower its program to find the key."""
+    script = "from confluir.lowering.registry import *; assert ops_with_rules() and not ops_with_users_rules()"
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
 def test_an_edited_compiler_neither_finds_nor_leaves_stale_code(source, cache_folder, tmp_path, monkeypatch):
     (tmp_path / "rule.py").write_text("first")
     monkeypatch.setattr(cache_key, "_PACKAGE", tmp_path)

@@ -1,5 +1,6 @@
 """Rules by op name, and the policy that picks one."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,7 +30,8 @@ def rule(*ops: object) -> Callable[[Function], Function]:
         raise TypeError(f'rule takes op names such as "mylib.scale" or "aten.add.Tensor", got {ops}')
 
     def register(function: Function) -> Function:
-        is_ours = getattr(function, "func", function).__module__.startswith("confluir.")
+        # Who registers it, since a wrapper hides who wrote it. The cache's key covers our source, and no one else's.
+        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("confluir.")
         (_RULES if is_ours else _USER_RULES).update(dict.fromkeys(names, function))
         return function
 
