@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from confluir.errors import ExecutionError, UnsupportedError
+from confluir.errors import ArtifactError, ExecutionError, UnsupportedError
 from confluir.formula import Size, Symbol, ceildiv, substitute
 from confluir.offload.cache import compiled_graph
 from confluir.offload.calls import WORKSPACE, Call, Script
@@ -170,6 +170,8 @@ class Binding:
     def _constant(self, tensor: Tensor, offset: int, packing: Packing | None) -> int:
         """Packed and uploaded once, whichever sites and sizes use it."""
         address, nbytes, memory = self._prepared.address + offset, tensor.nbytes, self._provider.memory
+        if not 0 <= offset <= self._prepared.size - nbytes:
+            raise ArtifactError("a region's weights lie outside those of the program")
         if packing is None and memory is None:
             return address
         key = (offset, nbytes) if packing is None else (offset, tensor.shape, tensor.order, packing.form)

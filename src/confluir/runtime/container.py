@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from confluir.errors import ArtifactError, UnsupportedError
+from confluir.errors import ArtifactError, CompileError, ExecutionError, UnsupportedError
 from confluir.runtime.abi import CACHE_LINE
 from confluir.runtime.records import Section
 
@@ -82,12 +82,12 @@ def explained(what: object) -> Iterator[None]:
     """Makes an ArtifactError of every way in which reading can fail, but for a lack of memory."""
     try:
         yield
-    except (ArtifactError, UnsupportedError) as error:
+    except (ArtifactError, CompileError, ExecutionError, UnsupportedError) as error:
         raise ArtifactError(f"cannot load {what}: {error}") from None
     except OSError as error:
         kind = MemoryError if error.errno == errno.ENOMEM else ArtifactError
         raise kind(f"cannot load {what}: {error.strerror}") from error
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, struct.error) as error:
         raise ArtifactError(f"cannot load {what}: it is malformed: {error!s:.200}") from error
 
 
