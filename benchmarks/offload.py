@@ -26,7 +26,7 @@ MLPS = [(128, 784, 1024, 10), (1, 64, 64, 10)]
 
 
 def direct_calls(executable, layers, x):
-    """The program's graphs with every buffer and tensor made in advance, and the library's own cache of weights."""
+    """The program's graphs, on the library's own cache of weights. A call only binds its input and a new result."""
     library = onednn_api.Library(None)
     library.call("graph_set_constant_tensor_cache", 1)
     stream, calls, keep = library.create("stream", library.engine, onednn_api.IN_ORDER), [], []
@@ -44,11 +44,16 @@ def direct_calls(executable, layers, x):
         keep.append((inputs, x))
         x = y
 
-    def run(*_, keep=keep):
+    first, last, shape = keep[0][0][0], output, x.shape
+
+    def run(x, keep=keep):
+        y = torch.empty(shape)
+        library.c.dnnl_graph_tensor_set_data_handle(first, c_void_p(x.data_ptr()))
+        library.c.dnnl_graph_tensor_set_data_handle(last, c_void_p(y.data_ptr()))
         for arguments in calls:
             library.c.dnnl_graph_compiled_partition_execute(*arguments)
         library.c.dnnl_stream_wait(stream)
-        return x
+        return y
 
     return run
 

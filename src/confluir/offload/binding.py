@@ -4,8 +4,7 @@ import ctypes
 import threading
 import weakref
 from array import array
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -100,14 +99,13 @@ class Binding:
             with self._provider.in_use(self._threads):
                 self._table(tuple(max(int(example[symbol]), 1) for symbol in self._symbols))
 
-    @contextmanager
-    def running(self, sizes: tuple[int, ...]) -> Iterator[Lease]:
-        """`sizes` starts with the value of each symbol."""
+    def run(self, sizes: tuple[int, ...], execute: Callable[..., None], *arguments: Any) -> None:
+        """Calls `execute` with a lease after its `arguments`. `sizes` starts with the value of each symbol."""
         with self._provider.in_use(self._threads):
             table = self._table(sizes[: len(self._symbols)])
             block = self._blocks.take(table.nbytes)
             try:
-                yield Lease(table, block.address)
+                execute(*arguments, Lease(table, block.address))
             finally:
                 self._blocks.give_back(block)
 

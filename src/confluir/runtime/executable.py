@@ -155,8 +155,7 @@ class Executable:
 
     def _execute(self, plan: Plan, arguments: list[int], allocate: Allocate, lease: "Lease | None" = None) -> None:
         if self._binding is not None and lease is None:
-            with self._binding.running(plan.sizes) as lease:
-                return self._execute(plan, arguments, allocate, lease)
+            return self._binding.run(plan.sizes, self._execute, plan, arguments, allocate)
         if self._binary.stages:
             return self._execute_in_stages(plan, arguments, allocate, lease)
         addresses = arguments + [allocate(*result) for result in plan.results]

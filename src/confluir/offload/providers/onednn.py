@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _ACTIVATIONS = {
 _ACTIVATION = Op(*_ACTIVATIONS, optional=True, approximate="none")
 _ONE = 0x3F800000  # counting up from the bits of 1.0 gives 2**30 distinct floats, which any copy preserves
 _MAX_PACKED_BYTES = 4 << 30
+_AS_IT_IS = nullcontext()
 
 
 class OneDNN(Provider):
@@ -39,17 +40,17 @@ class OneDNN(Provider):
         self._library = api.Library(None if library is None else os.fspath(library))
         self._uses_openmp = hasattr(self._library.c, "omp_set_num_threads")
 
+    def in_use(self, threads: int) -> AbstractContextManager[object]:
+        before = self._library.c.omp_get_max_threads() if self._uses_openmp else threads
+        return _AS_IT_IS if before == threads else self._on_threads(threads, before)
+
     @contextmanager
-    def in_use(self, threads: int) -> Iterator[None]:
-        c = self._library.c
-        before = c.omp_get_max_threads() if self._uses_openmp else threads
-        if before != threads:
-            c.omp_set_num_threads(threads)
+    def _on_threads(self, threads: int, before: int) -> Iterator[None]:
+        self._library.c.omp_set_num_threads(threads)
         try:
             yield
         finally:
-            if before != threads:
-                c.omp_set_num_threads(before)
+            self._library.c.omp_set_num_threads(before)
 
     def explain(self, call: Call, status: int) -> str:
         return api.describe(status)
