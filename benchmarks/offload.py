@@ -21,8 +21,8 @@ from confluir.offload.providers.onednn import graph_of
 
 MOST_OVERHEAD = 1.1
 CONSTANT = 2
-# The batch and the three widths. The goal is for the first; the second shows the fixed cost of a call.
-MLPS = [(128, 784, 1024, 10), (1, 64, 64, 10)]
+# The batch and the three widths. The goal is for the first; the others show how a call's fixed cost weighs.
+MLPS = [(128, 784, 1024, 10), (128, 768, 3072, 768), (1, 64, 64, 10)]
 
 
 def direct_calls(executable, layers, x):
@@ -85,7 +85,10 @@ def main():
     keep_to_cores(THREADS)
     torch.set_num_threads(THREADS)
     torch.set_grad_enabled(False)
-    resnet, _, mlp, _ = results = [*map(time_model, ["resnet-50", "minilm-128"]), *(time_mlp(*sizes) for sizes in MLPS)]
+    resnet, _, mlp, *_ = results = [
+        *map(time_model, ["resnet-50", "minilm-128"]),
+        *(time_mlp(*sizes) for sizes in MLPS),
+    ]
     rows = [
         [
             title,

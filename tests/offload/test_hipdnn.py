@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import confluir
+import confluir.ort
 from confluir.offload import HipDNN
 from tests.helpers import assert_same
 from tests.offload.cases import (
@@ -77,6 +78,15 @@ def test_milestones(provider, name):
     executable = assert_offloaded_matches_eager(provider, make(), torch.randn(shape))
     # Which ops a real engine fuses is its own affair.
     assert [region.split()[0] for region in regions(executable)] == [region.split()[0] for region in expected]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_through_onnx_runtime(provider, tmp_path):
+    model, x = mlp(), torch.randn(4, 12)
+    torch.onnx.export(model, (x,), tmp_path / "mlp.onnx", input_names=["x"], dynamo=False)
+    (y,) = confluir.ort.session(tmp_path / "mlp.onnx", offload=provider).run(None, {"x": x.numpy()})
+    assert_same(torch.from_numpy(y), model(x).detach())
+    assert len(provider.cache) == 2
 
 
 @pytest.mark.parametrize("model", [Convolutions, Products])
