@@ -26,7 +26,7 @@ ELEMENTWISE = cases("""
     torch.where(m, x, y), torch.where(m, x, 0), torch.where(m, 1, i), torch.where(m, 1.0, 0), x.where(m, y), x.masked_fill(m, -math.inf), i.masked_fill(m[0], i[0, 0])
     x.lerp(y, 0.3), torch.lerp(x, y, p), x.addcmul(y, p, value=2), torch.addcdiv(x, y, p), torch.xlogy(i, p), x.logaddexp(y), torch.logaddexp2(odd, odd), odd.heaviside(x)
     torch.isclose(x, x + 1e-6 * i), odd.isclose(odd, equal_nan=True), torch.allclose(x, x), torch.equal(x, y), x.equal(w), m.logical_and(i), torch.logical_xor(m, x)
-    x.to(torch.int32), x.to("cpu", torch.float64), x.to(i), x.to(dtype=torch.float16, device=x.device), x.type(torch.bool), i.type_as(h), x.long(), m.float(), i.byte(), x.to(int), x.view(torch.int32)
+    x.to(torch.int32), x.to("cpu", torch.float64), x.to(i), x.to(dtype=torch.float16, device=x.device), x.type(torch.bool), x.type(torch.LongTensor), i.type_as(h), x.long(), m.float(), i.byte(), x.to(int), x.view(torch.int32)
     torch.special.expit(x), torch.special.erf(x), torch.special.gammaln(p), torch.softmax(x, -1), x.log_softmax(dim=0), i.softmax(1, dtype=torch.float32), torch.selu(x)
 """)
 
@@ -54,7 +54,7 @@ SHAPES = cases("""
     t.view(-1), t.view(6, 4), t.reshape((4, -1)), torch.reshape(t, [24]), t.view_as(t.mT), t.flatten(), t.flatten(1), x[0, 0].flatten(), t.unflatten(-1, (2, -1)), t.mT.ravel()
     t.permute(2, 0, 1), t.permute(dims=(1, 0, 2)), t.transpose(0, -1), x.t(), x.T, t.mT, t.movedim(0, -1), t.moveaxis((0, 1), (1, 0)), t.swapaxes(0, 1), t.mT.contiguous()
     t.unsqueeze(-1), t[:1, :, :1].squeeze(), t[:1].squeeze(0), t.squeeze(1), t[:1, :1].squeeze((0, 1)), v.expand(2, -1), v.expand_as(t), v.broadcast_to((2, 4)), torch.broadcast_tensors(v, t)
-    t.split(3, -1), t.split([1, 2], dim=1), torch.split(t, split_size_or_sections=1), t.chunk(3, 2), t.chunk(2, dim=1), t.unbind(1), t.tensor_split(3, -1), t.tensor_split([1, 3], 2), x.hsplit(2), t.vsplit(2), t.dsplit([1])
+    t.split(3, -1), t.split([1, 2], dim=1), torch.split(tensor=t, split_size_or_sections=1), t.chunk(3, 2), t.chunk(2, dim=1), t.unbind(1), t.tensor_split(3, -1), t.tensor_split([1, 3], 2), x.hsplit(2), t.vsplit(2), t.dsplit([1])
     t.narrow(1, 1, 2), t.narrow(-1, -2, 2), t.select(1, -1), x.diagonal(1), t.unfold(2, 2, 1), x.as_strided((2, 2), (1, 5), 1), list(x), torch.atleast_2d(v), torch.atleast_3d(x, v), torch.atleast_1d(v[0])
     torch.cat([x, y]), torch.cat((x, i), dim=-1), torch.concat([x, x[:0]]), torch.stack([x, y], -1), torch.stack((v, v), axis=0), torch.hstack([x, y]), torch.vstack([v, x]), torch.dstack([x, y]), torch.column_stack([labels, i])
     x.repeat(2, 1, 3), x.tile(2), torch.tile(x, (2, 1)), x.repeat_interleave(2), x.repeat_interleave(2, dim=0), x.repeat_interleave(labels, 0), torch.repeat_interleave(labels)
@@ -88,7 +88,7 @@ IN_PLACE = cases("""
     a = x.t().contiguous(); b = x.t().reshape(-1); c = x.reshape(2, 6); d = t[:, :, :2].reshape(6, 2); x.zero_(); t.zero_(); a, b, c, d
     x.diagonal().add_(1); y.unfold(1, 2, 2)[:, 0].zero_(); p.as_strided((2,), (5,), 1).fill_(7); v.expand(2, 4)[1].mul_(2); w.view(torch.int32)[0].bitwise_and_(0x7FFF0000); x, y, p, v, w
     x.clamp_(0, 1).sqrt_().pow_(3).sub_(y, alpha=2).masked_fill_(m, 2).lerp_(y, 0.5).addcmul_(y, y).tril_().cumsum_(0); i.eq_(0); y.scatter_(1, labels[:, None], 0).index_add_(0, labels[1:2], p[:1]); x, i, y
-    a = x.detach(); a.unsqueeze_(0).transpose_(1, 2).squeeze_(); a[0] = 0; w.fill_diagonal_(1); y.data.mul_(2); torch.add(y, 1, out=p); torch.relu_(t); x, a, w, y, p, t
+    a = x.detach(); a.unsqueeze_(0).transpose_(1, 2).squeeze_(); a[0] = 0; w.fill_diagonal_(1); y.data.mul_(2); torch.add(y, 1, out=p); torch.relu_(t); torch.max(y, 0, out=(v, i[0])); x, a, w, y, p, t, v, i
     a = x[[0]]; b = x[m]; c = x.flip(0); d = x.repeat(1, 1); e = torch.cat([x]); f = F.dropout(x, training=False); g = F.pad(x, (0, 0)); F.relu(x, inplace=True); a, b, c, d, e, f, g
     a = torch.zeros(3, 4); a[:, 0::2] = x[:, :2].sin(); b = torch.tensor([1.0, 2.0]); b[0] = x.sum(); b += 1; a, b
 """)

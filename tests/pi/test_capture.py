@@ -203,7 +203,14 @@ def test_limits_and_branches_on_sizes_are_checked_on_each_call():
 
 
 @pytest.mark.parametrize(
-    "source", [lambda x: x * len(x), lambda x: x.view(12), lambda x: x + pi.ones(3, 1), lambda x: [*x]]
+    "source",
+    [
+        lambda x: x * len(x),
+        lambda x: x.view(12),
+        lambda x: x + pi.ones(3, 1),
+        lambda x: [*x],
+        lambda x: x.size(0) in {1, 3},
+    ],
 )
 def test_a_size_that_the_code_fixes(source):
     with pytest.raises(

@@ -16,6 +16,7 @@ MISTAKES = """
     i.add_(0.5); i.div_(2); v.add_(x); v.expand(3, 4).add_(1); x.copy_(w); x[:1].mul_(y); i.add(i, alpha=0.5)
     x.gather(0, p); x.gather(0, labels); x.gather(1, ids.repeat(2, 1)); x.index_select(0, ids); x.scatter(1, ids, i)
     x.topk(5); x.item(); x[:0].amax(0); x.div(y, rounding_mode="up"); x.add("a"); x.sum(dims=1); torch.sin(1.0)
+    i + 2**70; h.masked_fill(m, -1e9); torch.full((1,), 300, dtype=torch.uint8); i.fill_(math.inf)
     torch.einsum("ij,jk", x, x); torch.einsum("ijk", x); torch.einsum("ij->k", x); x.unflatten(1, (3, -1)); x.flatten(1, 0)
     nn.Linear(5, 2)(x); nn.Linear(4, 2)(i); nn.Conv2d(3, 2, 1)(img); nn.Conv2d(4, 2, 9)(img); nn.Conv2d(4, 2, 1)(x)
     nn.Conv2d(4, 3, 1, groups=2); nn.Conv1d(4, 4, 3, 2, "same"); F.conv2d(img, img, v); F.max_pool2d(img, 2, padding=2)

@@ -22,6 +22,7 @@ import sys
 import numpy as np
 import confluir
 from confluir import pi
+from confluir.cli import main
 from safetensors.numpy import save_file
 
 model = pi.nn.Sequential(pi.nn.Linear(4, 4), pi.nn.GELU())
@@ -31,6 +32,8 @@ x = np.ones((2, 4), np.float32)
 program = confluir.capture(model, (x,), dynamic_shapes=[{0: "batch"}])
 assert "stablehlo." in program.mlir("stablehlo")
 np.testing.assert_allclose(confluir.compile(program)(x), model(pi.from_numpy(x)), rtol=1e-4)
+np.save("x.npy", np.ones((5, 4), np.float32))
+assert main(["run", "__main__:model", "--input", "x.npy", "--dynamic", "input:0=batch"]) == 0
 assert "torch" not in sys.modules
 """
 

@@ -79,7 +79,7 @@ def prepare_job(options: argparse.Namespace, *, may_be_compiled: bool = False) -
 
     # Imports are no part of the time, and a log handler that one of them makes must find the real stderr.
     capture = confluir.capture
-    if source.is_traced or source.is_exported:
+    if source.is_torch:
         import_module("torch._dynamo")
         import_module("confluir.frontends.torch")
     start = time.perf_counter()
@@ -113,25 +113,32 @@ def _example_to_trace(
     example = source.example or files
     if example is None:
         raise InputError("there are no example inputs: pass --input, or return (source, args) from a factory")
-    if find_spec("torch") is None:
-        raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
-    import torch
-
-    from confluir.api.compiler import is_script
-    from confluir.frontends.torch.structure import Call, to_torch
-
-    function = source.model.forward if isinstance(source.model, torch.nn.Module) else source.model
-    if is_script(source.model):
-        function = import_module("confluir.frontends.torchscript").stand_in(source.model)
-    call = Call(function, *example)
-    tensors = {name: leaf.detach() for name, leaf in zip(call.names, call.leaves, strict=True)}
+    call, convert = _example_call(source, example)
+    tensors = {
+        name: x if isinstance(x, np.ndarray) else x.detach() for name, x in zip(call.names, call.leaves, strict=True)
+    }
     if files is not None and source.example is not None:
         expected = {name: dtypes.lookup(str(tensor.dtype).removeprefix("torch.")) for name, tensor in tensors.items()}
-        tensors = dict(zip(tensors, map(to_torch, inputs.matched(files, expected)), strict=True))
+        tensors = dict(zip(tensors, map(convert, inputs.matched(files, expected)), strict=True))
     args, kwargs = call.rebuild(list(tensors.values()))
     return Arguments(tuple(args), kwargs), dynamic_shapes(
         dimensions, call.trees, {n: x.ndim for n, x in tensors.items()}
     )
+
+
+def _example_call(source: Source, example: Arguments) -> tuple[Any, Any]:
+    """The call as the source's frontend reads it, and what turns an array into one of its tensors."""
+    if source.is_pi:
+        from confluir.pi.capture import example_call
+
+        return example_call(source.model, *example), np.asarray
+    if find_spec("torch") is None:
+        raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
+    import torch
+
+    from confluir.frontends.torch.structure import Call, to_torch
+
+    return Call(source.model.forward if isinstance(source.model, torch.nn.Module) else source.model, *example), to_torch
 
 
 def _example_for_onnx(

@@ -44,8 +44,16 @@ class Source:
         return isinstance(self.model, str | os.PathLike) and Path(self.model).suffix == ".cfl"
 
     @property
+    def is_pi(self) -> bool:
+        return _is_instance(self.model, "confluir.pi.nn", "Module")
+
+    @property
     def is_traced(self) -> bool:
         return callable(self.model) and not self.is_exported
+
+    @property
+    def is_torch(self) -> bool:
+        return self.is_exported or (self.is_traced and not self.is_pi)
 
 
 def load_source(text: str) -> Source:
@@ -90,7 +98,12 @@ def _produce(home: str, name: str) -> Any:
         if not hasattr(found, attribute):
             raise InputError(f"{home} does not define {name!r}")
         found = getattr(found, attribute)
-    if not callable(found) or Source(found).is_exported or _is_instance(found, "torch.nn", "Module"):
+    if (
+        not callable(found)
+        or Source(found).is_exported
+        or Source(found).is_pi
+        or _is_instance(found, "torch.nn", "Module")
+    ):
         return found
     with users_code(f"calling {home}:{name}()"):
         return found()
@@ -139,7 +152,7 @@ def _interpret(product: Any, factory: str) -> Source:
 
 
 def _as_tuple(args: Any, factory: str) -> tuple[Any, ...]:
-    if isinstance(args, np.ndarray) or _is_instance(args, "torch", "Tensor"):
+    if isinstance(args, np.ndarray) or any(_is_instance(args, home, "Tensor") for home in ("torch", "confluir.pi")):
         return (args,)
     if not isinstance(args, tuple | list | None):
         raise InputError(f"{factory}: expected a tuple or one tensor as args, got {type(args).__name__}")

@@ -78,10 +78,12 @@ def _as_view_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_common_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    synonyms = {"axis": "dim", "keepdims": "keepdim", "tensor": first_parameter(function)}
+
     @wraps(function)
     def storing(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Any:
-        kwargs = {{"axis": "dim", "keepdims": "keepdim"}.get(key, key): value for key, value in kwargs.items()}
-        return function(*args, **kwargs) if out is None else assign(out, function(*args, **kwargs))
+        kwargs = {synonyms.get(key, key): value for key, value in kwargs.items()}
+        return function(*args, **kwargs) if out is None else overloads.stored(out, function(*args, **kwargs))
 
     return storing
 

@@ -62,7 +62,7 @@ def execute(options: argparse.Namespace) -> None:
 @contextlib.contextmanager
 def _eager(source: Source, threads: int) -> Iterator[Any]:
     """The source as PyTorch runs it, on as many threads as we use; None if it is not PyTorch's."""
-    if not (source.is_traced or source.is_exported):
+    if not source.is_torch:
         yield None
         return
     import torch

@@ -29,10 +29,14 @@ from confluir.runtime.adapters import Adapter, default_adapter
 from confluir.runtime.signature import Signature, Spec
 
 
+def example_call(source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ExampleCall:
+    return ExampleCall(source.forward if isinstance(source, Module) else source, args, kwargs, _NESTING)
+
+
 def capture_callable(
     source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
 ) -> Captured:
-    call = ExampleCall(source.forward if isinstance(source, Module) else source, args, kwargs, _NESTING)
+    call = example_call(source, args, kwargs)
     requests = read_requests(call, dynamic_shapes)
     sizes = DynamicSizes(call.names, call.leaves, requests)
     while True:

@@ -1,5 +1,6 @@
 """What PyTorch demands of an op's operands. The rules take it for granted, and would compute something else."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -17,6 +18,7 @@ Check = Callable[..., Any]
 _CHECKS: dict[str, list[Check]] = {}
 _DIMENSIONS = ("dim", "dims", "dim0", "dim1", "dim2", "dimension")
 _ADD_A_DIMENSION = ("unsqueeze", "unsqueeze_copy", "stack", "diag_embed")
+_LARGEST_HALF = 65504
 _CHOICES = {
     "rounding_mode": (None, "floor", "trunc"),
     "approximate": ("none", "tanh"),
@@ -32,6 +34,8 @@ def check(name: str, operands: list[Any]) -> None:
         if label in _DIMENSIONS and isinstance(first, Value) and base not in (*_ADD_A_DIMENSION, "cat"):
             axes = [first.axis(dim) for dim in (operand if isinstance(operand, list) else [operand]) if dim is not None]
             _expect(len(set(axes)) == len(axes) or base == "roll", f"each dimension once, got {operand}")
+        elif type(operand) is int:
+            _expect(-(1 << 63) <= operand < 1 << 64, f"an integer of at most 64 bits, got {operand}")
         elif label in _CHOICES:
             _expect(operand in _CHOICES[label], f"{label} to be one of {_CHOICES[label]}, got {operand!r}")
     for function in _CHECKS.get(base, ()):
@@ -129,6 +133,17 @@ def _exponent_fits(base: Any, exponent: Any) -> None:
     _expect(not (is_negative and isinstance(base, Value)) or base.dtype.is_float, "floats, for a negative power")
 
 
+def _representable(value: Any, dtype: Any) -> None:
+    if isinstance(value, int | float) and dtype is dtypes.float16:
+        _expect(not math.isfinite(value) or abs(value) <= _LARGEST_HALF, f"a value that float16 holds, got {value}")
+    elif isinstance(value, int | float) and dtype is not None and dtype.is_integer:
+        # PyTorch lets a negative number wrap into an unsigned type.
+        _expect(-dtype.highest - 1 <= value <= dtype.highest, f"a value that {dtype} holds, got {value}")
+
+
+_checks("masked_fill fill")(lambda x, *rest: _representable(rest[-1], x.dtype))
+_checks("full")(lambda shape, value, dtype, *_: shape and _representable(value, dtype))
+_checks("full_like")(lambda x, value, dtype, *_: _representable(value, dtype or x.dtype))
 _checks("clamp")(lambda _, low, high: _expect(low is not None or high is not None, "min or max"))
 _checks("where")(lambda mask, *_: _expect(mask.dtype is dtypes.bool_, "a boolean condition"))
 _checks("masked_fill masked_scatter")(lambda _, mask, __: _expect(mask.dtype is dtypes.bool_, "a boolean mask"))

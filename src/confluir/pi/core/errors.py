@@ -28,7 +28,7 @@ def user_frames(stack: Iterable[tuple[FrameType, int]] | None = None) -> list[tu
 
 
 def user_line(stack: Iterable[tuple[FrameType, int]] | None = None) -> str:
-    return next((f"{name}:{line}" for name, line in user_frames(stack)), "an unknown line")
+    return next((f"{name}:{line}" for name, line in user_frames(stack) or user_frames()), "an unknown line")
 
 
 class _Located(Exception):

@@ -28,7 +28,7 @@ def call(overloads: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any
     """Exact fits come first; then numbers may stand for tensors, and tensors of one element for numbers."""
     out = kwargs.get("out")
     if out is not None and "aten.arange.start_out" not in overloads[:1]:
-        return assign(out, call(overloads, args, {key: value for key, value in kwargs.items() if key != "out"}))
+        return stored(out, call(overloads, args, {key: value for key, value in kwargs.items() if key != "out"}))
     for is_lenient in (False, True):
         for name in _preferred(tuple(overloads)):
             schema = schemas.table()[name]
@@ -40,6 +40,13 @@ def call(overloads: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any
     came = [_describe(value) for value in args] + [f"{key}={_describe(value)}" for key, value in kwargs.items()]
     forms = "".join(f"\n  ({signature(name)})" for name in overloads)
     raise ArgumentError(f"{overloads[0].split('.')[1]} got ({', '.join(came)}), but takes one of:{forms}\n")
+
+
+def stored(out: Any, result: Any) -> Any:
+    """For the argument `out`, which has to have the result's shape already."""
+    if isinstance(result, tuple):
+        return tuple(stored(*pair) for pair in zip(out, result, strict=True))
+    return assign(require_tensor(out, "out"), result)
 
 
 def signature(name: str) -> str:

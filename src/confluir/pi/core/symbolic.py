@@ -136,7 +136,13 @@ class SymInt:
         return repr(self.formula)
 
     def __hash__(self) -> int:
-        return hash(self.formula)
+        return hash(int(self))  # or `size in {1, 2}` would be False, whatever the size
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
     def __index__(self) -> int:
         recording = _recording()
@@ -216,6 +222,12 @@ class Scalar:
             return wrap(-shapes.scaled(self.ratio[0], -self.ratio[1], self.ratio[2]))
         return _computed(lambda x: emit("ceil", x).to(dtypes.int64), self)
 
+    def __round__(self) -> Any:
+        return _computed(lambda x: emit("round", x).to(dtypes.int64), self)
+
+    def __hash__(self) -> int:
+        return hash(float(self))
+
     def __neg__(self) -> Any:
         return _computed(operator.neg, self)
 
@@ -234,7 +246,6 @@ class Scalar:
     __eq__, __ne__ = _on_numbers(operator.eq)[0], _on_numbers(operator.ne)[0]
     __lt__, __gt__ = _on_numbers(operator.lt)
     __le__, __ge__ = _on_numbers(operator.le)
-    __hash__ = object.__hash__
 
 
 class SymBool(Scalar):

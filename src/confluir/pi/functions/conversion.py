@@ -32,7 +32,7 @@ def _converter(dtype: dtypes.DType) -> Callable[..., Tensor]:
 _NAMES = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16", "bool": "bool"}
 _NAMES |= {"long": "int64", "int": "int32", "short": "int16", "char": "int8", "byte": "uint8"}
 CONVERTERS = {name: _converter(dtypes.lookup(dtype)) for name, dtype in _NAMES.items()}
-CONVERTERS["type"] = lambda self, dtype, non_blocking=False: to(self, options.as_dtype(dtype))
+CONVERTERS["type"] = lambda self, dtype, non_blocking=False: to(self, options.as_dtype(getattr(dtype, "dtype", dtype)))
 
 
 def cpu(self: Tensor) -> Tensor:

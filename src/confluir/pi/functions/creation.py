@@ -30,7 +30,9 @@ def _stacked(data: Any, dtype: dtypes.DType) -> Tensor:
     return data.to(dtype, copy=True) if isinstance(data, Tensor) else aten.full([], data, dtype=dtype)
 
 
-def tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+def tensor(
+    data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
+) -> Tensor:
     """A copy of a number, of nested lists of numbers, of an array or of a tensor."""
     options.device(device or "cpu")
     leaves = _leaves(data)
