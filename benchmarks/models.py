@@ -41,7 +41,9 @@ def load(row):
     if not row.checkpoint:
         return TinyMlp().eval(), args
     loader = getattr(transformers, row.auto_class)
-    model = loader.from_pretrained(row.checkpoint, dtype=torch.float32) if row.is_pretrained else _seeded(loader, row, args)
+    model = (
+        loader.from_pretrained(row.checkpoint, dtype=torch.float32) if row.is_pretrained else _seeded(loader, row, args)
+    )
     return TensorsOnly(model.get_submodule(row.part), list(inputs), row.options).eval(), args
 
 

@@ -49,13 +49,25 @@ ROWS = {
 }
 
 OTHER_ROWS = {
-    "minilm-batch-8": Row("MiniLM-L6, 8 x 128 tokens", _MINILM, "AutoModel", partial(_text, 128, token_types=True, batch=8)),
-    "minilm-dynamic": Row(
-        "MiniLM-L6, dynamic, 100 tokens", _MINILM, "AutoModel", partial(_text, 100, token_types=True), dynamic=("batch", "length")
+    "minilm-batch-8": Row(
+        "MiniLM-L6, 8 x 128 tokens", _MINILM, "AutoModel", partial(_text, 128, token_types=True, batch=8)
     ),
-    "mobilenet-v2": Row("MobileNetV2, 224x224", "mobilenet_v2", "AutoModelForImageClassification", _image, is_pretrained=False),
+    "minilm-dynamic": Row(
+        "MiniLM-L6, dynamic, 100 tokens",
+        _MINILM,
+        "AutoModel",
+        partial(_text, 100, token_types=True),
+        dynamic=("batch", "length"),
+    ),
+    "mobilenet-v2": Row(
+        "MobileNetV2, 224x224", "mobilenet_v2", "AutoModelForImageClassification", _image, is_pretrained=False
+    ),
     "whisper-encoder": Row(
-        "Whisper-tiny's encoder", "openai/whisper-tiny", "AutoModel", partial(_normal, "input_features", 1, 80, 3000), part="encoder"
+        "Whisper-tiny's encoder",
+        "openai/whisper-tiny",
+        "AutoModel",
+        partial(_normal, "input_features", 1, 80, 3000),
+        part="encoder",
     ),
     "tiny-mlp": Row("MLP, 32-64-10", "", "", partial(_normal, "x", 1, 32)),
 }

@@ -112,7 +112,7 @@ def with_epilogue(contraction: Contraction, reader: Node) -> Contraction | None:
 def strides_for(node: Node, index: Sequence[Size], column: Symbol) -> tuple[Size, ...]:
     """The layout in which the columns are contiguous: channels last, for a convolution."""
     order = sorted(range(len(index)), key=lambda dim: column in loop_symbols(index[dim]))
-    return strides_in_order(node.shape, order)
+    return strides_in_order(node.stored_shape, order)
 
 
 def strides_in_order(shape: Sequence[Size], order: Sequence[int]) -> tuple[Size, ...]:

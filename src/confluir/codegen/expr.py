@@ -21,7 +21,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -140,6 +140,13 @@ def holds(condition: Size) -> Expr:
     if is_nonnegative(condition) or is_nonnegative(-1 - condition):
         return constant(is_nonnegative(condition), dtypes.bool_)
     return Expr("holds", dtypes.bool_, detail=condition)
+
+
+def within(index: Sequence[Size], shape: Sequence[Size]) -> Expr:
+    inside = holds(0)
+    for position, size in zip(index, shape, strict=True):
+        inside = both(both(inside, holds(position)), holds(size - 1 - position))
+    return inside
 
 
 def when(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from confluir.codegen.contractions import is_contraction
 from confluir.codegen.expr import Expr, walk
 from confluir.codegen.graph import Node, is_expensive, is_tangled, reachable
+from confluir.codegen.padding import padding_of
 from confluir.codegen.rewriting import instantiate, rewrite
 from confluir.formula import Symbol, estimate, extent, product
 
@@ -82,6 +83,8 @@ def _should_inline(node: Node, root: Node, use: _Use, anchor: Node | None) -> bo
     assert node.expr is not None
     if use.repeats or node.strides is not None or is_contraction(node) or (node.frozen and not root.frozen):
         return False
+    if anchor is not None and (padding := padding_of(root)) and padding.inner is node:
+        return False  # it can be written in place, perhaps by an epilogue
     follows_reduction = anchor is not None and not is_contraction(anchor)
     if len(use.loads) > 1:
         # What follows a contraction is free in its epilogue; a reduction is never worth repeating.

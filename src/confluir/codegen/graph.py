@@ -29,6 +29,7 @@ class Node:
     slot: int | None = None  # its position among the function's arguments and results
     frozen: bool = False  # whether it depends on weights alone
     strides: tuple[Size, ...] | None = None  # set in advance where the layout is not ours to choose
+    frame: tuple[Node, tuple[int, ...]] | None = None  # the padded tensor that it lies in, and where it starts there
     rows: frozenset[Symbol] = frozenset()  # variables that must be the outer loops, for fused reductions
     pinned: bool = False  # it has to be computed at its own place in the order, and only there
     is_store: bool = False  # it has no memory of its own, and writes to an argument
@@ -40,6 +41,10 @@ class Node:
     @property
     def numel(self) -> Size:
         return product(self.shape)
+
+    @property
+    def stored_shape(self) -> tuple[Size, ...]:
+        return self.shape if self.frame is None else self.frame[0].shape
 
     @property
     def nbytes(self) -> Size:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from confluir.codegen.expr import Expr, loads, walk
 from confluir.codegen.graph import Node, PlainLoops
-from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, RegionKernel, Step, parts
+from confluir.codegen.kernels import FusedKernel, LoopKernel, RegionKernel, Step, parts
 from confluir.codegen.layout import offset
 from confluir.formula import estimate
 from confluir.ir.context import nested_ops
@@ -37,7 +37,7 @@ def update_in_place(steps: Sequence[Step], updates: Mapping[Node, Node]) -> tupl
 
 
 def _can_fail(step: Step) -> bool:
-    if not isinstance(step.kernel, LoopKernel | ContractionKernel | AttentionKernel):
+    if not isinstance(step.kernel, FusedKernel):
         return not isinstance(step.kernel, RegionKernel)
     return any(part.op == "check" for part in walk(*parts(step.kernel, Expr)))
 

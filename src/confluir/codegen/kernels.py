@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from confluir.codegen.expr import Expr, loads
 from confluir.codegen.graph import Node, Producer, ProviderCall
@@ -10,6 +10,9 @@ from confluir.codegen.regions import Measure, Region, Require
 from confluir.codegen.rewriting import bound_variables, rewrite
 from confluir.formula import Size, Symbol, extent, loop_variable
 from confluir.runtime.abi import KernelInfo
+
+if TYPE_CHECKING:
+    from confluir.codegen.winograd import Squares
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,13 @@ class AttentionKernel:
     clears_nan: bool
 
 
+@dataclass(frozen=True)
+class WinogradKernel:
+    direct: ContractionKernel  # for its epilogue, and for the squares in which a value is not finite
+    squares: "Squares"
+    panels: Expr  # the transformed weights, as [panel, point, channel, column]
+
+
 @dataclass(frozen=True, eq=False)
 class ScheduledBody:
     steps: "Sequence[Step]"
@@ -70,7 +80,8 @@ class RegionKernel:
     leads: bool  # whether it hands its kernels to all threads; its tensors then lie in its last buffer
 
 
-Kernel = LoopKernel | ContractionKernel | AttentionKernel | RegionKernel | Producer
+FusedKernel = LoopKernel | ContractionKernel | AttentionKernel | WinogradKernel
+Kernel = FusedKernel | RegionKernel | Producer
 
 
 class Argument(NamedTuple):
@@ -100,7 +111,7 @@ class Step:
                 yield from step.walk()
 
 
-def make_step(kernel: LoopKernel | ContractionKernel | AttentionKernel, output: Node, info: KernelInfo) -> Step:
+def make_step(kernel: FusedKernel, output: Node, info: KernelInfo) -> Step:
     exprs = list(parts(kernel, Expr))
     buffers = tuple(dict.fromkeys(load.detail.buffer for load in loads(*exprs)))
     variables = dict.fromkeys([*parts(kernel, Symbol), *bound_variables(*exprs)])

@@ -1,5 +1,6 @@
 """Chooses the order of a tensor's dimensions in memory, and the loops that fill it."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,6 +24,7 @@ def flatten(root: Expr) -> Expr:
         if expr.op != "load" or expr.detail.is_flat:
             return expr
         node, index, _ = expr.detail
+        index = index if node.frame is None else tuple(map(operator.add, index, node.frame[1]))
         return Expr("load", expr.dtype, detail=Access(node, (offset_of(index, node.strides),), is_flat=True))
 
     return rewrite(root, flat)
@@ -37,7 +39,7 @@ def loop_kernel(node: Node) -> LoopKernel:
     assert node.expr is not None
     value = flatten(node.expr)
     if node.strides is None:
-        node.strides = strides_in_order(node.shape, _dimension_order(node, _largest_load(value)))
+        node.strides = strides_in_order(node.stored_shape, _dimension_order(node, _largest_load(value)))
     destination = flatten(node.load(node.index))
     if node.is_store:
         destination = next((part.args[1] for part in walk(value) if part.op == "kept"), destination)

@@ -116,7 +116,7 @@ class TensorOp:
             steps = [
                 (position - offset) // stride for position, offset, stride in zip(i, offsets, strides, strict=True)
             ]
-            inside = _within(steps, sizes)
+            inside = expr.within(steps, sizes)
             for position, offset, stride in zip(i, offsets, strides, strict=True):
                 inside = expr.both(inside, expr.holds(-((position - offset) % stride)))
             return expr.when(inside, source.at([steps[dim] for dim in kept]), destination.at(i))
@@ -129,7 +129,7 @@ class TensorOp:
 
         def element(i: Index) -> Expr:
             inner = [position - offset for position, offset in zip(i, low, strict=True)]
-            return expr.when(_within(inner, source.shape), source.at(inner), self._region(i))
+            return expr.when(expr.within(inner, source.shape), source.at(inner), self._region(i))
 
         return [sum(sizes) for sizes in zip(low, source.shape, high, strict=True)], element
 
@@ -173,13 +173,6 @@ class TensorOp:
                 for margin in (end, limit - 1 - end):
                     self._require(maximum(margin, -size), f"a slice of {size} at {offset} to lie within {limit}")
         return region
-
-
-def _within(index: Sequence[Size], shape: Sequence[Size]) -> Expr:
-    inside = expr.holds(0)
-    for position, size in zip(index, shape, strict=True):
-        inside = expr.both(expr.both(inside, expr.holds(position)), expr.holds(size - 1 - position))
-    return inside
 
 
 def _choose(position: Size, starts: Sequence[Size], part: Callable[[int], Expr], first: int = 0) -> Expr:

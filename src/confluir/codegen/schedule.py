@@ -1,10 +1,11 @@
 """Turns stages into steps: lays out each result, and packs the operands of contractions."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from confluir.codegen import expr, iteration, tiling
+from confluir.codegen import expr, iteration, tiling, winograd
 from confluir.codegen.attention import Attention
 from confluir.codegen.contractions import Contraction, strides_for
 from confluir.codegen.expr import Expr, walk
@@ -17,10 +18,12 @@ from confluir.codegen.kernels import (
     RegionKernel,
     ScheduledBody,
     Step,
+    WinogradKernel,
     make_step,
 )
 from confluir.codegen.layout import flatten, loop_kernel, offset
 from confluir.codegen.memory import plan_arena
+from confluir.codegen.padding import Padding, borders, padding_of
 from confluir.codegen.regions import Measure, Region
 from confluir.codegen.rewriting import rewrite
 from confluir.codegen.stages import group
@@ -63,11 +66,14 @@ class Schedule:
         self._packed: dict[Any, Node] = {}
         self.steps: list[Step] = []
         self.aliases = dict(homes)
+        paddings = _paddings(nodes)
         for stage in group(nodes):
             if isinstance(stage, Region):
                 self._add_region(stage)
             elif isinstance(stage, Producer):
                 self._add_producer(stage)
+            elif isinstance(stage, Node) and stage in paddings:
+                self._add_borders(stage, paddings[stage])
             elif isinstance(stage, Node):
                 self.add_loops(stage)
             elif stage.output.numel == 0:
@@ -95,6 +101,11 @@ class Schedule:
 
     def _add(self, step: Step) -> None:
         self.steps.append(replace(step, sizes=self._sizes))
+
+    def _add_borders(self, node: Node, padding: Padding) -> None:
+        node.strides, self.aliases[padding.inner] = padding.inner.strides, node
+        for border in borders(node, padding):
+            self.add_loops(border, "border")
 
     def _add_producer(self, stage: Producer) -> None:
         writes = isinstance(stage, PlainLoops | ProviderCall)
@@ -168,8 +179,16 @@ class Schedule:
     def _add_contraction(self, stage: Contraction) -> None:
         item = self._product(stage.left, stage.right, stage.depth, stage.column, stage.location)
         kernel, _ = self._contraction_kernel(stage, item)
-        kind = "convolution" if len(stage.depth) > 1 else "matmul"
-        self._add(make_step(kernel, stage.output, _info(kind, stage)))
+        info = _info("convolution" if len(stage.depth) > 1 else "matmul", stage)
+        if found := winograd.recognize(stage):
+            squares, (channel, *taps) = found
+            point = loop_variable(squares.points)
+            weights = winograd.transformed(stage.right, taps, point, squares.side)
+            _, panels = self._pack(weights, [point, channel], stage.column, stage.location)
+            info = replace(info, shape=f"{info.shape}, Winograd {squares.side}x{squares.side}")
+            self._add(make_step(WinogradKernel(kernel, squares, panels), stage.output, info))
+        else:
+            self._add(make_step(kernel, stage.output, info))
 
     def _add_attention(self, stage: Attention) -> None:
         mix = stage.mix
@@ -226,6 +245,16 @@ class Schedule:
             self._packed[key].strides = row_major_strides(shape)
             self.add_loops(self._packed[key], "pack")
         return vectors, flatten(self._packed[key].load([*(v.formula for v in batch), *[0] * (len(depth) + 2)]))
+
+
+def _paddings(nodes: Sequence[Node]) -> dict[Node, Padding]:
+    """The padded tensors that can take in what they pad, because nothing else reads that."""
+    readers, local, found = Counter(source for node in nodes for source in node.sources), set(nodes), {}
+    for node in nodes:
+        if (padding := padding_of(node)) and readers[padding.inner] == 1 and padding.inner in local:
+            padding.inner.frame, found[node] = (node, padding.before), padding
+            local.remove(node)  # it is no longer computed, so it cannot lie in yet another
+    return found
 
 
 def _thrashes(left: Expr, depth: Sequence[Symbol]) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from confluir.codegen.expr import Expr, walk
 from confluir.codegen.graph import is_expensive
-from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, Product
+from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, Product, WinogradKernel
 from confluir.codegen.target import Target
 from confluir.dtypes import DType, float32
 from confluir.formula import Size, ceildiv, estimate, extent, maximum, product
@@ -13,6 +13,7 @@ _MAX_TILE_ROWS = 8  # each may need a register for its address
 _LOOP_TASK_OPS = 1 << 16  # a microsecond or two, which is what handing out a task is worth
 _TASK_MULTIPLIES = 1 << 18
 _MAX_BLOCK_ROWS = 256
+_MAX_BLOCK_SQUARES = 56
 _EXPENSIVE_OP = 8
 _MIN_TASKS = 16
 
@@ -156,3 +157,38 @@ def tile_attention(kernel: AttentionKernel, target: Target) -> AttentionTiling:
     scratch = height * (row_length + panel_width(mix, target) + 1) * scores.panels.dtype.bits // 8
     grid = extent(kernel.mix.batch), ceildiv(extent(kernel.mix.row), block_rows)
     return AttentionTiling(height, int(block_rows), row_length, grid, scratch)
+
+
+@dataclass(frozen=True)
+class WinogradTiling:
+    """A task computes `panels` panels of `block` squares."""
+
+    tile_rows: int
+    block: Size
+    panels: Size
+    streams: bool
+    input_length: Size  # of one square in scratch memory
+    sums_length: int
+    grid: tuple[Size, Size]
+    scratch_bytes: Size
+
+    @property
+    def tasks(self) -> Size:
+        return product(self.grid)
+
+
+def tile_winograd(kernel: WinogradKernel, target: Target) -> WinogradTiling:
+    item, squares, count = kernel.direct.product, kernel.squares, product(kernel.squares.grid)
+    width, height = panel_width(item, target), tile_rows(item.vectors, target)
+    all_panels = panels = ceildiv(extent(item.column), width)
+    block: Size = 2 * height
+    # Weights that do not stay in L2 are worth reading for many squares. Each task transforms its inputs anew.
+    if streams := estimate(squares.points * squares.channels * all_panels) * width * 4 > target.l2_bytes // 2:
+        blocks = maximum(ceildiv(count, _MAX_BLOCK_SQUARES), 1 + (all_panels == 1))
+        block = maximum(ceildiv(count, blocks * height), 1) * height
+        panels = ceildiv(all_panels, ceildiv(_MIN_TASKS // 4, estimate(blocks)))
+    # One more cache line keeps the squares from falling into the same sets.
+    input_length, sums_length = ceildiv(squares.points * squares.channels, 16) * 16 + 16, squares.points * width + 16
+    scratch = 4 * (block * (input_length + sums_length) + squares.side**2 * width)
+    grid = ceildiv(count, block), ceildiv(all_panels, panels)
+    return WinogradTiling(height, block, panels, streams, input_length, sums_length, grid, scratch)

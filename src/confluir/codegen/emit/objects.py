@@ -17,8 +17,17 @@ from confluir.codegen.emit.scope import Scope
 from confluir.codegen.emit.scripts import emit_run_script
 from confluir.codegen.emit.steps import Callee, Callees, emit_region, emit_steps, function_at
 from confluir.codegen.emit.team import emit_support
+from confluir.codegen.emit.winograd import emit_winograd
 from confluir.codegen.graph import Node, PlainLoops, ProviderCall
-from confluir.codegen.kernels import AttentionKernel, ContractionKernel, Kernel, LoopKernel, RegionKernel, Step
+from confluir.codegen.kernels import (
+    AttentionKernel,
+    ContractionKernel,
+    Kernel,
+    LoopKernel,
+    RegionKernel,
+    Step,
+    WinogradKernel,
+)
 from confluir.codegen.memory import Place, aligned, bounded
 from confluir.codegen.regions import Measure
 from confluir.codegen.target import Target
@@ -101,6 +110,8 @@ def _tile(kernel: Kernel, target: Target) -> Any:
         return replace(tiling.ONE_TASK, tasks=tasks, scratch_bytes=own + maximum(0, *needs))
     if isinstance(kernel, ContractionKernel):
         return tiling.tile_contraction(kernel, target)
+    if isinstance(kernel, WinogradKernel):
+        return tiling.tile_winograd(kernel, target)
     if isinstance(kernel, AttentionKernel):
         return tiling.tile_attention(kernel, target)
     return tiling.tile_loops(kernel, target) if isinstance(kernel, LoopKernel) else tiling.ONE_TASK
@@ -111,6 +122,8 @@ def _emit_kernel(scope: Scope, kernel: Kernel, tiles: Any, callees: Callees, tas
         emit_region(scope, kernel, callees, task, scratch)
     elif isinstance(kernel, ContractionKernel):
         emit_contraction(scope, kernel, tiles, task, scratch)
+    elif isinstance(kernel, WinogradKernel):
+        emit_winograd(scope, kernel, tiles, task, scratch)
     elif isinstance(kernel, AttentionKernel):
         emit_attention(scope, kernel, tiles, task, scratch)
     elif isinstance(kernel, LoopKernel):
