@@ -1,0 +1,71 @@
+"""Every op on random attributes, types, shapes and opsets. ONNX_ROUNDS=40 draws that many of each, not just one."""
+
+import os
+from importlib import import_module
+
+import numpy as np
+import onnx
+import pytest
+
+from confluir.frontends.onnx.registry import NEWEST_OPSET, converters
+from tests.frontends.onnx.ops.drawing import DRAWERS, Draw
+from tests.frontends.onnx.ops.judging import expected, failures
+
+FAMILIES = ("elementwise", "movement", "layers", "images", "quantization")
+for _family in FAMILIES:
+    import_module(f"tests.frontends.onnx.ops.cases_{_family}")
+
+# The first rounds have the newest opsets, and so the most ops.
+OPSETS = (NEWEST_OPSET, 13, 21, 11, 18, 7, 25, 10, 19, 9, 23, 12, 16, 24, 8, 17, 22, 14, 20, 28)
+NODES_PER_MODEL = 12
+
+
+def drawn(op_type, round_):
+    opset = OPSETS[round_ % len(OPSETS)]
+    if not onnx.defs.has(op_type, opset) or onnx.defs.get_schema(op_type, opset).deprecated:
+        return None
+    return DRAWERS[op_type](Draw(op_type, opset, round_))
+
+
+def forms_of(case, random):
+    shapes = random.choice(["static", "symbolic"])
+    return [
+        "constant" if random.random() < (0.5 if position else 0.1) else shapes for position in range(len(case.inputs))
+    ]
+
+
+def failures_in(op_types, round_):
+    """And how many cases were judged."""
+    pairs = [(case, expected(case)) for op_type in op_types if (case := drawn(op_type, round_))]
+    rows = [
+        (case, forms_of(case, np.random.default_rng([round_, *case.op_type.encode()])), want)
+        for case, want in pairs
+        if want
+    ]
+    groups = [rows[start : start + NODES_PER_MODEL] for start in range(0, len(rows), NODES_PER_MODEL)]
+    return [failure for group in groups for failure in failures(*zip(*group, strict=True))], len(rows), len(pairs)
+
+
+@pytest.mark.parametrize("round_", range(int(os.environ.get("ONNX_ROUNDS", "1"))))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_nodes(family, round_):
+    op_types = [name for name, drawer in DRAWERS.items() if drawer.__module__.endswith(family)]
+    found, judged, count = failures_in(op_types, round_)
+    assert not found, "\n".join(f"{case}, as {form}: {verdict}" for case, form, verdict in found)
+    assert judged >= 0.7 * count
+
+
+def test_every_op_and_attribute_is_drawn():
+    tested_elsewhere = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
+    missing = {
+        name
+        for name in converters()
+        if name not in DRAWERS and "." not in name and not name.startswith(tested_elsewhere)
+    }
+    for op_type in DRAWERS:
+        cases = [case for round_ in range(5 * len(OPSETS)) if (case := drawn(op_type, round_))]
+        declared = {name for case in cases for name in onnx.defs.get_schema(op_type, case.opset).attributes}
+        missing |= {f"{op_type}.{name}" for name in declared.difference(*(case.attributes for case in cases))}
+    # The first two are refused, and test_small_types.py has the rest.
+    casts = {f"{op_type}.{name}" for op_type in ("Cast", "CastLike") for name in ("saturate", "round_mode")}
+    assert missing == {"Constant.value_string", "Constant.value_strings", *casts}
