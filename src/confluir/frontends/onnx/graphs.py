@@ -82,15 +82,20 @@ class Scope:
         if reason := registry.why_unsupported(node, self.opsets):
             raise UnsupportedError(reason)
         domain = registry.domain_of(node)
-        schema = registry.schema_of(domain, node.op_type, self.opsets[domain])
-        assert schema is not None
-        defaults = {name: item.default_value for name, item in schema.attributes.items() if item.default_value.name}
+        schema = registry.schema_of(domain, node.op_type, self.opsets.get(domain, 1))  # ONNX Runtime's ops have none
+        declared = schema.attributes if schema else {}
+        defaults = {name: item.default_value for name, item in declared.items() if item.default_value.name}
         if (converter := registry.converter_for(node)) is None:
+            assert schema is not None
             function = _expansion(schema, self.opsets[domain], node, inputs, attributes)
             return self._call(function, inputs, defaults | attributes, len(node.output))
 
         count = max((number for number, name in enumerate(node.output, 1) if name), default=0)
-        named: dict[str, Any] = {"version": schema.since_version, "outputs": count, "declared": len(node.output)}
+        named: dict[str, Any] = {
+            "version": schema and schema.since_version,
+            "outputs": count,
+            "declared": len(node.output),
+        }
         named |= {registry.parameter_name(name): self._value(item) for name, item in (defaults | attributes).items()}
         load = tensor_or_encoded if converter.small else tensor
         inputs = inputs if converter.raw else [None if value is None else load(value) for value in inputs]

@@ -30,7 +30,7 @@ class Converter:
 
 
 def converts(*op_types: str, raw: bool = False, small: bool = False) -> Callable[[Function], Function]:
-    """Register the function that builds these ops of the default domain.
+    """Register the function that builds these ops. Those of another domain are named like "com.microsoft.Gelu".
 
     It gets the inputs by position, as tensors, with None for one that is left out. It gets each attribute that it has
     a parameter for, named in snake case, with the schema's default; a node that sets any other is refused. It may also
@@ -51,7 +51,7 @@ def converts(*op_types: str, raw: bool = False, small: bool = False) -> Callable
 
 
 def converter_for(node: onnx.NodeProto) -> Converter | None:
-    return converters().get(node.op_type) if domain_of(node) == "" else None
+    return converters().get(f"{domain_of(node)}.{node.op_type}".removeprefix(".")) if "." not in node.op_type else None
 
 
 @cache
@@ -88,13 +88,13 @@ def why_unsupported(
     domain = domain_of(node)
     opset = opsets.get(domain, opsets.get("ai.onnx", 0) if domain == "" else 0)
     schema, converter = schema_of(domain, node.op_type, opset), converter_for(node)
-    if schema is None:
-        return f"opset {opset} has no such op" if domain == "" else f"ops of the domain {domain!r} are not supported"
+    if schema is None and (converter is None or onnx.defs.has(node.op_type, domain)):
+        return f"opset {opset} has no such op" if domain == "" else f"this op of the domain {domain!r} is not supported"
     if domain == "" and (
-        schema.since_version > NEWEST_OPSET or opset > max(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        (schema and schema.since_version > NEWEST_OPSET) or opset > max(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     ):
         return f"opset {opset} is newer than {NEWEST_OPSET}, the last that is supported"
-    if converter is None and not (schema.has_function or schema.has_context_dependent_function):
+    if schema and converter is None and not (schema.has_function or schema.has_context_dependent_function):
         return "the op is not supported"
     for attribute in node.attribute if converter else ():
         if parameter_name(attribute.name) not in converter.parameters:  # type: ignore[union-attr]

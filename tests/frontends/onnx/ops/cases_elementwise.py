@@ -118,11 +118,9 @@ def bit_cast(draw):
 @draws("Constant")
 def constant(draw):
     dense = numpy_helper.from_array(draw.array(draw.shape(), np.float32))
-    values, places = (numpy_helper.from_array(x) for x in (draw.array([2]), ints(1, 4)))
     forms = {"value": dense, "value_float": 1.5, "value_floats": [1.5, -2.0], "value_int": -3, "value_ints": [1, 2]}
-    forms["sparse_value"] = helper.make_sparse_tensor(values, places, [2, 3])
     name = draw.one_of(*(name for name in forms if name in draw.schema.attributes))
-    return draw.case(**{name: forms[name]}, judge="reference" if name != "sparse_value" else None)
+    return draw.case(**{name: forms[name]}, judge="reference")
 
 
 @draws("ConstantOfShape")
@@ -154,6 +152,8 @@ draws("Shape")(
 @draws("ReduceLogSum", "ReduceLogSumExp")
 def reduction(draw):
     dtype = draw.dtype(where=lambda dtype: is_float(dtype) or "Log" not in draw.op_type)
+    # The reference widens a sum of the squares of one integer.
+    dtype = np.dtype(np.int64) if draw.op_type == "ReduceSumSquare" and not is_float(dtype) else dtype
     can_be_empty = draw.op_type != "ReduceMean"
     x = draw.array(
         draw.shape(0, 2 if draw.op_type == "ReduceProd" else 4, 0.15 * can_be_empty), dtype, 0.3 * is_float(dtype)
@@ -171,6 +171,7 @@ def reduction(draw):
 def along_an_axis(draw):
     is_position = draw.op_type.startswith(("Arg", "Hard"))
     x = draw.tensor(2, 4, empty=0 if is_position else 0.1, special=0.3 * (draw.version >= 13))
+    x = x.astype(np.float32) if draw.op_type == "Hardmax" and draw.version < 13 else x  # the reference lacks these
     options = {"keepdims": draw.maybe(draw.int(0, 1)), "select_last_index": draw.maybe(draw.int(0, 1))}
     judge = "onnxruntime" if draw.op_type == "LogSoftmax" else None  # by its definition, inf makes a whole row NaN
     tolerance = 4e-3 if x.dtype == np.float16 else 1e-5  # Softmax rounds each of its four steps

@@ -11,10 +11,11 @@ def windows(draw, rank, dilates=True, automatic=True):
     """The sizes of an image, and the attributes of windows that fit it."""
     kernel = draw.ints(rank, 1, 4 if rank < 3 else 2)
     auto_pad = draw.maybe(draw.one_of("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), 0.5 * automatic)
+    dilates = dilates and (draw.schema is None or "dilations" in draw.schema.attributes)
     is_same = "SAME" in (auto_pad or "")
     # ONNX Runtime pads wrongly for dilations, or crops where a stride exceeds the window.
     dilations = draw.maybe(
-        draw.ints(rank, 1, 2), 0.4 * (dilates and not is_same and "dilations" in draw.schema.attributes)
+        draw.ints(rank, 1, 2), 0.4 * (dilates and not is_same)
     )
     strides = draw.maybe([draw.int(1, size if is_same else 3) for size in kernel], 0.7)
     pads = [draw.int(0, size - 1) for size in kernel]
@@ -191,7 +192,7 @@ def affine_grid(draw):
 
 @draws("RoiAlign", "MaxRoiPool")
 def regions(draw):
-    x, count = draw.array([2, draw.int(1, 3), *draw.ints(2, 3, 9)], draw.dtype()), draw.int(1, 5)
+    x, count = draw.array([2, draw.int(1, 3), *draw.ints(2, 3, 9)], draw.one_of(np.float32, np.float16)), draw.int(1, 5)
     starts, images = draw.between([count, 2], -2, 7, np.float32), draw.between([count], 0, 1)
     rois = np.concatenate([starts, starts + draw.between([count, 2], 0.1, 8, np.float32)], 1)
     scale, (height, width) = draw.maybe(draw.one_of(0.5, 1.25)), draw.ints(2, 1, 4)

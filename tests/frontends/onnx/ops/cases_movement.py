@@ -227,3 +227,15 @@ def compress(draw):
 def unique(draw):
     x = draw.between(draw.shape(1, 2, 0), 0, 2).astype(draw.dtype())
     return draw.case(x, axis=draw.maybe(draw.axis(x.ndim)), sorted=draw.maybe(draw.int(0, 1)), outputs=draw.int(1, 4))
+
+
+@draws("TfIdfVectorizer")
+def ngrams(draw):
+    x, longest = draw.between(draw.shape(1, 2, 0), 0, 2, draw.dtype()), draw.int(1, 3)
+    pool = {"pool_int64s": [0, 2, 0, 1, 1, 1, 2, 0, 1, 0, 2], "ngram_counts": [0, 2, 8]}
+    pool |= {
+        "ngram_indexes": draw.random.permutation(6).tolist(),
+        "weights": draw.maybe([0.5, 1.5, 2.0, 3.0, 4.0, 5.0]),
+    }
+    lengths = {"min_gram_length": draw.int(1, longest), "max_gram_length": longest, "max_skip_count": draw.int(0, 2)}
+    return draw.case(x, mode=draw.one_of("TF", "IDF", "TFIDF"), **pool, **lengths)

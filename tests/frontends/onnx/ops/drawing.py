@@ -52,8 +52,9 @@ class Case:
 
 class Draw:
     def __init__(self, op_type, opset, seed):
-        self.op_type, self.opset, self.schema = op_type, opset, onnx.defs.get_schema(op_type, opset)
-        self.version = self.schema.since_version
+        self.op_type, self.opset = op_type, opset
+        self.schema = onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type) else None
+        self.version = self.schema and self.schema.since_version
         self.random = np.random.default_rng([seed, zlib.crc32(op_type.encode())])
         self.has_special_values = False
 
@@ -127,10 +128,11 @@ class Draw:
 
     def case(self, *inputs, outputs=1, judge=None, widens=True, tolerance=1e-5, constants=(), **attributes):
         """Leaves out what this version of the op does not have. ONNX Runtime is careless about NaN."""
-        inputs = list(inputs[: self.schema.max_input])
+        inputs, attributes = list(inputs), {name: value for name, value in attributes.items() if value is not None}
+        if self.schema:
+            inputs, outputs = inputs[: self.schema.max_input], min(outputs, self.schema.max_output)
+            attributes = {name: value for name, value in attributes.items() if name in self.schema.attributes}
         while inputs and inputs[-1] is None:
             inputs.pop()
-        attributes = {k: v for k, v in attributes.items() if v is not None and k in self.schema.attributes}
         judge = judge or ("reference" if self.has_special_values else "onnxruntime")
-        outputs = min(outputs, self.schema.max_output)
         return Case(self.op_type, self.opset, inputs, attributes, outputs, judge, widens, tolerance, constants)

@@ -28,16 +28,16 @@ def model_of(cases, forms, opset=None):
                 inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), shape))
                 feed[name] = x
         results = [f"y{number}_{position}" for position in range(case.outputs)]
-        nodes.append(helper.make_node(case.op_type, names, results, **case.attributes))
+        domain, _, op_type = case.op_type.rpartition(".")
+        nodes.append(helper.make_node(op_type, names, results, domain=domain, **case.attributes))
         outputs += [onnx.ValueInfoProto(name=name) for name in results]
     graph = helper.make_graph(nodes, "cases", inputs, outputs, constants)
-    return helper.make_model(
-        graph, ir_version=11, opset_imports=[helper.make_opsetid("", opset or cases[0].opset)]
-    ), feed
+    opsets = [helper.make_opsetid("", opset or cases[0].opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, ir_version=11, opset_imports=opsets), feed
 
 
 def _onnxruntime(case):
-    version = onnx.defs.get_schema(case.op_type, case.opset).since_version
+    version = onnx.defs.get_schema(case.op_type, case.opset).since_version if onnx.defs.has(case.op_type) else 1
     opset = min(case.opset, max(version, _NEWEST_IN_ONNXRUNTIME))
     model, feed = model_of([case], [["static"] * len(case.inputs)], opset)
     options = onnxruntime.SessionOptions()

@@ -11,7 +11,7 @@ from confluir.frontends.onnx.registry import NEWEST_OPSET, converters
 from tests.frontends.onnx.ops.drawing import DRAWERS, Draw
 from tests.frontends.onnx.ops.judging import expected, failures
 
-FAMILIES = ("elementwise", "movement", "layers", "images", "quantization")
+FAMILIES = ("elementwise", "movement", "layers", "images", "quantization", "microsoft")
 for _family in FAMILIES:
     import_module(f"tests.frontends.onnx.ops.cases_{_family}")
 
@@ -22,7 +22,9 @@ NODES_PER_MODEL = 12
 
 def drawn(op_type, round_):
     opset = OPSETS[round_ % len(OPSETS)]
-    if not onnx.defs.has(op_type, opset) or onnx.defs.get_schema(op_type, opset).deprecated:
+    if onnx.defs.has(op_type) and (
+        not onnx.defs.has(op_type, opset) or onnx.defs.get_schema(op_type, opset).deprecated
+    ):
         return None
     return DRAWERS[op_type](Draw(op_type, opset, round_))
 
@@ -57,15 +59,11 @@ def test_random_nodes(family, round_):
 
 def test_every_op_and_attribute_is_drawn():
     tested_elsewhere = ("If", "Loop", "Scan", "Optional", "Sequence", "SplitToSequence", "ConcatFromSequence")
-    missing = {
-        name
-        for name in converters()
-        if name not in DRAWERS and "." not in name and not name.startswith(tested_elsewhere)
-    }
-    for op_type in DRAWERS:
+    missing = {name for name in converters() if name not in DRAWERS and not name.startswith(tested_elsewhere)}
+    for op_type in filter(onnx.defs.has, DRAWERS):
         cases = [case for round_ in range(5 * len(OPSETS)) if (case := drawn(op_type, round_))]
         declared = {name for case in cases for name in onnx.defs.get_schema(op_type, case.opset).attributes}
         missing |= {f"{op_type}.{name}" for name in declared.difference(*(case.attributes for case in cases))}
-    # The first two are refused, and test_small_types.py has the rest.
+    # Strings are refused, and the rest have tests of their own.
     casts = {f"{op_type}.{name}" for op_type in ("Cast", "CastLike") for name in ("saturate", "round_mode")}
-    assert missing == {"Constant.value_string", "Constant.value_strings", *casts}
+    assert missing == {"Constant.sparse_value", "Constant.value_string", "Constant.value_strings", "TfIdfVectorizer.pool_strings", *casts}

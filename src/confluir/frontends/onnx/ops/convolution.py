@@ -1,6 +1,6 @@
 """Convolutions, ordinary and transposed."""
 
-from confluir.formula import Size, is_nonnegative
+from confluir.formula import Size, maximum
 from confluir.frontends.onnx.ops.windows import Ints, padded, per_dimension, shared_out, slides
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops, shapes
@@ -66,7 +66,8 @@ def transposed_convolution(
         low, high = move.before, move.after
         if output_shape or auto_pad.startswith("SAME"):
             excess = whole - (output_shape[dim - rank] if output_shape else move.length * move.stride)
-            low, high = (0, excess) if is_nonnegative(-excess) else shared_out(excess, auto_pad)
+            low = shared_out(maximum(excess, 0), auto_pad)[0]
+            high = excess - low
         shapes.require(whole - low - high - 1, f"the padding to leave something of {whole} elements")
         before.append(low)
         after.append(high - extra)

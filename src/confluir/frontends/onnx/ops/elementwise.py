@@ -14,23 +14,9 @@ from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit, result_type
 
 _SAME_AS_ATEN = (
-    *("Abs", "Neg", "Ceil", "Floor", "Round", "Sign", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf"),
-    *(
-        "Sin",
-        "Cos",
-        "Tan",
-        "Asin",
-        "Acos",
-        "Atan",
-        "Sinh",
-        "Cosh",
-        "Tanh",
-        "Asinh",
-        "Acosh",
-        "Atanh",
-        "Sigmoid",
-        "Relu",
-    ),
+    *("Abs", "Neg", "Ceil", "Floor", "Round", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+    *("Sigmoid", "Relu"),
 )
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": operator.add,
@@ -67,6 +53,7 @@ for _name, _function in _BINARY.items():
     converts(_name)(partial(_combined, _function))
 converts("Not", "BitwiseNot")(lambda x: ~x)
 converts("IsNaN", small=True)(lambda x: ops.isnan(decoded(x)))
+converts("Sign")(lambda x: x.where(ops.isnan(x), emit("sign", x)))  # PyTorch's is 0 for NaN
 converts("Where")(lambda condition, a, b: ops.where(condition, a, b))
 
 

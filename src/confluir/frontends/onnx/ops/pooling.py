@@ -71,7 +71,7 @@ def _sums(x: Tensor, moves: Sequence[Slide]) -> Tensor:
     return patches(x, moves).sum(_taps(moves))
 
 
-def _average_pool(x: Tensor, moves: Sequence[Slide], *, counts_padding: bool, **_: Any) -> Tensor:
+def average_pool(x: Tensor, moves: Sequence[Slide], *, counts_padding: bool, **_: Any) -> Tensor:
     if _as_in_torch(moves) and all(move.dilation == 1 for move in moves):
         return emit(f"avg_pool{len(moves)}d", x, *_settings(moves), moves[0].ceil_mode, counts_padding)
     total = _sums(ops.widen(x), moves)
@@ -91,7 +91,7 @@ def _norm(x: Tensor, p: float, add_up: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 converts("MaxPool")(partial(_pool, _max_pool))
-converts("AveragePool")(partial(_pool, _average_pool))
+converts("AveragePool")(partial(_pool, average_pool))
 converts("LpPool")(partial(_pool, lambda x, moves, *, p, **_: _norm(x, p, lambda terms: _sums(terms, moves))))
 
 

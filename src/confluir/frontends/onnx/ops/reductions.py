@@ -106,7 +106,7 @@ def _hardmax(x: Tensor, dim: int) -> Tensor:
     return (ops.positions(x, dim) == emit("argmax", x, dim, True)).to(x.dtype)
 
 
-def _normalized(function: Callable[[Tensor, int], Tensor], x: Tensor, /, *, axis: int, version: int) -> Tensor:
+def normalized(function: Callable[[Tensor, int], Tensor], x: Tensor, /, *, axis: int, version: int) -> Tensor:
     dim = x.axis(axis)
     if x.numel == 0:
         return x
@@ -123,6 +123,6 @@ converts("ArgMin")(partial(_position_of, "argmin"))
 converts("CumSum")(partial(_running, "cumsum", 0))
 converts("CumProd")(partial(_running, "cumprod", 1))
 converts("LogCumSumExp")(lambda x, *, axis: emit("logcumsumexp", x, axis))
-converts("Softmax")(partial(_normalized, softmax))
-converts("LogSoftmax")(partial(_normalized, _log_softmax))
-converts("Hardmax")(partial(_normalized, _hardmax))
+converts("Softmax")(partial(normalized, softmax))
+converts("LogSoftmax")(partial(normalized, _log_softmax))
+converts("Hardmax")(partial(normalized, _hardmax))

@@ -1,0 +1,127 @@
+"""Ops on quantized tensors. All but the products dequantize, compute in f32 and quantize again."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from confluir import dtypes
+from confluir.errors import UnsupportedError
+from confluir.formula import ceildiv
+from confluir.frontends.onnx.ops.elementwise import ACTIVATIONS
+from confluir.frontends.onnx.ops.integer_products import integer_matmul
+from confluir.frontends.onnx.ops.microsoft.fused import plus
+from confluir.frontends.onnx.ops.pooling import average_pool
+from confluir.frontends.onnx.ops.quantization import dequantize, quantize, quantize_dynamically, rounded
+from confluir.frontends.onnx.ops.reductions import normalized, softmax
+from confluir.frontends.onnx.ops.windows import Ints, slides
+from confluir.frontends.onnx.registry import converts
+from confluir.frontends.onnx.small_types import type_code
+from confluir.ir import ops
+from confluir.ir.tensor import Tensor, emit
+
+converts("com.microsoft.QuantizeLinear", small=True)(quantize)
+converts("com.microsoft.DequantizeLinear", small=True)(dequantize)
+
+
+def _through_floats(function: Callable[..., Tensor], count: int, /, *inputs: Any) -> Any:
+    """Each of the `count` operands comes with its scale and zero point, and those of the result follow."""
+    *given, scale, zero = (*inputs, None)[: 3 * count + 2]
+    result = function(*(dequantize(*given[start : start + 3]) for start in range(0, len(given), 3)))
+    return quantize(result, scale, zero, output_dtype=type_code(inputs[0]) if zero is None else 0)
+
+
+def _pooled(pool: Callable[[Tensor], Tensor], channels_last: int, x: Tensor) -> Tensor:
+    if not channels_last:
+        return pool(x)
+    return pool(x.permute([0, -1, *range(1, x.rank - 1)])).permute([0, *range(2, x.rank), 1])
+
+
+converts("com.microsoft.QLinearAdd")(partial(_through_floats, operator.add, 2))
+converts("com.microsoft.QLinearMul")(partial(_through_floats, operator.mul, 2))
+converts("com.microsoft.QLinearSigmoid")(partial(_through_floats, Tensor.sigmoid, 1))
+converts("com.microsoft.QLinearWhere")(lambda flags, *inputs: _through_floats(partial(ops.where, flags), 2, *inputs))
+
+
+@converts("com.microsoft.QLinearLeakyRelu")
+def leaky_relu(*inputs: Any, alpha: float = 0.01) -> Any:
+    return _through_floats(partial(ACTIVATIONS["LeakyRelu"], alpha=alpha), 1, *inputs)
+
+
+@converts("com.microsoft.QLinearSoftmax")
+def quantized_softmax(*inputs: Any, opset: int, axis: int = -1) -> Any:
+    return _through_floats(partial(normalized, softmax, axis=axis, version=opset), 1, *inputs)
+
+
+@converts("com.microsoft.QLinearConcat")
+def concat(scale: Tensor, zero: Tensor, *inputs: Any, axis: int) -> Any:
+    return _through_floats(lambda *parts: ops.cat(parts, axis), len(inputs) // 3, *inputs, scale, zero)
+
+
+@converts("com.microsoft.QLinearGlobalAveragePool")
+def global_average_pool(*inputs: Any, channels_last: int = 0) -> Any:
+    pool = partial(_pooled, lambda x: emit("mean.dim", x, list(range(2, x.rank)), True), channels_last)
+    return _through_floats(pool, 1, *inputs)
+
+
+@converts("com.microsoft.QLinearAveragePool")
+def windowed_average_pool(
+    *inputs: Any,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Any:
+    def pool(x: Tensor) -> Tensor:
+        moves = slides(x.shape[2:], kernel_shape, strides, None, pads, auto_pad, ceil_mode)
+        return average_pool(x, moves, counts_padding=bool(count_include_pad))
+
+    return _through_floats(partial(_pooled, pool, channels_last), 1, *inputs)
+
+
+@converts("com.microsoft.QGemm")
+def gemm(*inputs: Any, alpha: float = 1, trans_a: int = 0, trans_b: int = 0) -> Any:
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = (*inputs, None, None, None)[:9]
+    total = plus(integer_matmul(a.transpose(0, trans_a), b.transpose(0, trans_b), a_zero, b_zero), bias)
+    step = a_scale * alpha * b_scale
+    if scale is None:
+        return total.to(dtypes.float32) * step
+    return rounded(total.to(dtypes.float32) * (step / scale), zero.reshape([]), type_code(zero))
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def matmul_to_float(*inputs: Any) -> Tensor:
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = (*inputs, None, None, None)[:7]
+    total = integer_matmul(a, b, a_zero, b_zero).to(dtypes.float32)
+    return plus(total * (ops.widen(a_scale) * ops.widen(b_scale)), bias).to(a_scale.dtype)
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_matmul(a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Any = None, bias: Any = None) -> Tensor:
+    steps, scale, zero = quantize_dynamically(a)
+    return matmul_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+def _unpacked(data: Tensor, rows: int, bits: int) -> Tensor:
+    """The low bits of a byte come first."""
+    shifts = (ops.arange(8 // bits) * bits).to(dtypes.uint8)
+    fields = (data.reshape([rows, data.numel // rows, 1]) >> shifts) & ((1 << bits) - 1)
+    return fields.reshape([rows, fields.numel // rows])
+
+
+@converts("com.microsoft.MatMulNBits")
+def blocked_matmul(*inputs: Any, k: int, n: int, block_size: int, bits: int = 4, accuracy_level: int = 0) -> Tensor:
+    """`accuracy_level` is the least that would do, and f32 is the most."""
+    x, packed, scales, zeros, groups, bias = (*inputs, None, None, None)[:6]
+    if groups is not None or bits not in (2, 4, 8):
+        raise UnsupportedError("only 2, 4 or 8 bits in blocks of neighbours are supported")
+    blocks = ceildiv(k, block_size)
+    if zeros is not None and not zeros.dtype.is_float:
+        zeros = _unpacked(zeros, n, bits).narrow(1, 0, blocks)
+    steps = _unpacked(packed, n, bits).reshape([n, blocks, block_size]).to(dtypes.float32)
+    steps = steps - (1 << (bits - 1) if zeros is None else zeros.reshape([n, blocks, 1]))
+    weight = (steps * scales.reshape([n, blocks, 1])).reshape([n, blocks * block_size]).narrow(1, 0, k)
+    return emit("linear", ops.widen(x), weight, None if bias is None else ops.widen(bias)).to(x.dtype)

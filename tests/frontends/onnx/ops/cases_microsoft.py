@@ -1,0 +1,168 @@
+"""The ops of ONNX Runtime's own domain."""
+
+import numpy as np
+
+from tests.frontends.onnx.ops.cases_images import convolution_shapes, windows
+from tests.frontends.onnx.ops.cases_quantization import quantized, scales
+from tests.frontends.onnx.ops.drawing import draws
+
+
+def contrib(*names):
+    return draws(*(f"com.microsoft.{name}" for name in names))
+
+
+def small(draw, *shape):
+    return draw.between(shape, -1, 1, np.float32)
+
+
+@contrib("Gelu", "BiasGelu", "FastGelu", "QuickGelu")
+def activation(draw):
+    x, name = draw.array(draw.shape(1, 3, 0)), draw.op_type.removeprefix("com.microsoft.")
+    bias = draw.maybe(draw.array(x.shape[-1:]), {"BiasGelu": 1, "FastGelu": 0.5}.get(name, 0))
+    return draw.case(x, bias, alpha=draw.maybe(0.7, 0.5 * (name == "QuickGelu")))
+
+
+@draws("SimplifiedLayerNormalization")
+def simplified_norm(draw):
+    x = draw.array(draw.shape(2, 3, 0))
+    axis = draw.int(-2, -1)
+    return draw.case(x, draw.array(x.shape[axis:]), axis=axis, epsilon=0.1, outputs=draw.int(1, 2))
+
+
+@contrib("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def skip_norm(draw):
+    shape = draw.ints(3, 2, 9)
+    extras = [draw.maybe(draw.array(shape[-1:])) for _ in range(1 if "Simplified" in draw.op_type else 2)]
+    skip = draw.array(shape[draw.int(0, 1) :])
+    return draw.case(draw.array(shape), skip, draw.array(shape[-1:]), *extras, epsilon=draw.maybe(0.1), tolerance=1e-4)
+
+
+@contrib("EmbedLayerNormalization")
+def embedding_norm(draw):
+    shape, has_segments = draw.ints(2, 1, 5), draw.chance()
+    ids, segments, positions, mask = (draw.between(shape, 0, high, np.int32) for high in (4, 4, 4, 1))
+    words, places, kinds, scale, shift = (small(draw, *rows, 8) for rows in ([5], [5], [5], [], []))
+    segments, kinds = (segments, kinds) if has_segments else (None, None)
+    inputs = ids, segments, words, places, kinds, scale, shift, draw.maybe(mask), draw.maybe(positions)
+    return draw.case(*inputs, epsilon=0.01, outputs=draw.int(2, 3))
+
+
+@contrib("FusedMatMul")
+def fused_matmul(draw):
+    flags = {name: draw.int(0, 1) for name in ("transA", "transB", "transBatchA", "transBatchB")}
+    return draw.case(small(draw, 3, 3, 3, 3), small(draw, 3, 3, 3, 3), alpha=draw.maybe(0.5), **flags)
+
+
+@contrib("FusedGemm")
+def fused_gemm(draw):
+    options = draw.one_of({"activation": "Relu"}, {"activation": "LeakyRelu", "activation_alpha": 0.3})
+    return draw.case(small(draw, 4, 4), small(draw, 4, 4), small(draw, 4), transB=draw.int(0, 1), beta=0.5, **options)
+
+
+@contrib("FusedConv")
+def fused_convolution(draw):
+    image, filters, options = convolution_shapes(draw, 2)
+    name, parameters = draw.one_of(("Tanh", None), ("Clip", [0.0, 1.0]), ("HardSigmoid", [0.3, 0.4]))
+    inputs = [small(draw, *shape) for shape in (image, filters, filters[:1])]
+    return draw.case(*inputs, activation=name, activation_params=parameters, **options)
+
+
+@contrib("Attention", "MultiHeadAttention")
+def attention(draw):
+    (batch, heads, length, width), past = draw.ints(4, 2, 5), draw.one_of(0, 3)
+    flags = draw.between([batch, past + length], 0, 1, np.int32) | (np.arange(past + length) == 0)
+    mask = draw.one_of(None, flags, draw.between([batch], 1, past + length, np.int32))
+    extra = draw.maybe(small(draw, 1, heads, length, past + length), 0.5 * (not past))
+    cache, bias = small(draw, 2, batch, heads, past, width), small(draw, 3 * heads * width)
+    options = {"num_heads": heads, "unidirectional": draw.int(0, 1), "scale": draw.maybe(0.3), "tolerance": 1e-4}
+    if draw.op_type.endswith(".Attention"):
+        x, weight = small(draw, batch, length, 7), small(draw, 7, len(bias))
+        return draw.case(x, weight, bias, mask, cache if past else None, extra, outputs=1 + bool(past), **options)
+    operands = small(draw, 3, batch, length, heads * width)
+    return draw.case(*operands, draw.maybe(bias), mask, extra, *cache[:past], outputs=3 if past else 1, **options)
+
+
+@contrib("GroupQueryAttention")
+def grouped_attention(draw):
+    shared, group, (past, spare) = draw.int(1, 2), draw.int(1, 3), draw.one_of((0, 0), (3, 0), (3, 6))
+    batch, length = draw.one_of((1, 4), (2, 1)) if past else (2, 4)
+    operands = [small(draw, batch, length, 16 * shared * n) for n in (group, 1, 1)]
+    operands = operands if draw.chance() else [np.concatenate(operands, 2), None, None]
+    lasts = np.int32([past + length - 1 - n * bool(past) for n in range(batch)])
+    cache = (
+        small(draw, 2, batch, shared, past + spare, 16)
+        * (np.arange(past + spare) <= lasts[:, None] - length)[:, None, :, None]
+    )
+    tables = small(draw, 2, 12, 8) if draw.chance() else []
+    options = {"do_rotary": len(tables) // 2, "rotary_interleaved": draw.int(0, 1), "softcap": draw.maybe(2.0)}
+    options |= {"num_heads": shared * group, "kv_num_heads": shared, "local_window_size": draw.maybe(2)}
+    return draw.case(*operands, *cache, lasts, np.array(past + length, np.int32), *tables, outputs=3, **options)
+
+
+@contrib("RotaryEmbedding")
+def rotation(draw):
+    batch, heads, length = draw.ints(3, 2, 4)
+    x = small(draw, *draw.one_of([batch, length, heads * 8], [batch, heads, length, 8]))
+    positions, turned = draw.one_of(np.array([2]), draw.between([batch, length], 0, 6)), draw.maybe(4)
+    options = {"interleaved": draw.int(0, 1), "rotary_embedding_dim": turned, "num_heads": turned and heads}
+    return draw.case(x, positions, *small(draw, 2, 7, (turned or 8) // 2), **options)
+
+
+def operand(draw, shape, dtype):
+    """Its scale makes no ties, at which the order of the operations would show."""
+    return [quantized(draw, shape, dtype), draw.between([], 0.01, 0.03, np.float32), quantized(draw, [], dtype)]
+
+
+@contrib("QLinearAdd", "QLinearMul", "QLinearWhere", "QLinearConcat", "QLinearSigmoid", "QLinearLeakyRelu")
+@contrib("QLinearSoftmax", "QLinearGlobalAveragePool", "QLinearAveragePool")
+def quantized_op(draw):
+    name, dtype = draw.op_type.removeprefix("com.microsoft.QLinear"), draw.one_of(np.uint8, np.int8)
+    (lengths, options), last = windows(draw, 2, dilates=False), draw.int(0, 1)
+    a, b, (_, *result) = (operand(draw, [2, *lengths, 3] if last else [2, 3, *lengths], dtype) for _ in range(3))
+    if name in ("Add", "Mul", "Where"):
+        return draw.case(*[draw.array(a[0].shape, np.bool_)] * (name == "Where"), *a, *b, *result)
+    if name == "Concat":
+        return draw.case(*result, *a, *b, axis=draw.int(0, 3))
+    if name == "Softmax":
+        result = np.array(1 / 256, np.float32), np.array(np.iinfo(dtype).min, dtype)
+        return draw.case(*a, *result, axis=draw.int(1, 3), opset=draw.one_of(11, 13))
+    options = options | {"count_include_pad": draw.int(0, 1)} if name == "AveragePool" else {}
+    options |= {"channels_last": last} if "Pool" in name else {"alpha": 0.3} if name == "LeakyRelu" else {}
+    return draw.case(*a, *result, **options)
+
+
+@contrib("QuantizeLinear", "DequantizeLinear")
+def linear(draw):
+    dtype = draw.one_of(np.int16, np.uint8)
+    x = quantized(draw, [3, 4], dtype) if "De" in draw.op_type else draw.array([3, 4])
+    return draw.case(x, scales(draw, [3]), quantized(draw, [3], dtype), axis=0, tolerance=0)
+
+
+@contrib("QGemm", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
+def product(draw):
+    (a, a_scale, a_zero), b, granule = (
+        operand(draw, [6, 6], np.uint8),
+        quantized(draw, [6, 6], np.uint8),
+        draw.one_of([], [6]),
+    )
+    b_scale, b_zero, bias = scales(draw, granule), quantized(draw, granule, np.uint8), draw.maybe(draw.array([6]))
+    if "ToFloat" in draw.op_type:
+        return draw.case(a, b, a_scale, b_scale, a_zero, b_zero, bias, tolerance=1e-4)
+    if "Dynamic" in draw.op_type:
+        return draw.case(draw.array([2, 3, 6]), b, b_scale, b_zero, bias, tolerance=1e-4)
+    result = [np.array(0.9, np.float32), a_zero] * draw.int(0, 1)
+    options = {"transA": draw.int(0, 1), "transB": draw.int(0, 1), "alpha": draw.maybe(0.7)}
+    return draw.case(a, a_scale, a_zero, b, b_scale, b_zero, draw.maybe(draw.array([6], np.int32)), *result, **options)
+
+
+@contrib("MatMulNBits")
+def blocked_matmul(draw):
+    depth, columns, bits = draw.one_of(16, 40, 96), draw.int(1, 9), draw.one_of(4, 4, 8)
+    blocks = -(-depth // 16)
+    packed, zeros = (
+        quantized(draw, [columns, *shape], np.uint8) for shape in ([blocks, 2 * bits], [-(-blocks * bits // 8)])
+    )
+    inputs = small(draw, 2, 3, depth), packed, scales(draw, [columns, blocks]) / 8, draw.maybe(zeros)
+    return draw.case(
+        *inputs, None, draw.maybe(small(draw, columns)), K=depth, N=columns, bits=bits, block_size=16, tolerance=1e-4
+    )
