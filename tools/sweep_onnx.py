@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
@@ -25,6 +26,16 @@ from confluir.onnx import backend
 
 TABLE = Path(__file__).parent.parent / "docs" / "onnx_ops.md"
 _SECONDS_PER_CASE = 300
+
+
+def _inverse_transform(x: np.ndarray, *_: Any) -> list[np.ndarray]:
+    exact = np.fft.ifft(x.astype(np.float64) @ [1, 1j], axis=1)
+    return [np.stack([exact.real, exact.imag], -1).astype(x.dtype)]
+
+
+# These expect the rounding error of NumPy's FFT in f32, 1.9e-7, where the result is 0, and tolerate only 1e-7.
+# They are compared with the result in f64, and are not counted as passing.
+INEXACT = dict.fromkeys(("test_dft_inverse", "test_dft_inverse_opset19"), _inverse_transform)
 
 
 @cache
@@ -41,14 +52,19 @@ def run_case(case: Any) -> None:
         inputs, expected = (
             [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in xs] for xs in pair
         )
-        Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, case.atol)
+        if case.name in INEXACT:
+            expected = INEXACT[case.name](*inputs)
+        for wanted, actual in zip(expected, prepared.run(inputs), strict=True):
+            # The runner cannot compare a sequence that holds a tensor of rank 0.
+            pair = (wanted, actual) if isinstance(wanted, list) and isinstance(actual, list) else ([wanted], [actual])
+            Runner.assert_similar_outputs(*pair, case.rtol, case.atol)
 
 
 def _work(cases: Sequence[Any], pipe: Any) -> None:
     for case in cases:
         try:
             run_case(case)
-            pipe.send(("pass", ""))
+            pipe.send(("inexact" if case.name in INEXACT else "pass", "ours is the exact result; the test's is not"))
         except UnsupportedError as error:
             pipe.send(("unsupported", str(error)))
         except Exception as error:
@@ -89,6 +105,7 @@ def table(verdicts: dict[str, str]) -> str:
             rows.append(f"| {schema.name} | {how} | {f'{sum(passed)} of {len(passed)}' if passed else ''} |")
         else:
             missing.append(schema.name)
+    contributed = sorted(name.rpartition(".")[2] for name in converters() if not onnx.defs.has(name))
     count = list(verdicts.values()).count("pass")
     return "\n".join(
         [
@@ -96,8 +113,10 @@ def table(verdicts: dict[str, str]) -> str:
             "`make sweep-onnx ARGS=--write-table` writes this page. It runs the node tests of",
             f"onnx {onnx.__version__} through `confluir.onnx.backend`, with their own tolerances.\n",
             f"**{count:,} of {len(verdicts):,} pass ({count / len(verdicts):.1%}).**",
+            f"{len(INEXACT)} tests of the inverse `DFT` expect a rounding error of NumPy's where we give the exact 0.",
             "All others raise `UnsupportedError`; see [the limits](onnx.md#limits).\n",
-            f"Not supported: {', '.join(missing)}, and the ops of `ai.onnx.ml` and of training.\n",
+            f"Not supported: {', '.join(missing)}, and the ops of `ai.onnx.ml` and the optimizers.\n",
+            f"Of ONNX Runtime's own ops, these are supported for inference: {', '.join(contributed)}.\n",
             "| Op | Converted | Its own tests that pass |\n|---|---|--:|",
             *rows,
             "",
@@ -118,7 +137,7 @@ def main() -> int:
             print(f"{verdict} {case.name}: {' '.join(message.split())[:300]}", flush=True)
     counts = Counter(verdicts.values())
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()), f"of {len(cases)}")
-    has_failed = bool(counts.keys() - {"pass", "unsupported"})
+    has_failed = bool(counts.keys() - {"pass", "unsupported", "inexact"})
     if options.write_table and not has_failed and not options.k:
         TABLE.write_text(table(verdicts))
     return int(has_failed)

@@ -59,7 +59,8 @@ class Scope:
             except Error as error:
                 raise type(error)(f"node {label(node)!r}: {error}" if self.is_named else error) from error.__cause__
             except (ValueError, IndexError, TypeError, KeyError, AttributeError, ZeroDivisionError) as error:
-                raise CompileError(f"node {label(node)!r} is not a valid {node.op_type}: {error}") from error
+                cause = f"there is no mode {error}" if isinstance(error, KeyError) else error
+                raise CompileError(f"node {label(node)!r} is not a valid {node.op_type}: {cause}") from error
             else:
                 self.values.update((name, value) for name, value in zip(node.output, results, strict=False) if name)
         return [] if refusals else [self.values[name] for name in outputs]

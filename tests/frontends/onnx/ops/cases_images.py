@@ -14,9 +14,7 @@ def windows(draw, rank, dilates=True, automatic=True):
     dilates = dilates and (draw.schema is None or "dilations" in draw.schema.attributes)
     is_same = "SAME" in (auto_pad or "")
     # ONNX Runtime pads wrongly for dilations, or crops where a stride exceeds the window.
-    dilations = draw.maybe(
-        draw.ints(rank, 1, 2), 0.4 * (dilates and not is_same)
-    )
+    dilations = draw.maybe(draw.ints(rank, 1, 2), 0.4 * (dilates and not is_same))
     strides = draw.maybe([draw.int(1, size if is_same else 3) for size in kernel], 0.7)
     pads = [draw.int(0, size - 1) for size in kernel]
     pads += pads if draw.chance() else [draw.int(0, size - 1) for size in kernel]

@@ -66,4 +66,10 @@ def test_every_op_and_attribute_is_drawn():
         missing |= {f"{op_type}.{name}" for name in declared.difference(*(case.attributes for case in cases))}
     # Strings are refused, and the rest have tests of their own.
     casts = {f"{op_type}.{name}" for op_type in ("Cast", "CastLike") for name in ("saturate", "round_mode")}
-    assert missing == {"Constant.sparse_value", "Constant.value_string", "Constant.value_strings", "TfIdfVectorizer.pool_strings", *casts}
+    assert missing == {
+        "Constant.sparse_value",
+        "Constant.value_string",
+        "Constant.value_strings",
+        "TfIdfVectorizer.pool_strings",
+        *casts,
+    }

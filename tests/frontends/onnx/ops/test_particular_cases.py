@@ -70,14 +70,20 @@ def test_attention_takes_as_many_kernels_as_from_pytorch():
     fixed = {name: dict.fromkeys(range(4)) for name in "qkv"}
     ours, theirs = confluir.compile(model, inputs, dynamic_shapes=fixed), confluir.compile(attend, inputs)
     torch.testing.assert_close(ours(*inputs)[0], attend(*inputs))
-    print(ours.report, theirs.report)
     assert [kernel.kind for kernel in ours.report.kernels] == [kernel.kind for kernel in theirs.report.kernels]
+
+
+def test_extremes_of_a_selection_that_may_be_empty():
+    model = parse("g (float[N] x, bool[N] m) => (y) { s = Compress(x, m) y = ReduceMax(s) }")
+    assert_matches_onnxruntime(model, *([-abs(floats(3)), np.array([flag, False, flag])] for flag in (True, False)))
 
 
 def test_sparse_constant():
     model = parse("g (float[2, 2] x) => (y) { y = Add(x, c) }")
     parts = numpy_helper.from_array(np.float32([5, 7])), numpy_helper.from_array(np.array([1, 2]))
-    model.graph.node.append(helper.make_node("Constant", [], ["c"], sparse_value=helper.make_sparse_tensor(*parts, [2, 2])))
+    model.graph.node.append(
+        helper.make_node("Constant", [], ["c"], sparse_value=helper.make_sparse_tensor(*parts, [2, 2]))
+    )
     assert confluir.compile(model)(np.ones((2, 2), np.float32))[0].tolist() == [[1, 6], [8, 1]]
 
 

@@ -70,5 +70,4 @@ def test_published_quantized_encoder():
         ids = np.random.default_rng(0).integers(1000, 9000, shape)
         (got,), (want,) = (run(ids, np.ones_like(ids), np.zeros_like(ids)) for run in (executable, expected))
         cosines = (got * want).sum(-1) / np.linalg.norm(got, axis=-1) / np.linalg.norm(want, axis=-1)
-        print(cosines.min(), cosines.mean(), executable.report)
-        assert cosines.min() > 0.98
+        assert cosines.min() > 0.99

@@ -6,10 +6,11 @@ They run on the kernels for floats, and are exact all the same: a sum is cut int
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from confluir import dtypes
-from confluir.formula import Size, product
+from confluir.formula import Size, ceildiv, product
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.ops.convolution import convolution
 from confluir.frontends.onnx.ops.quantization import Quantized, rounded
@@ -43,15 +44,18 @@ class _Factor(NamedTuple):
 def _exactly(multiply: Callable[[Tensor, Tensor], Tensor], a: _Factor, b: _Factor, taps: Size = 1) -> Tensor:
     """Each position along the factors' dimension adds `taps` terms to a sum."""
     depth, room = b.x.shape[b.dim], _EXACT_IN_F32 // (a.largest * b.largest)
-    if isinstance(depth, int) and isinstance(taps, int):
-        if depth * taps <= room:
-            return multiply(a.centred(dtypes.float32), b.centred(dtypes.float32)).to(dtypes.int32)
-        if a.x.shape[a.dim] == depth and depth <= _MOST_PIECES * (room // taps):
-            count = -(-depth // (room // taps))
-            spans = [(depth * n // count, depth * (n + 1) // count - depth * n // count) for n in range(count)]
-            pieces = [[f.centred(dtypes.float32).narrow(f.dim, *span) for f in (a, b)] for span in spans]
-            return reduce(operator.add, [multiply(*pair).to(dtypes.int32) for pair in pieces])
-    return multiply(a.centred(dtypes.float64), b.centred(dtypes.float64)).to(dtypes.int64).to(dtypes.int32)
+    count = 0
+    if isinstance(depth, int) and isinstance(taps, int) and taps <= room:
+        count = max(int(ceildiv(depth, room // taps)), 1)
+    # The channels of a grouped convolution cannot be cut.
+    if not 0 < count <= (_MOST_PIECES if a.x.shape[a.dim] == depth else 1):
+        return multiply(a.centred(dtypes.float64), b.centred(dtypes.float64)).to(dtypes.int64).to(dtypes.int32)
+    left, right = a.centred(dtypes.float32), b.centred(dtypes.float32)
+    spans = [(start, end - start) for start, end in pairwise(depth * n // count for n in range(count + 1))]
+    pieces = (
+        [(left.narrow(a.dim, *span), right.narrow(b.dim, *span)) for span in spans] if count > 1 else [(left, right)]
+    )
+    return reduce(operator.add, [multiply(*pair).to(dtypes.int32) for pair in pieces])
 
 
 def _along(parameter: Any, trailing: int) -> Any:

@@ -6,7 +6,8 @@ import ml_dtypes
 from onnx import TensorProto
 
 from confluir import dtypes
-from confluir.formula import ceildiv, is_nonnegative
+from confluir.formula import ceildiv
+from confluir.frontends.onnx.ops.reductions import extreme
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.small_types import SMALL_TYPES, Encoded, decoded, encoded, is_integer, type_code
 from confluir.frontends.onnx.tensors import dtype_of
@@ -83,10 +84,8 @@ def dequantize(
 
 @converts("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> Any:
-    rows = x if x.rank < 2 else x.reshape([x.numel])
-    # The range always includes 0, which also gives an empty tensor one.
-    rows = rows if is_nonnegative(x.numel - 1) else ops.pad(rows, [0], [1])
-    low, high = ops.minimum(rows.amin(), 0), ops.maximum(rows.amax(), 0)
+    low, high = (extreme(name, x, x.axes(None)).reshape([]) for name in ("amin", "amax"))
+    low, high = ops.minimum(low, 0), ops.maximum(high, 0)
     scale = ((high - low) / 255).where(high != low, 1)
     zero = rounded(-low / scale, None, TensorProto.UINT8)
     return quantize(x, scale, zero), scale, zero

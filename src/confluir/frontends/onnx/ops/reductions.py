@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from confluir import dtypes
-from confluir.formula import product
+from confluir.formula import product, symbols
 from confluir.frontends.onnx import known
+from confluir.frontends.onnx.builder import current_builder
 from confluir.frontends.onnx.known import Given
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops, shapes
@@ -25,11 +26,13 @@ def _product(x: Tensor, dims: list[int]) -> Tensor:
     return x
 
 
-def _extreme(name: str, x: Tensor, dims: list[int]) -> Tensor:
+def extreme(name: str, x: Tensor, dims: list[int]) -> Tensor:
+    """`amax` or `amin`. An input's size has to be at least 1 here, but one that depends on data may be 0."""
+    neutral = x.dtype.lowest if name == "amax" else x.dtype.highest
     if any(x.shape[dim] == 0 for dim in dims):
-        return ops.full(
-            shapes.reduced(x.shape, dims, True), x.dtype.lowest if name == "amax" else x.dtype.highest, x.dtype
-        )
+        return ops.full(shapes.reduced(x.shape, dims, True), neutral, x.dtype)
+    may_be_empty = [dim for dim in dims if symbols(x.shape[dim]) - current_builder().input_symbols]
+    x = ops.pad(x, [0] * x.rank, [int(dim in may_be_empty) for dim in range(x.rank)], neutral)
     return emit(name, x, dims, True) if dims else x
 
 
@@ -43,7 +46,7 @@ def _real(x: Tensor) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, dims: list[int]) -> Tensor:
-    largest = _extreme("amax", _real(x), dims)
+    largest = extreme("amax", _real(x), dims)
     shift = largest.where(~ops.isinf(largest), 0)
     return _sum((_real(x) - shift).exp(), dims).log() + shift
 
@@ -51,8 +54,8 @@ def _log_sum_exp(x: Tensor, dims: list[int]) -> Tensor:
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": _sum,
     "ReduceProd": _product,
-    "ReduceMax": partial(_extreme, "amax"),
-    "ReduceMin": partial(_extreme, "amin"),
+    "ReduceMax": partial(extreme, "amax"),
+    "ReduceMin": partial(extreme, "amin"),
     "ReduceMean": _mean,
     "ReduceL1": lambda x, dims: _sum(abs(x), dims),
     "ReduceL2": lambda x, dims: _sum(_real(x) * _real(x), dims).sqrt(),
