@@ -49,8 +49,8 @@ def addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: Operand, alpha: Operand) ->
 @rule("aten.bilinear")
 def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     outputs, left, right = weight.shape
-    half_applied = linear(widen(b), weight.reshape([outputs * left, right]), None)
-    product = (half_applied.reshape([*b.shape[:-1], outputs, left]) * widen(a).unsqueeze(-2)).sum(-1)
+    half_applied = widen(a) @ widen(weight).transpose(0, 1).reshape([left, outputs * right])
+    product = (half_applied.reshape([*a.shape[:-1], outputs, right]) * widen(b).unsqueeze(-2)).sum(-1)
     return (product if bias is None else product + widen(bias)).to(a.dtype)
 
 
