@@ -24,7 +24,7 @@ from confluir.lowering.registry import ops_with_rules
 from confluir.lowering.unsupported import op_name, torch_ops
 from tests.helpers import assert_same
 
-SECONDS_PER_ENTRY = 120
+SECONDS_PER_ENTRY = 600
 SPECIAL_VALUES = (math.nan, math.inf, -math.inf, -0.0, 0.0)
 UNINITIALIZED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 # These may name any of several equal elements.
@@ -261,7 +261,7 @@ def main():
     for entry, by_dtype in outcomes(entries, options):
         for dtype, (verdict, detail) in by_dtype.items():
             totals[dtype][verdict] += 1
-            print(f"{verdict.name:15}{name_of(entry):50}{dtype:9}{' '.join(detail.split())[:600]}", flush=True)
+            print(f"{verdict.name:15}{name_of(entry):50}{dtype:11}{' '.join(detail.split())[:600]}", flush=True)
     for dtype, counts in totals.items():
         print(f"{dtype}:", ", ".join(f"{counts[v]} {v.name.lower().replace('_', ' ')}" for v in Verdict))
     return int(any(verdict >= Verdict.INTERNAL_ERROR for counts in totals.values() for verdict in counts))

@@ -50,6 +50,11 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners:
     batch, channels, *sizes = x.shape
     pixels = ops.widen(x).reshape([batch, channels, math.prod(sizes)])
     points = ops.widen(grid).reshape([batch, 1, math.prod(grid.shape[1:-1]), len(sizes)])
+    # PyTorch's kernel for volumes is another one, which sends NaN to the far edge or outside, and skips what is there.
+    is_volume = len(sizes) == 3
+    if is_volume and padding != _ZEROS:
+        is_lost = ops.isnan(points) | (ops.isinf(points) & (padding == _REFLECTION))
+        points = points.where(~is_lost, 1)
     # The grid lists its coordinates innermost first.
     axes = [
         _taps(emit("select.int", points, 3, -1 - axis), size, mode, padding, align_corners)
@@ -62,7 +67,8 @@ def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners:
             inside = inside & (position >= 0) & (position < size)
             flat = flat * size + position.where(inside, 0).to(dtypes.int64)
         values = emit("gather", pixels, 2, flat.expand([batch, channels, points.shape[2]]))
-        return values.where(inside, 0) * math.prod(tap.weight for tap in corner)
+        weighted = values.where(inside, 0) * math.prod(tap.weight for tap in corner)
+        return weighted.where(inside, 0) if is_volume else weighted
 
     first, *rest = map(contribution, itertools.product(*axes))
     return sum(rest, first).reshape([batch, channels, *grid.shape[1:-1]]).to(x.dtype)

@@ -11,7 +11,7 @@ from confluir.lowering.registry import rule
 
 
 def _scaled(x: Tensor, factor: Operand) -> Tensor:
-    if isinstance(factor, int | float) and not x.dtype.is_float:
+    if isinstance(factor, int | float) and x.dtype.category < dtypes.float32.category:
         factor = int(factor)
     return x if isinstance(factor, int | float) and factor == 1 else x * factor
 
@@ -35,7 +35,7 @@ def widening_matmul(a: Tensor, b: Tensor) -> Tensor:
 @rule("aten.addmm", "aten.baddbmm", "aten.addmv")
 def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: Operand, alpha: Operand) -> Tensor:
     product = _scaled(widen(a) @ widen(b), alpha)
-    ignores_bias = isinstance(beta, int | float) and beta == 0  # and so any NaN in it
+    ignores_bias = isinstance(beta, int | float | complex) and beta == 0  # and so any NaN in it
     return (product if ignores_bias else product + _scaled(widen(bias), beta)).to(a.dtype)
 
 
