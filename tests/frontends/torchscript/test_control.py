@@ -150,6 +150,13 @@ def may_update_its_argument(x):
     return x
 
 
+def guards_against_emptiness(x):
+    chosen, n = x[x > 5], int(x[0])
+    largest = chosen.max() if chosen.numel() > 0 else x.min()
+    total = torch.ones(n).sum() if 0 < n < 9 else x.sum()
+    return largest, total, 1 if chosen.numel() > 0 else 2, 1 if n < 0 else 2
+
+
 def collects_numbers(x):
     positions: list[int] = []
     for i in range(3):
@@ -169,7 +176,10 @@ def collects_numbers(x):
         swaps_elements,
         may_update_its_argument,
         *(pytest.param(each, marks=slow) for each in (break_and_continue, return_from_a_loop, nested_loops, rotation)),
-        *(pytest.param(each, marks=slow) for each in (sizes_differ, not_a_number, indexes_by_data, collects_numbers)),
+        *(
+            pytest.param(each, marks=slow)
+            for each in (sizes_differ, not_a_number, indexes_by_data, collects_numbers, guards_against_emptiness)
+        ),
     ],
 )
 def test_one_executable_takes_every_path(function):
@@ -311,6 +321,18 @@ def changes_what_a_loop_started_with(x):
     return z
 
 
+def changes_what_may_be_a_copy(x):
+    square = x.outer(x + 1)
+    y = square.t() if x.sum() > 0 else -square
+    y.contiguous().zero_()
+    return y
+
+
+def fixes_a_size(x):
+    n = int(x[0])
+    return (torch.ones(n) + x if n == 3 else x), n
+
+
 def changes_its_rank(x):
     return x if x.sum() > 0 else x.sum()
 
@@ -332,6 +354,8 @@ def grows_without_limit(x):
             changes_its_rank,
             r"the branch at .*test_control.py:\d+: a tensor may be torch.float32\[3\] or torch.float32\[\]",
         ),
+        (changes_what_may_be_a_copy, "changed in place under another name"),
+        (fixes_a_size, "fixes a size that depends on data"),
         (grows_without_limit, "grows without a limit"),
     ],
 )

@@ -160,6 +160,40 @@ def test_attributes_last_between_calls():
     assert getattr(scripted, "0").calls == 0
 
 
+class Normalizes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(3)
+
+    def forward(self, x):
+        return (self.norm(x) if x.sum() > 0 else x * 1), self.norm.running_mean + self.norm.running_var
+
+
+@slow
+def test_running_statistics_are_updated_only_where_the_norm_runs():
+    scripted = jit.script(Normalizes())
+    executable = confluir.compile(scripted, (torch.ones(4, 3),))
+    for sign in (1, -1, 1):
+        x = torch.rand(4, 3) * sign
+        assert_same(executable(x), scripted(x))
+
+
+class Shares(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = torch.zeros(3), torch.zeros(3)
+
+    def forward(self, x):
+        self.a += x
+        result, self.b = self.b * 1, self.a
+        return result
+
+
+def test_attributes_that_come_to_share_memory_are_refused():
+    with pytest.raises(confluir.UnsupportedError, match="may share its memory"):
+        confluir.capture(jit.script(Shares()), (torch.ones(3),))
+
+
 class Remembers(nn.Module):
     history: list[Tensor]
 

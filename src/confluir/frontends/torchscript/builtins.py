@@ -106,7 +106,8 @@ def evaluate(machine: Interpreter, instruction: Instruction, operands: list[Any]
     for family in (containers, tensors, numbers):
         if (result := family.evaluate(machine, name, base, operands)) is not NotImplemented:
             return result
-    if (operator := find_operator(name)) is None:
+    # An op without a result is there for its effect, such as writing a file, which must not happen now.
+    if (operator := find_operator(name)) is None or not operator._schema.returns:
         raise UnsupportedError("this op of TorchScript is not supported")
     return operator(*(rows.spell_out(x) if isinstance(x, list) else x for x in operands))
 

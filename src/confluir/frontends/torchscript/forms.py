@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript import markers, rows
-from confluir.frontends.torchscript.memory import Memory
+from confluir.frontends.torchscript.memory import Memory, key_of
 from confluir.frontends.torchscript.values import (
     UNINITIALIZED,
     Box,
@@ -97,6 +97,7 @@ class AnyTensor(Form):
     """`twins` are the inputs and attributes that it may be. A flag for each goes along, to repeat updates on them."""
 
     likes: Sequence[torch.Tensor]
+    is_strided: bool
     memory: Memory
     twins: Sequence[int]
     origins: frozenset[int]
@@ -107,13 +108,15 @@ class AnyTensor(Form):
 
     def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
         tensor = memory.may_be(next(tensors), self.origins, {twin: next(tensors) for twin in self.twins})
+        if self.is_strided:
+            memory.rearranged.add(key_of(tensor))
         for dim, size in enumerate(tensor.shape):
             if not statically_known_true(size == self.likes[0].shape[dim]):
                 memory.lengths.may_be(size, [like.shape[dim] for like in self.likes])
         return tensor
 
     def outline(self) -> Any:
-        return list(self.twins)
+        return list(self.twins), self.is_strided
 
 
 @dataclass

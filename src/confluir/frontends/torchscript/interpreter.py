@@ -19,7 +19,7 @@ from confluir.frontends.torchscript import control, markers
 from confluir.frontends.torchscript.builtins import evaluate
 from confluir.frontends.torchscript.code import Block, Instruction
 from confluir.frontends.torchscript.memory import Memory
-from confluir.frontends.torchscript.schemas import written_arguments
+from confluir.frontends.torchscript.schemas import NORMS, STATISTICS, TRAINING, written_arguments
 from confluir.frontends.torchscript.slots import Slots
 from confluir.frontends.torchscript.values import Box, boxed, depends_on_data, settled
 
@@ -35,10 +35,10 @@ class Choices:
 class Interpreter:
     def __init__(self, code: Block, slots: Slots, choices: Choices) -> None:
         self.slots, self.values = slots, dict[int, Any]()
-        self.memory = Memory(is_written=any(written_arguments(each.name) for each in code.walk()))
         self.effects: list[torch.Tensor] = []
         self.depth = 0  # of the real regions that are being traced
         self.definitions = {number: each for each in code.walk() for number in each.results}
+        self.memory = Memory(is_written=any(map(self._may_write, code.walk())))
         self._code, self._choices = code, choices
         self._visits: Counter[Instruction] = Counter()
 
@@ -50,6 +50,7 @@ class Interpreter:
             raise CompileError(f"for arguments like the example's, {error}") from None
         tensors = [x for x in torch.utils._pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
         self.memory.require_current((result, *tensors, *self.slots.initial.values(), *self.slots.assignable.values()))
+        self.slots.require_apart(self.memory)
         self.slots.write_back()
         if self.effects:
             markers.keep(self.effects)
@@ -92,6 +93,12 @@ class Interpreter:
             if is_real and is_optional:
                 self._choices.made.add(key)
 
+    def _may_write(self, instruction: Instruction) -> bool:
+        if instruction.name not in NORMS:
+            return bool(written_arguments(instruction.name))
+        flag = self.definitions.get(instruction.operands[TRAINING])
+        return flag is None or flag.detail is not False
+
     def _step(self, instruction: Instruction, operands: list[Any]) -> list[Any]:
         name = instruction.name
         self.memory.require_current(tuple(operands))
@@ -109,6 +116,8 @@ class Interpreter:
         if name == "prim.RaiseException":
             raise control.Raised(f"the code at {instruction.where} raises {_exception(*operands)}")
         written = [operands[position] for position in written_arguments(name)]
+        if name in NORMS and operands[TRAINING]:
+            written += [statistic for statistic in operands[STATISTICS] if statistic is not None]
         for target in written:
             self.memory.will_change(target)
         result = evaluate(self, instruction, operands)

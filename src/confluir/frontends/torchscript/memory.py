@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._prims_common import is_contiguous_or_false
 from torch._subclasses.fake_tensor import is_fake
 
 from confluir.errors import UnsupportedError
@@ -32,6 +33,8 @@ class Memory:
         self._origins: dict[int, frozenset[int]] = {}
         self._observed: set[int] = set()
         self._twins: dict[int, dict[int, torch.Tensor]] = {}
+        self.changed: set[int] = set()
+        self.rearranged: set[int] = set()  # whose strides may not be those that TorchScript would give them
         self.lengths = Lengths()
         self._watches: list[tuple[int, dict[int, torch.Tensor]]] = []
 
@@ -79,6 +82,9 @@ class Memory:
             self._twins[key_of(value)] = twins or {}
         return value
 
+    def may_be_strided(self, tensor: torch.Tensor) -> bool:
+        return key_of(tensor) in self.rearranged or not is_contiguous_or_false(tensor)
+
     def has_changed(self, value: Any) -> None:
         own = key_of(value)
         for key, is_same in self._twins.get(own, {}).items():
@@ -90,6 +96,7 @@ class Memory:
             raise UnsupportedError(f"a constant is updated in place, so it is state; {STATE_ADVICE}")
         origins, key = self.origins([value]), key_of(value)
         related = origins.union(other for other, its in self._origins.items() if its & origins)
+        self.changed |= origins
         self.stale |= related - {key, *self._twins.get(key, ())}
         if isinstance(value, torch.Tensor):
             self._save(key)

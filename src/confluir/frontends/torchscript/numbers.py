@@ -44,7 +44,9 @@ def _arithmetic(function: Callable[..., Any], on_tensors: Callable[..., Any] | N
 
 
 def to_bool(x: Any) -> Any:
-    return x if number_type(x) is torch.bool else _arithmetic(operator.ne)(x, 0)
+    if not isinstance(x, SYMBOLIC):
+        return bool(x)
+    return x if isinstance(x, torch.SymBool) else _arithmetic(operator.ne)(x, 0)
 
 
 def to_int(x: Any) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch_mlir import ir
 
 from confluir.errors import CompileError, UnsupportedError
-from confluir.frontends.torchscript.schemas import find_operator
+from confluir.frontends.torchscript.schemas import NORMS, TRAINING, find_operator
 from confluir.ir.context import main_function, nested_ops, to_bytecode
 from confluir.ir.passes import run_passes
 
@@ -17,7 +17,8 @@ _STRUCTURE = ("func.", "torch.constant.", "torch.global_slot", "torch.prim.If", 
 _MISHANDLED = {
     "aten.any.dims",  # its folder crashes on a tensor of unknown rank
     *("aten.bernoulli_.float", "aten.arange.start_out"),  # become ops that PyTorch lacks, or that cannot resize
-    *("aten.dropout", "aten.type_as"),  # taken for copies, but may return their argument
+    # Taken for copies, but they may return their argument or a view of it.
+    *("aten.dropout", "aten.type_as", "aten.atleast_1d", "aten.atleast_2d", "aten.einsum"),
 }
 
 
@@ -64,6 +65,10 @@ def _revealed(module: ir.Module) -> ir.Module:
 def _is_safe(op: ir.Operation) -> bool:
     if not _is_tensor_op(op.name) or not all(map(_is_plain, op.operands)):
         return False
+    if op.name.removeprefix("torch.") in NORMS:
+        flag = op.operands[TRAINING]
+        is_constant = isinstance(flag, ir.OpResult) and flag.owner.operation.name == "torch.constant.bool"
+        return is_constant and not flag.owner.attributes["value"].value
     # A concatenation of one tensor would be folded to that tensor, and so share its memory.
     return op.name != "torch.aten.cat" or len(op.operands[0].owner.operands) > 1
 

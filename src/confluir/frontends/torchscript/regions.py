@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._guards import detect_fake_mode
 
+from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript.code import Instruction
 from confluir.frontends.torchscript.forms import Form, Sample, sample
 from confluir.frontends.torchscript.values import parts_of
@@ -28,6 +30,7 @@ class Region:
         self.memory.see(tuple(self.containers))
         self.start, self.stale = self.memory.now, set(self.memory.stale)
         self.saved: dict[int, torch.Tensor] = {}  # the first contents of each tensor that any trace has changed
+        self._open_sizes = _open_sizes()
         self._changed: dict[int, torch.Tensor] = {}
 
     @contextmanager
@@ -40,6 +43,8 @@ class Region:
             with self.memory.watching() as saved:
                 self._changed = saved
                 yield machine.effects
+                if self._open_sizes - _open_sizes():
+                    raise UnsupportedError("it fixes a size that depends on data, and that is also known outside it")
         finally:
             machine.effects, machine.depth = outer, machine.depth - 1
             for key, contents in saved.items():
@@ -68,3 +73,10 @@ class Region:
         for container, parts in zip(self.containers, contents, strict=True):
             container.clear()
             container.update(parts) if isinstance(container, dict) else container.extend(parts)
+
+
+def _open_sizes() -> set[Any]:
+    """The symbols of data that torch has not replaced. It would go on using a replacement after the region."""
+    mode: Any = detect_fake_mode()
+    known = mode.shape_env
+    return {symbol for symbol in known.var_to_range if known.is_unbacked_symint(symbol)} - known.replacements.keys()

@@ -5,6 +5,10 @@ from typing import Any
 
 import torch
 
+# Their schemas do not say that they update the running statistics when training.
+NORMS = ("aten.batch_norm", "aten.native_batch_norm", "aten.instance_norm", "aten._batch_norm_impl_index")
+STATISTICS, TRAINING = slice(3, 5), 5
+
 
 @cache
 def find_operator(name: str) -> Any:

@@ -1,5 +1,6 @@
 """A module's attributes: tensors become buffers, and so do the numbers that the program assigns to."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from confluir.errors import UnsupportedError
 from confluir.frontends.torch.isolation import STATE_ADVICE
 from confluir.frontends.torchscript.code import Block
+from confluir.frontends.torchscript.memory import Memory
 from confluir.frontends.torchscript.values import Object, boxed, item, number_type, parts_of, unboxed
 
 
@@ -85,6 +87,16 @@ class Slots:
         if slot in self.assignable:
             self.assignable[slot] = value
             self._replaced.update([slot] * always)
+
+    def require_apart(self, memory: Memory) -> None:
+        """In the next call each attribute is a tensor of its own, and an update of one would miss the other."""
+        if memory.origins(self.initial.values()) & memory.changed:
+            held = {slot: memory.origins([self.assignable.get(slot, value)]) for slot, value in self.initial.items()}
+            for slot, other in itertools.product(self.assignable, held):
+                if slot != other and held[slot] & held[other]:
+                    raise UnsupportedError(
+                        f"{slot!r} may share its memory with {other!r}, and state is updated in place"
+                    )
 
     def write_back(self) -> None:
         """torch.export's side of the frontend turns the assignment of a buffer into state."""

@@ -13,6 +13,7 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.torch.recurrent import KINDS
 from confluir.frontends.torchscript import numbers, rows
 from confluir.frontends.torchscript.fused import FUSED
+from confluir.frontends.torchscript.memory import key_of
 from confluir.frontends.torchscript.schemas import find_operator
 from confluir.frontends.torchscript.values import (
     SYMBOLIC,
@@ -80,6 +81,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
         a // b if mode == "floor" or (mode and settled((a >= 0) & (b > 0)) is True) else None
     ),
 }
+_VIEW_OR_COPY = ("aten.contiguous", "aten.reshape", "aten.reshape_as", "aten.flatten", "aten.ravel")  # by the strides
 # Called by these names, they get the substitutes that keep sizes dynamic.
 _BY_FUNCTION = {
     **{f"aten.{kind}.input": getattr(torch, kind) for kind in KINDS},
@@ -97,6 +99,9 @@ def evaluate(machine: Interpreter, name: str, base: str, operands: list[Any]) ->
         return Box(first, number_type(first))
     if base in ("aten.tensor", "aten.as_tensor") and not isinstance(first, torch.Tensor | Box):
         return _tensor(*operands[:2])
+    if base in _VIEW_OR_COPY and isinstance(first, torch.Tensor) and key_of(first) in machine.memory.rearranged:
+        either = _call(name, find_operator(name), operands).clone()
+        return machine.memory.may_be(either, machine.memory.origins([first]))
     if isinstance(first, torch.Tensor | Box) and (result := _on_tensor(name, base, operands)) is not NotImplemented:
         return result
     if (op := find_operator(name)) is None or not _has_tensors(op):

@@ -73,7 +73,8 @@ class Unifier:
     def _tensor(self, values: list[Any], tensors: list[torch.Tensor]) -> Form:
         memory, first, dims = self.memory, tensors[0], _differing(tensors)
         if not (dims and self.in_loop):
-            return AnyTensor(tensors, memory, [] if dims else memory.twins(values), memory.origins(values))
+            is_strided = memory.is_written and any(memory.may_be_strided(x) for x in values if torch.is_tensor(x))
+            return AnyTensor(tensors, is_strided, memory, [] if dims else memory.twins(values), memory.origins(values))
         length = first.shape[dims[0]]
         added = [memory.lengths.differences(tensor.shape[dims[0]], length) for tensor in tensors]
         if self.lets_grow and self.steps is not None and len(dims) == 1 and all(added) and not depends_on_data(length):

@@ -61,8 +61,11 @@ def depends_on_data(value: Any) -> bool:
 
 
 def settled(value: Any) -> Any:
-    """A plain number or truth, where the symbols leave no choice."""
-    if isinstance(value, torch.SymBool):
+    """A plain number or truth, where the symbols leave no choice.
+
+    What torch has learned of data does not count, because it may have learned it in one side of a branch.
+    """
+    if isinstance(value, torch.SymBool) and not depends_on_data(value):
         return True if statically_known_true(value) else False if statically_known_true(torch.sym_not(value)) else value
     return int(value.node.expr) if isinstance(value, torch.SymInt) and value.node.expr.is_Integer else value
 
