@@ -19,7 +19,7 @@ reversed_rows.register_fake(torch.empty_like)
 
 def with_unsupported_ops(x):
     y = reversed_rows(x.sin() + 1).mT
-    return torch.fft.rfft(y * 2).abs() + y[:, :1].cos()
+    return torch.linalg.eigvals(y @ y.mT).real.sort().values + y[:, :1].cos()
 
 
 def test_graph_breaks(built):
@@ -79,13 +79,13 @@ def test_unsupported_ops_run_in_eager_with_one_warning(built):
             assert_same(ours(x), with_unsupported_ops(x))
     (message,) = [str(warning.message) for warning in caught if "Confluir" in str(warning.message)]
     assert f"confluir_tests.reversed_rows at {__file__}:" in message
-    assert "fft" in message
+    assert "linalg_eig" in message
     assert "aten.sin" not in message
     assert built
 
 
 def test_without_fallback_they_are_an_error():
-    with pytest.raises(confluir.UnsupportedError, match=r"(?s)fft.*reversed_rows|reversed_rows.*fft"):
+    with pytest.raises(confluir.UnsupportedError, match=r"(?s)reversed_rows.*linalg_eig"):
         compiled(with_unsupported_ops)(torch.randn(4, 3))
 
 
@@ -110,6 +110,16 @@ def test_control_flow_and_sizes_from_data():
         assert_same(ours(x), function(x))
 
 
+@torch.no_grad()
+def test_offload_follows_a_change_of_weights(built):
+    model, x = nn.Sequential(nn.Conv2d(8, 16, 3), nn.ReLU()), torch.randn(1, 8, 9, 9)
+    ours = compiled(model, options={"offload": "onednn"})
+    for _ in range(2):
+        assert_same(ours(x), model(x))
+        model[0].weight.neg_()
+    assert [len(executable.report.offloaded) for executable in built] == [1]
+
+
 def test_bad_index_is_an_index_error():
     ours = compiled(nn.Embedding(4, 2).requires_grad_(False))
     with pytest.raises(IndexError, match="got 4") as caught:
@@ -117,7 +127,9 @@ def test_bad_index_is_an_index_error():
     assert isinstance(caught.value, confluir.InputError)
 
 
-@pytest.mark.parametrize("options", [{"fall_back": False}, {"fallback": "no"}, {"threads": 0}, {"target": "arm"}])
+@pytest.mark.parametrize(
+    "options", [{"fall_back": False}, {"fallback": "no"}, {"threads": 0}, {"target": "arm"}, {"offload": "none"}]
+)
 def test_bad_options(options):
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=next(iter(options))):
         torch.compile(torch.nn.ReLU(), backend="confluir", options=options)(torch.ones(2))

@@ -7,6 +7,7 @@ import transformers
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from examples import train
 from tests.dynamo.comparison import assert_gradients_match, compiled, leaves
 from tests.helpers import assert_same, kernel_kinds
 
@@ -77,14 +78,14 @@ def test_minilm():
         "attention_mask": mask.long(),
         "labels": torch.arange(2),
     }
-    losses = [runnable(**inputs).loss for runnable in (compiled(model, fullgraph=True), reference)]
-    assert_same(*losses)
+    exact = copy.deepcopy(reference).double()
+    losses = [runnable(**inputs).loss for runnable in (compiled(model, fullgraph=True), reference, exact)]
+    assert_same(*losses[:2])
     sum(losses).backward()
-    for (name, ours), theirs in zip(model.named_parameters(), reference.parameters(), strict=True):
-        if name.endswith("key.bias"):  # softmax ignores it, so its gradient is all rounding error
-            assert ours.grad.abs().max() < 1e-7
-        else:
-            assert_same(ours.grad, theirs.grad)
+    # Some gradients are sums that nearly or wholly cancel, so the measure is eager's own rounding error.
+    for parameters in zip(model.parameters(), reference.parameters(), exact.parameters(), strict=True):
+        ours, eager, truth = (parameter.grad for parameter in parameters)
+        assert (ours - truth).norm() <= 4 * (eager - truth).norm() + 1e-6 * truth.norm()
 
 
 def test_dropout_follows_the_seed_and_the_probability():
@@ -120,3 +121,8 @@ def test_gradients_pass_through_ops_in_eager():
 
     with pytest.warns(UserWarning, match="eig"):
         assert_gradients_match(function, *leaves([4, 4], [4, 2]), options={"fallback": True})
+
+
+@pytest.mark.parametrize("lazy", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_example_converges(lazy):
+    assert train.train(lazy=lazy) > 0.97

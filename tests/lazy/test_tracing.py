@@ -11,6 +11,7 @@ from torch import nn
 
 import confluir
 import confluir.lazy
+from confluir.dynamo import segment
 from tests.helpers import assert_same
 
 
@@ -75,6 +76,22 @@ def test_views_and_updates():
         return y, row, odd, before, y.unfold(1, 2, 1) * 1, y[0].expand(2, 5) + 1, y[:0].sum(), wide.sum()
 
     assert_as_in_eager(function, torch.randn(3, 5), torch.randn(3, 10))
+
+
+def test_complex_views():
+    def function(x):
+        z = torch.fft.fft(torch.view_as_complex(x + 1))
+        z.imag.mul_(2)
+        return z.real + 1, torch.view_as_real(z * z.conj())
+
+    assert_as_in_eager(function, torch.randn(4, 2))
+
+
+def test_offload(monkeypatch):
+    built, build = [], segment.build
+    monkeypatch.setattr(segment, "build", lambda *args, **kw: built.append(build(*args, **kw)) or built[-1])
+    assert_as_in_eager(F.conv2d, torch.randn(1, 8, 9, 9), torch.randn(16, 8, 3, 3), offload="onednn")
+    assert [len(executable.report.offloaded) for executable in built] == [1]
 
 
 def test_memory_that_numpy_shares():
@@ -155,15 +172,15 @@ def test_inference_mode_and_nested_blocks():
 
 def test_unsupported_ops_run_in_eager_with_one_warning():
     def function(x):
-        return [torch.linalg.eigvals(torch.fft.fft(x + 1).real).real.tanh() for _ in range(2)]
+        return [torch.multinomial(torch.linalg.eigvals(x + 1).real.tanh(), 1) * 2 for _ in range(2)]
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert_as_in_eager(function, torch.eye(2) * 3, fallback=True)
     (message,) = [str(warning.message) for warning in caught]
     assert f"aten.linalg_eig at {__file__}:" in message
-    assert "fft" in message
-    with pytest.raises(confluir.UnsupportedError, match="fft"):
+    assert "multinomial" in message
+    with pytest.raises(confluir.UnsupportedError, match="linalg_eig"):
         assert_as_in_eager(function, torch.eye(2) * 3)
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from confluir.dynamo.kinds import op_of
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.source_lines import frames_of
 from confluir.ir.locations import UNKNOWN
@@ -13,7 +14,8 @@ _reported: set[tuple[str, str]] = set()
 
 
 def refusal_of(node: Any, reason: str = "") -> Refusal:
-    name = name_of(node.target) if hasattr(node.target, "_schema") else getattr(node.target, "__name__", node.name)
+    op = op_of(node)
+    name = name_of(op) if hasattr(op, "_schema") else getattr(op, "__name__", node.name)
     called = str(node.meta.get("torch_fn", ("", ""))[1]).rpartition(".")[2]
     if called and called not in name:
         name += f" (from {called})"

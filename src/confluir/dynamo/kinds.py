@@ -12,6 +12,7 @@ from confluir.frontends.torch.op_kinds import is_view_op
 
 _ATEN = torch.ops.aten
 _SCALARS = torch.SymInt | torch.SymFloat | torch.SymBool | int | float
+_ASSERTIONS = ("aten._assert", "aten._functional_assert", "aten.sym_constrain_range", "aten._linalg_check_errors")
 SIZE_QUERIES = (_ATEN.sym_size.int, _ATEN.sym_numel.default, _ATEN.sym_stride.int, _ATEN.sym_storage_offset.default)
 
 
@@ -30,7 +31,13 @@ def is_arithmetic(node: Any) -> bool:
 
 
 def is_assertion(node: Any) -> bool:
-    return str(node.target).startswith(("aten._assert", "aten.sym_constrain_range", "aten._functional_assert"))
+    return str(op_of(node)).startswith(_ASSERTIONS)
+
+
+def op_of(node: Any) -> Any:
+    """torch wraps an op that has an effect, updates a tensor, or has to draw the same numbers twice."""
+    wrapped = [item for item in node.args[:2] if isinstance(item, torch._ops.OpOverload)]
+    return wrapped[0] if wrapped and isinstance(node.target, torch._ops.HigherOrderOperator) else node.target
 
 
 def tensors_of(node: Any) -> list[torch.Tensor]:

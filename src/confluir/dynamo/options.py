@@ -9,6 +9,7 @@ import torch
 
 from confluir.codegen.target import target_named
 from confluir.errors import InputError
+from confluir.offload.discovery import find_provider
 from confluir.runtime.abi import MAX_THREADS
 from confluir.runtime.host import thread_count
 
@@ -27,6 +28,8 @@ class Options:
                 raise InputError(f"{name}: expected True or False, got {getattr(self, name)!r}")
         target_named(self.target)
         thread_count(self.threads)
+        if self.offload is not None:
+            find_provider(self.offload)
 
     @staticmethod
     def read(given: Mapping[str, Any]) -> "Options":

@@ -32,12 +32,13 @@ class Piece:
 
 def why_eager(node: Any) -> str | None:
     """The reason, for a node that is not worth trying to compile."""
-    if kinds.is_assertion(node) or value_of(node) is None:
-        return "it is run for its effect"
-    if is_random(node.target):
+    op = kinds.op_of(node)
+    if is_random(op):
         return "it draws random numbers"
-    if hasattr(node.target, "_schema") and node.target._schema.is_mutable:
+    if hasattr(op, "_schema") and op._schema.is_mutable:
         return "it updates a tensor in place"
+    if op is not node.target or kinds.is_assertion(node) or value_of(node) is None:
+        return "it has an effect"
     for tensor in (tensor for part in (node, *node.all_input_nodes) for tensor in kinds.tensors_of(part)):
         if not is_native(tensor):
             layout = "" if tensor.layout is torch.strided else f"{tensor.layout} "

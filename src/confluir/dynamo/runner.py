@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
+from torch._prims.rng_prims import run_with_rng_state
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -164,9 +164,10 @@ def _ops_of(piece: Piece) -> list[Any]:
 
 def _is_news(node: Any) -> bool:
     """Random numbers are inputs that torch draws, and views, assertions and reading a number compute nothing."""
-    op, operands = node.target, sum(len(kinds.tensors_of(source)) for source in node.all_input_nodes)
-    if op is run_and_save_rng_state or op is run_with_rng_state:  # how a checkpoint draws the same numbers again
-        return not is_draw(node.args[op is run_with_rng_state], operands - (op is run_with_rng_state))
+    op = kinds.op_of(node)
+    operands = sum(len(kinds.tensors_of(source)) for source in node.all_input_nodes) - (
+        node.target is run_with_rng_state
+    )
     is_read = node.target is _ATEN._local_scalar_dense.default
     return not (is_draw(op, operands) or kinds.is_assertion(node) or kinds.is_view(node) or is_read)
 

@@ -55,7 +55,7 @@ class Watch:
 def read_only(weight: torch.Tensor, order: Sequence[int] | None) -> np.ndarray:
     """Its elements as a row-major array, for as long as it lives. `numpy()` would count as a write."""
     weight = weight.detach().permute(order) if order else weight.detach()
-    if not weight.is_contiguous() or not weight.numel():
+    if not weight.is_contiguous() or not weight.numel() or weight.is_conj() or weight.is_neg():
         return to_numpy(weight.clone(memory_format=torch.contiguous_format))
     memory = (ctypes.c_char * weight.nbytes).from_address(weight.const_data_ptr())
     return np.frombuffer(memory, dtype_of(weight.dtype).numpy).reshape(weight.shape)

@@ -89,7 +89,7 @@ class Deferring(Recorder):
         if op.name().startswith(_PLUMBING):
             return self._run_now(op, args, kwargs, None)
         if not all(map(is_plain, call.tensors)):
-            return self._run_now(op, args, kwargs, "it works on a tensor that is not dense, real and on the cpu")
+            return self._run_now(op, args, kwargs, "it works on a tensor that is not plain, dense and on the cpu")
         views = [View.of(tensor) for tensor in call.tensors]
         if is_random(op):
             return self._draw(call, views, args, kwargs)

@@ -124,7 +124,7 @@ def _described(results: Sequence[Any], operands: Sequence[torch.Tensor]) -> Iter
         if result is None or id(result) in places:
             yield places.get(id(result))
         elif not is_native(result):
-            raise ValueError("it returns something other than dense, real tensors on the cpu")
+            raise ValueError("it returns something other than dense tensors on the cpu")
         else:
             view = View.of(result)
             yield view if view.is_dense and not view.offset else View.of(result.new_empty(result.shape))

@@ -64,7 +64,7 @@ class _Capture(Recorder):
         if not isinstance(op, torch._ops.OpOverload):
             raise UnsupportedError(f"{op} at {current_line()} cannot be recorded; use frontend='export'")
         call = Call(op, args, kwargs)
-        outcome: Outcome | Exception = ValueError("it works on a tensor that is not dense, real and on the cpu")
+        outcome: Outcome | Exception = ValueError("it works on a tensor that is not plain, dense and on the cpu")
         if all(map(is_plain, call.tensors)):
             views = [View.of(tensor) for tensor in call.tensors]
             for tensor in (call.tensors[position] for position in call.form.written):
@@ -155,7 +155,7 @@ def _run(source: Callable[..., Any], call: structure.Call, leaves: Sequence[Any]
 
 def _require_plain(results: Sequence[Any]) -> Sequence[torch.Tensor]:
     if not all(map(is_plain, results)):
-        raise UnsupportedError("a result is not a dense, real tensor on the cpu")
+        raise UnsupportedError("a result is not a plain, dense tensor on the cpu")
     return results
 
 

@@ -61,7 +61,7 @@ class Memory:
 
 
 def _from_start(whole: View, part: View) -> tuple[View, View]:
-    return whole.moved(-whole.offset), part.moved(-whole.offset)
+    return whole.moved(-whole.offset), part.moved(-whole.offset * whole.dtype.itemsize // part.dtype.itemsize)
 
 
 def _nothing(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

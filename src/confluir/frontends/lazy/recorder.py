@@ -147,8 +147,12 @@ def tensors_in(*arguments: Any) -> list[torch.Tensor]:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether it is all in one storage that native code can read."""
-    return is_native(tensor) and not tensor._is_zerotensor() and torch._C._has_storage(tensor)
+    """Whether its elements are those in its storage, and native code can read them."""
+    return (
+        is_native(tensor)
+        and torch._C._has_storage(tensor)
+        and not (tensor._is_zerotensor() or tensor.is_neg() or tensor.is_conj())
+    )
 
 
 @cache

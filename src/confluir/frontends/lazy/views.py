@@ -49,8 +49,18 @@ class View(NamedTuple):
     def holds(self, part: "View") -> bool:
         if part == self:
             return True
-        is_within = self.offset <= part.offset and part.offset + part.span <= self.offset + self.span
-        return part.dtype is self.dtype and is_within and self.is_dense
+        if self.offset * self.dtype.itemsize % part.dtype.itemsize:
+            return False
+        whole, part = self.as_real(), part.as_real()
+        is_within = whole.offset <= part.offset and part.offset + part.span <= whole.offset + whole.span
+        return part.dtype is whole.dtype and is_within and whole.is_dense
+
+    def as_real(self) -> "View":
+        if not self.dtype.is_complex:
+            return self
+        return View(
+            (*self.shape, 2), (*(2 * stride for stride in self.strides), 1), 2 * self.offset, self.dtype.to_real()
+        )
 
     def moved(self, distance: int) -> "View":
         return View(self.shape, self.strides, self.offset + distance, self.dtype)
@@ -61,6 +71,8 @@ class View(NamedTuple):
 
 def read(whole: View, part: View, value: torch.Tensor) -> torch.Tensor:
     """The elements of `part`, given those of `whole`, which is dense and starts at 0."""
+    if whole.dtype is not part.dtype:
+        return _as(part, read(whole.as_real(), part.as_real(), _real(value)))
     memory = value.permute(whole.order).reshape(-1)
     found = _by_slicing(memory, part)
     return memory[_positions(part)] if found is None else found
@@ -68,12 +80,22 @@ def read(whole: View, part: View, value: torch.Tensor) -> torch.Tensor:
 
 def write(whole: View, part: View, value: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
     """The elements of `whole`, once those of `part` are `new`."""
+    if whole.dtype is not part.dtype:
+        return _as(whole, write(whole.as_real(), part.as_real(), _real(value), _real(new)))
     memory = value.permute(whole.order).clone(memory_format=torch.contiguous_format).view(-1)
     if (target := _by_slicing(memory, part)) is None:
         memory = memory.index_put([_positions(part)], new)
     else:
         target.copy_(new)
     return memory.view([whole.shape[dim] for dim in whole.order]).permute(inverse(whole.order))
+
+
+def _real(value: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(value) if value.is_complex() else value
+
+
+def _as(view: View, parts: torch.Tensor) -> torch.Tensor:
+    return torch.complex(parts[..., 0], parts[..., 1]) if view.dtype.is_complex else parts
 
 
 def _by_slicing(memory: torch.Tensor, part: View) -> torch.Tensor | None:

@@ -7,7 +7,7 @@ import torch
 from confluir import dtypes
 
 _ATEN = torch.ops.aten
-_DTYPES = frozenset(getattr(torch, dtype.name) for dtype in dtypes.ALL)
+_DTYPES = frozenset(getattr(torch, dtype.name) for dtype in dtypes.ALL + dtypes.COMPLEX)
 _UNDECLARED_VIEWS = (_ATEN._unsafe_view.default, _ATEN.unsafe_split.Tensor, _ATEN.unsafe_split_with_sizes.default)
 # These take no more from their tensor than its shape and layout.
 _RANDOM_FILLS = frozenset(
@@ -22,7 +22,7 @@ def is_native(value: Any) -> bool:
     """Whether it is a tensor that native code can take or return."""
     if not isinstance(value, torch.Tensor) or value.layout is not torch.strided or value.is_nested:
         return False
-    return value.device.type == "cpu" and value.dtype in _DTYPES and not value.is_neg()
+    return value.device.type == "cpu" and value.dtype in _DTYPES
 
 
 def is_view_op(op: Any) -> bool:
