@@ -64,6 +64,7 @@ def test_normalizations():
             F.batch_norm(x, mean, variance, weight, bias),
             F.group_norm(x, 2, weight, bias),
             F.rms_norm(x.mT, [4], weight),
+            torch._weight_norm(wide, weight[:, None], 0),
         )
 
     assert_gradients_match(normalizations, *leaves([3, 4, 6], [4], [4], [4, 6]))

@@ -44,6 +44,15 @@ def test_sizes_and_numbers_become_dynamic(built):
     assert len(built) == 2
 
 
+def test_negative_ints():
+    def function(x, index):
+        return x[index] * 2, x[:, :index] + 1
+
+    ours, x = compiled(function, dynamic=True), torch.randn(5, 6)
+    for index in (-2, -3):
+        assert_same(ours(x, index), function(x, index))
+
+
 def test_updates_aliases_and_strides_are_as_in_eager():
     def function(x, image):
         x[1].mul_(2)

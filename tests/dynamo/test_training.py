@@ -109,6 +109,16 @@ def test_dropout_follows_the_seed_and_the_probability():
     assert channels.mean().item() == pytest.approx(1, abs=0.2)
 
 
+def test_autocast():
+    layers = nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4).eval(), nn.GroupNorm(2, 4), nn.LayerNorm(6), nn.Linear(6, 3)
+    model, x = nn.Sequential(*layers), torch.randn(4, 2, 8)
+    with torch.autocast("cpu"):
+        ours, theirs = compiled(model)(x), model(x)
+    assert_same(ours, theirs)
+    gradients = [torch.autograd.grad(y.float().square().sum(), model[0].weight)[0].bfloat16() for y in (ours, theirs)]
+    assert_same(*gradients)
+
+
 def test_checkpointing_draws_the_same_mask_again():
     x = torch.ones(64, requires_grad=True)
     result = compiled(lambda x: checkpoint(lambda x: F.dropout(x * x, 0.5), x, use_reentrant=False))(x)

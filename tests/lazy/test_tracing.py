@@ -94,6 +94,10 @@ def test_offload(monkeypatch):
     assert [len(executable.report.offloaded) for executable in built] == [1]
 
 
+def test_compiling_inside_the_block():
+    assert_as_in_eager(lambda x: confluir.compile(nn.Linear(3, 3), (x,))(x + 1).relu(), torch.randn(3))
+
+
 def test_memory_that_numpy_shares():
     buffer, results = np.zeros(3, "f"), []
     shared = torch.from_numpy(buffer)

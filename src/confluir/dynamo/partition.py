@@ -15,6 +15,7 @@ import torch
 
 from confluir.dynamo import kinds, layouts
 from confluir.dynamo.kinds import value_of
+from confluir.formula import symbol
 from confluir.frontends.torch.op_kinds import is_native, is_random
 from confluir.frontends.torch.symbolic import to_formula
 
@@ -55,7 +56,6 @@ class Sizes:
     def __init__(self, graph: Any) -> None:
         given = [node for node in graph.find_nodes(op="placeholder") if isinstance(value_of(node), torch.SymInt)]
         self.symbols = {value_of(node).node.expr: node for node in given if value_of(node).node.expr.is_Symbol}
-        self._in_shapes = {s for node in graph.nodes for size in kinds.sizes_of(node) for s in size.free_symbols}
 
     def is_known(self, node: Any) -> bool:
         """Whether Python can compute it from the inputs, with no tensor at hand."""
@@ -63,22 +63,20 @@ class Sizes:
         return isinstance(value, torch.SymInt) and value.node.expr.free_symbols <= self.symbols.keys()
 
     def is_formula(self, node: Any) -> bool:
-        """Our symbols are never negative, though an int argument may be."""
         if not self.is_known(node):
             return False
-        expression, ranges = value_of(node).node.expr, value_of(node).node.shape_env.var_to_range
         try:
-            to_formula(expression, lambda _: 1)
-        except (KeyError, ZeroDivisionError):
+            to_formula(value_of(node).node.expr, lambda _: symbol("n"))
+        except KeyError:
             return False
-        return all(symbol in self._in_shapes or ranges[symbol].lower >= 0 for symbol in expression.free_symbols)
+        return True
 
     def needed_by(self, nodes: Iterable[Any]) -> list[Any]:
         used: set[sympy.Symbol] = set()
         for node in nodes:
             sizes = [value_of(node).node.expr] if self.is_formula(node) else kinds.sizes_of(node)
-            used.update(symbol for size in sizes for symbol in size.free_symbols)
-        return [node for symbol, node in self.symbols.items() if symbol in used]
+            used.update(*(size.free_symbols for size in sizes))
+        return [node for name, node in self.symbols.items() if name in used]
 
 
 class Partition:

@@ -13,7 +13,7 @@ from confluir.dynamo import fallback
 from confluir.dynamo.options import Options
 from confluir.frontends.lazy.calls import Call, Outcome
 from confluir.frontends.lazy.memory import Memory
-from confluir.frontends.lazy.recorder import Recorder, is_plain, tensors_in
+from confluir.frontends.lazy.recorder import Recorder, can_record, is_plain, tensors_in
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch.decompositions import below_autograd, name_of
@@ -88,7 +88,7 @@ class Deferring(Recorder):
         call = Call(op, args, kwargs)
         if op.name().startswith(_PLUMBING):
             return self._run_now(op, args, kwargs, None)
-        if not all(map(is_plain, call.tensors)):
+        if not can_record(call):
             return self._run_now(op, args, kwargs, "it works on a tensor that is not plain, dense and on the cpu")
         views = [View.of(tensor) for tensor in call.tensors]
         if is_random(op):

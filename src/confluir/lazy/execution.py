@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,7 +32,10 @@ class _Compiled:
     constants: dict[Place, str]
     lifted: list[Place]
     runner: Runner | None = None  # None if it has to run in eager
-    refusals: list[Refusal] = field(default_factory=list)
+    refusals: dict[Refusal, None] = field(default_factory=dict)
+
+    def note(self, refusals: Iterable[Refusal]) -> None:
+        self.refusals.update(dict.fromkeys(refusals))
 
     def fits(self, numbers: dict[Place, str]) -> bool:
         return self.constants.items() <= numbers.items()
@@ -57,7 +60,7 @@ def run_pending(memory: Memory, options: Options, report: Callable[[Sequence[Ref
             _store(waiting, function.run(arguments, trace.numbers.__getitem__, failures=[]))
             raise
         _store(waiting, values)
-    report(compiled.refusals)
+    report(list(compiled.refusals))
     return is_new
 
 
@@ -86,7 +89,7 @@ def _run(
             return compiled, True, call(compiled)
 
     # Another thread has none of this one's modes, nor the state of the op that is being dispatched.
-    with ThreadPoolExecutor(1) as pool:
+    with alone_and_quiet(), ThreadPoolExecutor(1) as pool:
         outcome = pool.submit(compile_and_call).result()
     with _lock:
         _cache[key] = outcome[0]
@@ -100,17 +103,16 @@ def _compile(
 ) -> _Compiled:
     compiled = _Compiled({place: numbers[place] for place in numbers.keys() - lifted}, lifted)
     try:
-        with alone_and_quiet():
-            module = trace.to_graph(function, lifted)
+        module = trace.to_graph(function, lifted)
     except (InputError, MemoryError):
         raise
     except Exception as error:
         if lifted:  # a decomposition branches on one of them
             return _compile(trace, function, numbers, [], options)
         ops = [(name_of(step.action.op), trace.lines[n]) for n, step in function.steps if hasattr(step.action, "op")]
-        compiled.refusals += [Refusal(name, line or UNKNOWN, summary(error)) for name, line in ops]
+        compiled.note(Refusal(name, line or UNKNOWN, summary(error)) for name, line in ops)
         return compiled
-    compiled.runner = Runner(module, options, report=compiled.refusals.extend)
+    compiled.runner = Runner(module, options, report=compiled.note)
     return compiled
 
 

@@ -12,7 +12,7 @@ from confluir.frontends.captured import Captured
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.lazy.calls import Call, Outcome
 from confluir.frontends.lazy.memory import Pending
-from confluir.frontends.lazy.recorder import Recorder, is_plain
+from confluir.frontends.lazy.recorder import Recorder, can_record, is_plain
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch import owners, structure
@@ -65,7 +65,7 @@ class _Capture(Recorder):
             raise UnsupportedError(f"{op} at {current_line()} cannot be recorded; use frontend='export'")
         call = Call(op, args, kwargs)
         outcome: Outcome | Exception = ValueError("it works on a tensor that is not plain, dense and on the cpu")
-        if all(map(is_plain, call.tensors)):
+        if can_record(call):
             views = [View.of(tensor) for tensor in call.tensors]
             for tensor in (call.tensors[position] for position in call.form.written):
                 if tensor.numel() and tensor.untyped_storage() not in self.memory.pending:

@@ -66,6 +66,8 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # something else is tracing
+            return op(*args, **kwargs)
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # a subclass first turns it into ops on plain tensors
         kind = _kind_of(op)
@@ -93,7 +95,10 @@ class Recorder(TorchDispatchMode):
         return leaves[0] if outcome.nesting.is_leaf() else tree_unflatten(leaves, outcome.nesting)
 
     def operand(self, tensor: torch.Tensor, view: View) -> Value:
-        return self.memory.read(tensor.untyped_storage(), view)
+        value = self.memory.read(tensor.untyped_storage(), view)
+        if tensor.is_conj():
+            value = self.memory.trace.add(Step((_conjugate,), (value,)))
+        return self.memory.trace.add(Step((torch.neg,), (value,))) if tensor.is_neg() else value
 
 
 class _DataAccess(TorchFunctionMode):
@@ -147,12 +152,17 @@ def tensors_in(*arguments: Any) -> list[torch.Tensor]:
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether its elements are those in its storage, and native code can read them."""
-    return (
-        is_native(tensor)
-        and torch._C._has_storage(tensor)
-        and not (tensor._is_zerotensor() or tensor.is_neg() or tensor.is_conj())
-    )
+    """Whether its elements are in its storage, and native code can read them."""
+    return is_native(tensor) and torch._C._has_storage(tensor) and not tensor._is_zerotensor()
+
+
+def can_record(call: Call) -> bool:
+    written = [call.tensors[position] for position in call.form.written]
+    return all(map(is_plain, call.tensors)) and not any(x.is_conj() or x.is_neg() for x in written)
+
+
+def _conjugate(x: torch.Tensor) -> torch.Tensor:
+    return torch.complex(x.real, -x.imag)
 
 
 @cache

@@ -29,6 +29,10 @@ _COPIES = (
     *("as_strided_copy.default", "narrow_copy.default", "permute_copy.default", "view_copy.default"),
     *("select_copy.int", "slice_copy.Tensor", "split_copy.Tensor", "unbind_copy.int"),
 )
+_NORMALIZATIONS = (
+    *("native_layer_norm.default", "native_group_norm.default"),
+    *("_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_no_training.default"),
+)
 
 
 def name_of(op: Any) -> str:
@@ -55,7 +59,16 @@ def below_autograd() -> dict[Any, Any]:
     table = _core_aten_decompositions_post_autograd() | _beyond_core()
     table |= {op: partial(one_by_one, op) for op in _foreach_ops()}
     table |= {op: partial(_copy_of, view) for op, view in _views().items()}
-    return {op: function for op, function in table.items() if name_of(op) not in ruled and not op._schema.is_mutable}
+    table = {op: function for op, function in table.items() if name_of(op) not in ruled and not op._schema.is_mutable}
+    return table | {op: partial(_unmixed, op) for op in attrgetter(*_NORMALIZATIONS)(torch.ops.aten)}
+
+
+def _unmixed(op: Any, x: torch.Tensor, *others: Any) -> Any:
+    """Under autocast a half-precision input meets f32 weights, and fake tensors get the statistics' dtype wrong."""
+    if x.element_size() != 2 or not any(getattr(other, "dtype", None) is torch.float32 for other in others):
+        return NotImplemented
+    result, *statistics = op(x.float(), *others)
+    return result.to(x.dtype), *statistics
 
 
 def one_by_one(op: Any, *args: Any, **kwargs: Any) -> Any:

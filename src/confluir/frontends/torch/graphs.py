@@ -1,12 +1,14 @@
 """Captures a functional graph of aten ops that did not come from torch.export, but has its fake values."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
 
+from confluir.formula import UNBOUNDED
 from confluir.frontends.captured import Captured
 from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.sizes import SizeTable
@@ -47,7 +49,18 @@ def capture_graph(
         constants={},
         range_constraints={},
     )
-    return import_program(program, signature, SizeTable(program, names, None))
+    sizes = SizeTable(program, names, None)
+    sizes.admit(dict(_negative_limits(sizes.inputs)))
+    return import_program(program, signature, sizes)
+
+
+def _negative_limits(inputs: Sequence[Any]) -> Iterator[tuple[str, int]]:
+    """The least value of each int argument that can be less than any size."""
+    for value in (node.meta["val"] for node in inputs):
+        if isinstance(value, torch.SymInt) and value.node.expr.is_Symbol:
+            low = value.node.shape_env.var_to_range[value.node.expr].lower
+            if low < 0:
+                yield str(value.node.expr), int(max(low, UNBOUNDED))
 
 
 def _lift_constants(module: torch.fx.GraphModule) -> dict[str, torch.Tensor]:

@@ -187,3 +187,8 @@ def hypot(a: Tensor, b: Tensor) -> Tensor:
     longer = maximum(a, b)
     ratio = where(longer == 0, 0, minimum(a, b) / longer)
     return where(isinf(a) | isinf(b), math.inf, longer * (ratio * ratio + 1).sqrt()).to(dtype)
+
+
+# AOTAutograd writes arithmetic on dynamic Python floats with these, after it has decomposed the rest.
+rule("aten.true_divide.Tensor")(lambda a, b: a / b)
+rule("aten.square")(lambda x: x**2)

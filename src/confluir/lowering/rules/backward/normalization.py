@@ -1,4 +1,4 @@
-"""The gradients of layer norm and batch norm."""
+"""The gradients of layer norm, batch norm and weight norm."""
 
 from collections.abc import Sequence
 
@@ -64,3 +64,12 @@ def batch_norm_backward(
     dtype = x.dtype if weight is None else weight.dtype
     gradients = of_input.to(x.dtype), of_weight.to(dtype), of_bias.to(dtype)
     return [gradient if is_wanted else None for gradient, is_wanted in zip(gradients, wanted, strict=True)]
+
+
+@rule("aten._weight_norm_interface_backward")
+def weight_norm_backward(grad: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int) -> list[Tensor]:
+    others = [axis for axis in range(direction.rank) if axis != direction.axis(dim)]
+    unit, terms = widen(direction) / norms, widen(grad) * widen(direction) / norms
+    of_length = terms.sum(others, keepdim=True) if others else terms
+    of_direction = (widen(grad) - unit * of_length) * (widen(length) / norms)
+    return [of_direction.to(direction.dtype), of_length.reshape(length.shape).to(length.dtype)]
