@@ -13,7 +13,7 @@ from confluir.dynamo import fallback
 from confluir.dynamo.options import Options
 from confluir.frontends.lazy.calls import Call, Outcome
 from confluir.frontends.lazy.memory import Memory
-from confluir.frontends.lazy.recorder import Recorder, can_record, is_plain, tensors_in
+from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is_plain, tensors_in
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch.decompositions import below_autograd, name_of
@@ -89,12 +89,12 @@ class Deferring(Recorder):
         if op.name().startswith(_PLUMBING):
             return self._run_now(op, args, kwargs, None)
         if not can_record(call):
-            return self._run_now(op, args, kwargs, "it works on a tensor that is not plain, dense and on the cpu")
+            return self._run_now(op, args, kwargs, NOT_PLAIN)
         views = [View.of(tensor) for tensor in call.tensors]
         if is_random(op):
             return self._draw(call, views, args, kwargs)
-        if not _may_lower(op) or not isinstance(outcome := call.outcome(views), Outcome):
-            return self._run_now(op, args, kwargs, "")
+        if isinstance(outcome := call.outcome(views) if _may_lower(op) else "", str):
+            return self._run_now(op, args, kwargs, outcome)
         if any(views[position].may_overlap for position in call.form.written) or self._is_bookkeeping(call, outcome):
             return self._run_now(op, args, kwargs, None)
 

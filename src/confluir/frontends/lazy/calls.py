@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
 from torch.utils._pytree import TreeSpec, tree_flatten
 
 from confluir.frontends.lazy.views import View
@@ -60,7 +60,7 @@ class Outcome:
 
 
 _forms: dict[tuple[Any, str], Form] = {}
-_outcomes: dict[tuple[Any, ...], Outcome | Exception] = {}
+_outcomes: dict[tuple[Any, ...], Outcome | str] = {}
 
 
 class Call:
@@ -82,18 +82,20 @@ class Call:
         if self._is_plain:
             self.form = _forms.setdefault((op, repr(arguments)), self.form)
 
-    def outcome(self, views: Sequence[View]) -> Outcome | Exception:
+    def outcome(self, views: Sequence[View]) -> Outcome | str:
         """What it would return, or why that cannot be told without running it."""
         if not self._is_plain:
-            return ValueError("it takes an object that is neither a tensor nor a plain value")
+            return "it takes an object that is neither a tensor nor a plain value"
         key = self.form, torch.get_default_dtype(), *((view.shape, view.strides, view.dtype) for view in views)
         if (known := _outcomes.get(key)) is None:
             if len(_outcomes) > _MOST_OUTCOMES:
                 _outcomes.clear()
             try:
                 known = self._rehearse(views)
+            except (DynamicOutputShapeException, DataDependentOutputException):
+                known = "its result, or the size of that, depends on data"
             except Exception as error:
-                known = error.with_traceback(None)
+                known = str(error).partition("\n")[0]
             _outcomes[key] = known
         return known
 

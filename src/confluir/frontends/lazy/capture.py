@@ -12,7 +12,7 @@ from confluir.frontends.captured import Captured
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.lazy.calls import Call, Outcome
 from confluir.frontends.lazy.memory import Pending
-from confluir.frontends.lazy.recorder import Recorder, can_record, is_plain
+from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is_plain
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch import owners, structure
@@ -64,7 +64,7 @@ class _Capture(Recorder):
         if not isinstance(op, torch._ops.OpOverload):
             raise UnsupportedError(f"{op} at {current_line()} cannot be recorded; use frontend='export'")
         call = Call(op, args, kwargs)
-        outcome: Outcome | Exception = ValueError("it works on a tensor that is not plain, dense and on the cpu")
+        outcome: Outcome | str = NOT_PLAIN
         if can_record(call):
             views = [View.of(tensor) for tensor in call.tensors]
             for tensor in (call.tensors[position] for position in call.form.written):
@@ -75,7 +75,7 @@ class _Capture(Recorder):
         if op is _ATEN._local_scalar_dense.default:
             self.need(call.tensors)
             return op(*args, **kwargs)
-        refusal = UnsupportedError(f"{name_of(op)} at {current_line()} cannot be recorded: {_reason(outcome)}")
+        refusal = UnsupportedError(f"{name_of(op)} at {current_line()} cannot be recorded: {outcome}")
         if call.form.written or is_random(op):
             raise refusal
         try:
@@ -94,11 +94,6 @@ class _Capture(Recorder):
         value = self.memory.trace.add_input(storage, view)
         self.memory.pending[storage] = Pending(view, value, is_new=False)
         return value
-
-
-def _reason(error: Exception) -> str:
-    is_by_data = type(error).__name__ in ("DynamicOutputShapeException", "DataDependentOutputException")
-    return "its result, or the size of that, depends on data" if is_by_data else str(error).partition("\n")[0]
 
 
 def capture_lazily(

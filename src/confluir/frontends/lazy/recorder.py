@@ -18,6 +18,8 @@ from confluir.frontends.torch.decompositions import one_by_one
 from confluir.frontends.torch.op_kinds import is_native, is_view_op
 from confluir.frontends.torch.source_lines import current_line
 
+NOT_PLAIN = "it works on a tensor that is not plain, dense and on the cpu"
+
 _ATEN = torch.ops.aten
 # These reach a tensor's memory without running an op on it.
 _PRINTERS = frozenset(("tolist", "__repr__", "__format__"))
