@@ -32,6 +32,7 @@ bench: $(BENCH_TOOLS)
 	$(BIN)/python -m benchmarks.peers $(ARGS) || status=1; \
 	$(BIN)/python -m benchmarks.compile_scaling || status=1; \
 	$(BIN)/python -m benchmarks.helion_kernels || status=1; \
+	$(BIN)/python -m benchmarks.training || status=1; \
 	$(BIN)/python -m benchmarks.offload || status=1; \
 	$(BIN)/python -m benchmarks.onnx_models || status=1; \
 	$(BIN)/python -m benchmarks.pi_models || status=1; \

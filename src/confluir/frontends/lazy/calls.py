@@ -69,7 +69,7 @@ class Call:
         self.numbers: list[float] = []
         self._is_plain = True
         varying, updated = _roles(op)
-        arguments, written = {}, list[int]()
+        arguments, written = dict[Any, Any](), list[int]()
         for key, value in (*enumerate(args), *kwargs.items()):
             before = len(self.tensors)
             arguments[key] = self._emptied(value, key in varying)

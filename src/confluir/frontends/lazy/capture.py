@@ -32,7 +32,7 @@ class _Capture(Recorder):
     def __init__(self, arguments: Sequence[torch.Tensor], held: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
         self.arguments = [self._follow(tensor) for tensor in arguments]
-        distinct = {(x.untyped_storage(), View.of(x)): name for name, x in reversed(held.items()) if is_plain(x)}
+        distinct = {(x.untyped_storage(), View.of(x)): name for name, x in reversed(list(held.items())) if is_plain(x)}
         sharers = Counter(storage for storage, _ in distinct)
         names = [
             name for (storage, view), name in reversed(distinct.items()) if sharers[storage] == 1 and view.is_dense
