@@ -25,7 +25,8 @@ from confluir.pi.control import cond, while_loop
 from confluir.pi.core import ops
 from confluir.pi.core.options import can_cast, device, layout, memory_format
 from confluir.pi.core.overloads import promoted as result_type
-from confluir.pi.core.symbolic import Size, SymInt, sym_max, sym_min
+from confluir.pi.core.sizes import Size, sym_max, sym_min
+from confluir.pi.core.symbolic import SymInt
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.creation import BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor
 from confluir.pi.functions.random import Generator

@@ -9,11 +9,12 @@ from confluir.formula import Formula
 from confluir.ir import locations
 from confluir.ir.tensor import Number
 from confluir.ir.tensor import Tensor as Value
+from confluir.pi.core.arguments import describe_type
 from confluir.pi.core.errors import ArgumentError, OperandError, require, user_frames
 from confluir.pi.core.execution import tensor_of, value_of
 from confluir.pi.core.recording import Recording, current
 from confluir.pi.core.symbolic import Scalar, is_number, unwrap, wrap
-from confluir.pi.core.tensor import Tensor, describe_type
+from confluir.pi.core.tensor import Tensor
 from confluir.runtime.tree import LEAF, Tree, describe
 
 

@@ -16,8 +16,9 @@ from confluir.lowering.registry import ops_with_rules
 from confluir.pi.core import aliasing, checks, options, storage, upstream
 from confluir.pi.core.errors import OperandError, OutOfRange, Refused, require
 from confluir.pi.core.recording import Recording, current, recording_for, require_open
+from confluir.pi.core.sizes import demand_equal
 from confluir.pi.core.storage import Storage, View
-from confluir.pi.core.symbolic import Scalar, demand_equal, unwrap
+from confluir.pi.core.symbolic import Scalar, unwrap
 from confluir.pi.core.tensor import Tensor
 
 _REORDERING = (*storage.PERMUTATIONS, "aten.as_strided", "aten.diagonal", "aten.unfold")

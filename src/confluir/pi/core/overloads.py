@@ -14,10 +14,12 @@ from confluir.ir.tensor import Tensor as Value
 from confluir.ir.tensor import result_type
 from confluir.lowering.registry import ops_with_rules
 from confluir.pi.core import options
+from confluir.pi.core.arguments import describe_type, require_tensor
 from confluir.pi.core.errors import ArgumentError, require
 from confluir.pi.core.execution import apply, assign, destination, value_of
-from confluir.pi.core.symbolic import Scalar, SymBool, SymInt, is_integer, is_number, size_from, unwrap
-from confluir.pi.core.tensor import Tensor, describe_type, require_tensor
+from confluir.pi.core.sizes import size_from
+from confluir.pi.core.symbolic import Scalar, SymBool, SymInt, is_integer, is_number, unwrap
+from confluir.pi.core.tensor import Tensor
 
 _SYNONYMS = {"input": "self", "axis": "dim", "keepdims": "keepdim", "shape": "size", "size": "shape"}
 _DISREGARDED = ("requires_grad", "pin_memory", "non_blocking")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from confluir import dtypes, formula
-from confluir.formula import UNBOUNDED, Formula, is_equal, is_nonnegative, is_unequal, product, symbols
+from confluir.formula import Formula, is_equal, is_nonnegative, is_unequal, product, symbols
 from confluir.ir import locations, shapes
 from confluir.ir.tensor import Number, as_tensor, emit, number_dtype
 from confluir.ir.tensor import Tensor as Value
@@ -45,10 +45,6 @@ def demand(condition: formula.Size, message: str) -> None:
         raise OperandError(str(error)) from None
 
 
-def demand_equal(a: Any, b: Any, what: str) -> None:
-    demand(is_equal(unwrap(a), unwrap(b)), f"{what} to be {b}, got {a}" if isinstance(a, int) else f"{what} {a} == {b}")
-
-
 def unwrap(number: Any) -> Any:
     """As the builder takes it."""
     if isinstance(number, SymInt):
@@ -69,16 +65,6 @@ def is_integer(value: object) -> bool:
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating | np.bool_ | SymInt | Scalar)
-
-
-def sym_max(a: Any, b: Any) -> Any:
-    """The larger of two sizes, which unlike `max` does not hold the program to the example's order."""
-    return wrap(formula.maximum(unwrap(a), unwrap(b))) if is_integer(a) and is_integer(b) else max(a, b)
-
-
-def sym_min(a: Any, b: Any) -> Any:
-    """The smaller of two sizes, which unlike `min` does not hold the program to the example's order."""
-    return wrap(formula.minimum(unwrap(a), unwrap(b))) if is_integer(a) and is_integer(b) else min(a, b)
 
 
 def _computed(function: Callable[..., Value], *numbers: Any) -> Any:
@@ -158,7 +144,7 @@ class SymInt:
         return wrap(-self.formula)
 
     def __abs__(self) -> Any:
-        return sym_max(self, -self)
+        return wrap(formula.maximum(self.formula, -self.formula))
 
     def __pow__(self, exponent: Any) -> Any:
         if isinstance(exponent, int):
@@ -275,27 +261,3 @@ class SymBool(Scalar):
 
     def _margin(self, sign: str) -> formula.Size:
         return _COMPARISONS[sign][0](self._left, self._right)
-
-
-def size_from(number: Scalar, low: int = UNBOUNDED) -> Any:
-    """An integer that the program computes, as a size."""
-    from confluir.ir import control  # loads dialects, which is slow
-
-    with locations.from_frames(user_frames()):
-        return wrap(control.measure(unwrap(number), low))
-
-
-class Size(tuple[Any, ...]):
-    """The shape of a tensor."""
-
-    def __repr__(self) -> str:
-        return f"pi.Size({list(self)})"
-
-    def __getitem__(self, key: Any) -> Any:
-        return Size(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
-
-    def __add__(self, other: Any) -> Size:
-        return Size(super().__add__(other))
-
-    def numel(self) -> Any:
-        return wrap(product(map(unwrap, self)))

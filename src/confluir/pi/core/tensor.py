@@ -14,11 +14,12 @@ from confluir.ir.tensor import Tensor as Value
 from confluir.ir.tensor import TensorType
 from confluir.pi.core import aliasing, options
 from confluir.pi.core.dry_run import constant
-from confluir.pi.core.errors import ArgumentError, OperandError, OutOfRange, Refused, no_value, require, user_line
+from confluir.pi.core.errors import ArgumentError, OutOfRange, Refused, no_value, require, user_line
 from confluir.pi.core.members import Members
 from confluir.pi.core.recording import current, has_data, require_open
+from confluir.pi.core.sizes import Size
 from confluir.pi.core.storage import Storage, Strides, View, is_dense
-from confluir.pi.core.symbolic import Size, demand_equal, is_integer, wrap
+from confluir.pi.core.symbolic import is_integer, wrap
 
 
 class Tensor(Members):
@@ -230,42 +231,3 @@ class Tensor(Members):
 
     def _attributes(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_storage", "_view")}
-
-
-def require_tensor(value: Any, what: str = "input") -> Tensor:
-    if not isinstance(value, Tensor):
-        raise ArgumentError(f"{what}: expected a pi.Tensor, got {describe_type(value)}")
-    return value
-
-
-def require_rank(x: Tensor, ranks: Any, what: str) -> None:
-    if require_tensor(x, what).ndim not in ranks:
-        raise OperandError(f"{what}: expected a rank of {' or '.join(map(str, ranks))}, got {x._summary}")
-
-
-def require_shape(x: Tensor, shape: Any, what: str) -> None:
-    require_rank(x, [len(shape)], what)
-    for dim, (size, wanted) in enumerate(zip(x.shape, shape, strict=True)):
-        demand_equal(size, wanted, f"dimension {dim} of {what}")
-
-
-def describe_type(value: Any) -> str:
-    name = type(value).__qualname__
-    if isinstance(value, np.ndarray):
-        return "a NumPy array (pi.from_numpy converts it)"
-    is_torch = type(value).__module__.startswith("torch")
-    return f'torch\'s {name} (a function that uses pi is captured with frontend="pi")' if is_torch else name
-
-
-def requested_dtype(*args: Any, dtype: Any = None, device: Any = None, **disregarded: Any) -> DType | None:
-    """From the arguments of `to`."""
-    if unknown := disregarded.keys() - {"non_blocking", "memory_format"}:
-        raise ArgumentError(f"to got an unexpected argument {unknown.pop()!r}")
-    for argument in (*args, device):
-        if isinstance(argument, Tensor) or options.is_dtype(argument):
-            dtype = getattr(argument, "dtype", argument)
-        elif isinstance(argument, str | options.device) or type(argument) is int:
-            options.device(argument)
-        elif not isinstance(argument, bool | None):
-            raise ArgumentError(f"to: expected a pi dtype, a device or a tensor, got {argument!r}")
-    return None if dtype is None else options.as_dtype(dtype)

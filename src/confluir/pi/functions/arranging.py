@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.execution import apply
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import demand_equal, is_integer
-from confluir.pi.core.tensor import Tensor, require_rank, require_tensor
+from confluir.pi.core.sizes import demand_equal
+from confluir.pi.core.symbolic import is_integer
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.views import atleast_1d, atleast_2d, atleast_3d
 
 

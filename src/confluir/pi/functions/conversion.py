@@ -5,11 +5,13 @@ from typing import Any
 
 from confluir import dtypes
 from confluir.pi.core import options, overloads
+from confluir.pi.core.arguments import requested_dtype, require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.execution import apply, assign
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import is_number, sym_min
-from confluir.pi.core.tensor import Tensor, requested_dtype, require_tensor
+from confluir.pi.core.sizes import sym_min
+from confluir.pi.core.symbolic import is_number
+from confluir.pi.core.tensor import Tensor
 
 _ROW_MAJOR = options.memory_format.contiguous_format
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from confluir import dtypes
 from confluir.pi.core import options
+from confluir.pi.core.arguments import describe_type
 from confluir.pi.core.errors import ArgumentError, OperandError, Refused
 from confluir.pi.core.ops import aten
 from confluir.pi.core.overloads import promoted
 from confluir.pi.core.symbolic import Scalar, SymInt, is_number
-from confluir.pi.core.tensor import Tensor, describe_type
+from confluir.pi.core.tensor import Tensor
 
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:

@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from confluir import dtypes
+from confluir.pi.core.arguments import require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.ops import aten
 from confluir.pi.core.overloads import promoted, widened
 from confluir.pi.core.symbolic import unwrap
-from confluir.pi.core.tensor import Tensor, require_tensor
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.limits import finfo
 
 

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from confluir import dtypes
+from confluir.pi.core.arguments import describe_type, require_tensor
 from confluir.pi.core.errors import ArgumentError, OutOfRange, require
 from confluir.pi.core.execution import apply, assign
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import Scalar, demand_equal, is_integer, is_number, size_from, unwrap
-from confluir.pi.core.tensor import Tensor, describe_type, require_tensor
+from confluir.pi.core.sizes import demand_equal, size_from
+from confluir.pi.core.symbolic import Scalar, is_integer, is_number, unwrap
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.creation import tensor
 from confluir.pi.functions.searching import nonzero
 from confluir.pi.functions.views import broadcast_shapes

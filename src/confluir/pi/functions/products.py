@@ -3,10 +3,12 @@
 import string
 from typing import Any
 
+from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import Size, demand_equal, is_integer, unwrap
-from confluir.pi.core.tensor import Tensor, require_rank, require_tensor
+from confluir.pi.core.sizes import Size, demand_equal
+from confluir.pi.core.symbolic import is_integer, unwrap
+from confluir.pi.core.tensor import Tensor
 
 # A dimension's label is a letter, or for those under an ellipsis its distance from the last of them.
 Labelled = tuple[Tensor, list[Any]]

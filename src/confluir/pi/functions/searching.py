@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from confluir.pi.core.arguments import require_tensor
 from confluir.pi.core.execution import apply
 from confluir.pi.core.ops import aten
-from confluir.pi.core.tensor import Tensor, require_tensor
+from confluir.pi.core.tensor import Tensor
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:

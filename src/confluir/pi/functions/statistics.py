@@ -3,11 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
+from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import Refused, require
 from confluir.pi.core.execution import apply
 from confluir.pi.core.ops import aten
 from confluir.pi.core.overloads import promoted, widened
-from confluir.pi.core.tensor import Tensor, require_rank, require_tensor
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.views import broadcast_tensors
 
 

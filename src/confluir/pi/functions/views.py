@@ -5,10 +5,12 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
+from confluir.pi.core.arguments import require_tensor
 from confluir.pi.core.errors import ArgumentError, OutOfRange, Refused, require, require_one_of
 from confluir.pi.core.execution import apply
-from confluir.pi.core.symbolic import Size, demand, demand_equal, is_integer, sym_min, unwrap
-from confluir.pi.core.tensor import Tensor, require_tensor
+from confluir.pi.core.sizes import Size, demand_equal, sym_min
+from confluir.pi.core.symbolic import demand, is_integer, unwrap
+from confluir.pi.core.tensor import Tensor
 
 
 def view_as(self: Tensor, other: Tensor) -> Tensor:

@@ -3,7 +3,8 @@
 from typing import Any, ClassVar
 
 from confluir.pi.core.errors import require, require_one_of
-from confluir.pi.core.symbolic import demand, sym_min, unwrap
+from confluir.pi.core.sizes import sym_min
+from confluir.pi.core.symbolic import demand, unwrap
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn import functional as F
 from confluir.pi.nn.functional.convolution import same_padding

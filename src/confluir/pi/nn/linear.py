@@ -3,8 +3,9 @@
 import math
 from typing import Any, Self
 
+from confluir.pi.core.arguments import require_rank, require_shape
 from confluir.pi.core.errors import require
-from confluir.pi.core.tensor import Tensor, require_rank, require_shape
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn import functional as F
 from confluir.pi.nn import init
 from confluir.pi.nn.layer import Unary, new_parameter, shown

@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from confluir import dtypes
+from confluir.pi.core.arguments import requested_dtype
 from confluir.pi.core.errors import ArgumentError
 from confluir.pi.core.recording import computing_at_once
-from confluir.pi.core.tensor import Tensor, requested_dtype
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn import weights
 from confluir.pi.nn.registry import Registry
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from confluir import dtypes
+from confluir.pi.core.arguments import require_rank
 from confluir.pi.core.errors import require
 from confluir.pi.core.ops import aten
-from confluir.pi.core.tensor import Tensor, require_rank
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn import functional as F
 from confluir.pi.nn import init
 from confluir.pi.nn.layer import Unary, new_parameter, shown

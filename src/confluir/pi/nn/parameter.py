@@ -1,6 +1,7 @@
 """The tensors that a module registers when they are assigned to it."""
 
-from confluir.pi.core.tensor import Tensor, require_tensor
+from confluir.pi.core.arguments import require_tensor
+from confluir.pi.core.tensor import Tensor
 
 
 class Parameter(Tensor):

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from confluir.ir.tensor import TensorType
+from confluir.pi.core.arguments import require_rank, require_shape
 from confluir.pi.core.errors import require, require_one_of
 from confluir.pi.core.execution import apply
-from confluir.pi.core.symbolic import demand, demand_equal, unwrap
-from confluir.pi.core.tensor import Tensor, require_rank, require_shape
+from confluir.pi.core.sizes import demand_equal
+from confluir.pi.core.symbolic import demand, unwrap
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.layer import new_parameter, shown
 from confluir.pi.nn.linear import reset_uniformly
 from confluir.pi.nn.module import Module

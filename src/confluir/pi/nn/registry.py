@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Self
 
+from confluir.pi.core.arguments import describe_type
 from confluir.pi.core.recording import current
 from confluir.pi.core.storage import serial_numbers
-from confluir.pi.core.tensor import Tensor, describe_type
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.parameter import Buffer, Parameter
 
 _TABLES = ("_parameters", "_buffers", "_modules")

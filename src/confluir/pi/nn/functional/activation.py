@@ -4,12 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
+from confluir.pi.core.arguments import require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.execution import apply, assign, destination
 from confluir.pi.core.ops import aten
 from confluir.pi.core.overloads import widened
-from confluir.pi.core.symbolic import demand_equal, unwrap
-from confluir.pi.core.tensor import Tensor, require_tensor
+from confluir.pi.core.sizes import demand_equal
+from confluir.pi.core.symbolic import unwrap
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.random import bernoulli_, exponential_, uniform_
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805

@@ -5,11 +5,13 @@ from typing import Any
 
 from confluir import dtypes
 from confluir.ir.tensor import TensorType
+from confluir.pi.core.arguments import require_rank, require_shape, require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.execution import apply
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import demand_equal, unwrap
-from confluir.pi.core.tensor import Tensor, require_rank, require_shape, require_tensor
+from confluir.pi.core.sizes import demand_equal
+from confluir.pi.core.symbolic import unwrap
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.functional.activation import dropout
 
 

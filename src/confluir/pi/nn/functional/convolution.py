@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import require, require_one_of
 from confluir.pi.core.execution import apply, assign
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import Size, demand, demand_equal, unwrap
-from confluir.pi.core.tensor import Tensor, require_rank, require_tensor
+from confluir.pi.core.sizes import Size, demand_equal
+from confluir.pi.core.symbolic import demand, unwrap
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.functional.sizes import each
 
 _BAG_MODES = ("sum", "mean", "max")

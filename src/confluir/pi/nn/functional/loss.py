@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
+from confluir.pi.core.arguments import require_shape, require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.ops import aten
-from confluir.pi.core.tensor import Tensor, require_shape, require_tensor
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.functional.activation import logsigmoid
 from confluir.pi.nn.functional.reduction import reduced, weighted
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from confluir.pi.core.arguments import require_rank
 from confluir.pi.core.errors import require, require_one_of
 from confluir.pi.core.ops import aten
-from confluir.pi.core.tensor import Tensor, require_rank
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.statistics import pairwise_distance
 from confluir.pi.nn.functional.activation import logsigmoid
 from confluir.pi.nn.functional.reduction import reduced, weighted

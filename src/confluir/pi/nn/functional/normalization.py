@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from confluir.pi.core.arguments import require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.execution import assign
 from confluir.pi.core.ops import aten
 from confluir.pi.core.overloads import widened
-from confluir.pi.core.symbolic import demand, demand_equal, unwrap
-from confluir.pi.core.tensor import Tensor, require_tensor
+from confluir.pi.core.sizes import demand_equal
+from confluir.pi.core.symbolic import demand, unwrap
+from confluir.pi.core.tensor import Tensor
 
 
 def _update(running_mean: Tensor | None, running_var: Tensor | None, x: Tensor, dims: list[int], momentum: Any) -> None:

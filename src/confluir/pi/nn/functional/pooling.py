@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from confluir.pi.core.arguments import require_rank
 from confluir.pi.core.errors import require
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import Size, demand, unwrap
-from confluir.pi.core.tensor import Tensor, require_rank
+from confluir.pi.core.sizes import Size
+from confluir.pi.core.symbolic import demand, unwrap
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.functional.sizes import each
 
 

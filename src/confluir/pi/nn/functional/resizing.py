@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import require, require_one_of
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import demand, demand_equal, sym_max, sym_min, unwrap
-from confluir.pi.core.tensor import Tensor, require_rank, require_tensor
+from confluir.pi.core.sizes import demand_equal, sym_max, sym_min
+from confluir.pi.core.symbolic import demand, unwrap
+from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.functional import pooling
 from confluir.pi.nn.functional.sizes import each
 

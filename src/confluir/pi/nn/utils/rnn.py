@@ -5,7 +5,7 @@ from functools import reduce
 
 from confluir.pi.core.errors import require_one_of
 from confluir.pi.core.ops import aten
-from confluir.pi.core.symbolic import sym_max
+from confluir.pi.core.sizes import sym_max
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.arranging import stack
 
