@@ -1,5 +1,6 @@
 """The caller's tensors, from NumPy or from torch. Only a caller who has torch can hand us one of its tensors."""
 
+import ctypes
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -23,7 +24,10 @@ class NumpyArrays:
         return np.array(value, order="C")
 
     def address(self, array: Any) -> int:
-        return array.ctypes.data
+        try:
+            return ctypes.addressof(ctypes.c_char.from_buffer(array))  # several times faster
+        except (TypeError, ValueError, BufferError):  # it is read-only, strided or empty, or has an unusual dtype
+            return array.ctypes.data
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Any:
         try:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from confluir.runtime.locks import fork_safe_lock
 from confluir.runtime.memory import ArenaPool, Block
 from confluir.runtime.plans import Plan, Plans, Shapes
 from confluir.runtime.report import Report
+from confluir.runtime.shortcut import MISSED, Shortcut, is_simple, shortcut
 from confluir.runtime.signature import Signature, Spec
 from confluir.runtime.threads import fork_join
 
@@ -50,6 +52,9 @@ class Executable:
         self._requested_threads, self._threads = threads, host.thread_count(threads)
         self._state = [np.array(tensor, order="C") for tensor in state]
         self._plans = Plans(binary, signature, self._threads)
+        self._shortcut: Shortcut | None = None
+        self._is_simple = is_simple(signature, binary)
+        self._latest: tuple[Plan | None, Arrays, int] = None, NUMPY, 0  # with how often they have come again
         self._arenas = [ArenaPool() for _ in range(1 + len(binary.stages))]
         self._state_lock = fork_safe_lock() if self._state else nullcontext()
         arena_bytes = int(substitute(binary.run.arena_bytes, example_sizes))
@@ -103,6 +108,8 @@ class Executable:
         return f"<confluir.Executable({inputs}), kernels={len(self.report.kernels)}, threads={self._threads}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._shortcut is not None and (result := self._shortcut(args, kwargs)) is not MISSED:
+            return result
         if not self._state:
             return self._call(args, kwargs)
         with self._state_lock:
@@ -133,6 +140,11 @@ class Executable:
 
         self._execute(plan, addresses + list(map(NUMPY.address, self._state)), allocate)
 
+        if self._is_simple:
+            repeats = self._latest[2] + 1 if self._latest[0] is plan and self._latest[1] is arrays else 0
+            self._latest = plan, arrays, repeats
+            if repeats == 1:
+                self._shortcut = self._shortcut_for(plan, arrays, results)
         if signature.updates:  # only now, so that a failed call changes nothing
             updates.write_back(signature, leaves + self._state, dense + self._state, results, arrays)
         for number in signature.numbers:
@@ -199,16 +211,24 @@ class Executable:
             chosen = TORCH if self._signature.framework == "torch" and "torch" in sys.modules else NUMPY
         return chosen, dense, addresses, tuple(shapes)
 
-    def _invoke(self, plan: Plan, arena: Block, addresses: list[int], lease: "Lease | None" = None) -> int:
-        """Returns the size that the entry point measured, if any."""
+    def _shortcut_for(self, plan: Plan, arrays: Arrays, results: list[Any]) -> Shortcut | None:
+        context = self._context(plan, 0, [0] * (len(plan.shapes) + len(results)))
+        team = partial(fork_join, self._image, self._threads) if context[Slot.THREADS] > 1 else None
+        entry_point = self._entry_points[plan.entry.symbol]
+        return shortcut(self._signature, arrays, plan, results, context, self._arenas[0], entry_point, team)
+
+    def _context(self, plan: Plan, base: int, addresses: list[int], lease: "Lease | None" = None) -> "array[int]":
         count = self._threads if plan.entry.parallel else 1
         team, data = fork_join(self._image, count) if count > 1 else (0, 0)
-        base, table = arena.address, ctypes.addressof(self._image.table)
+        table = ctypes.addressof(self._image.table)
         slots = [0, 0, 0, 0, table, team, data, count, base, base + plan.scratch_offset, base + plan.arena_offset]
-        # An empty tensor may have no address, yet a failed index check reads element zero.
-        pointers = [address or base for address in addresses]
         slots += [self._prepared.address, 0, *((lease.table.address, lease.memory) if lease else (0, 0))]
-        context = array("q", [*slots, *plan.sizes, *pointers])
+        # An empty tensor may have no address, yet a failed index check reads element zero.
+        return array("q", [*slots, *plan.sizes, *[address or base for address in addresses]])
+
+    def _invoke(self, plan: Plan, arena: Block, addresses: list[int], lease: "Lease | None" = None) -> int:
+        """Returns the size that the entry point measured, if any."""
+        context = self._context(plan, arena.address, addresses, lease)
         self._entry_points[plan.entry.symbol](context.buffer_info()[0])
         if context[Slot.STATUS] < 0 and lease:
             raise lease.table.failure(context)
