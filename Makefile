@@ -27,18 +27,11 @@ lint: $(DEV_TOOLS)
 	$(BIN)/lint-imports
 
 # A goal missed in one script does not keep the next from running.
+BENCHMARKS := overheads compile_scaling helion_kernels training generation offload onnx_models pi_models startup warm_cache depth
 bench: $(BENCH_TOOLS)
 	status=0; \
 	$(BIN)/python -m benchmarks.peers $(ARGS) || status=1; \
-	$(BIN)/python -m benchmarks.compile_scaling || status=1; \
-	$(BIN)/python -m benchmarks.helion_kernels || status=1; \
-	$(BIN)/python -m benchmarks.training || status=1; \
-	$(BIN)/python -m benchmarks.offload || status=1; \
-	$(BIN)/python -m benchmarks.onnx_models || status=1; \
-	$(BIN)/python -m benchmarks.pi_models || status=1; \
-	$(BIN)/python -m benchmarks.startup || status=1; \
-	$(BIN)/python -m benchmarks.warm_cache || status=1; \
-	$(BIN)/python -m benchmarks.depth || status=1; \
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || status=1; done; \
 	exit $$status
 
 soak: $(DEV_TOOLS)

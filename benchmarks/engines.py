@@ -18,10 +18,11 @@ _ONNX_FILE = "model.onnx"
 class Build:
     compile: Callable[[], Callable[[], Sequence]]  # returns the call that is timed
     weight_bytes: int = 0  # known to the engines that start from PyTorch
+    work: tuple[int, int] = (0, 0)  # as `models.work` gives it; known to eager
 
 
 def eager(row, folder):
-    return _from_torch(row, lambda module, args: module)
+    return _from_torch(row, lambda module, args: module, counts=True)
 
 
 def inductor(row, folder):
@@ -30,14 +31,24 @@ def inductor(row, folder):
     import_module("torch._inductor.compile_fx")
     torch._inductor.cpu_vec_isa.pick_vec_isa()  # probing the C++ compiler is no part of compiling a model
     torch._inductor.config.freezing = True
-    return _from_torch(row, lambda module, args: torch.compile(module, fullgraph=True, dynamic=False))
+
+    def compile(module, args):
+        for x in args:
+            torch._dynamo.maybe_mark_dynamic(x, list(range(len(row.dynamic))))
+        return torch.compile(module, fullgraph=True, dynamic=None if row.dynamic else False)
+
+    return _from_torch(row, compile)
 
 
 def confluir(row, folder):
+    from benchmarks.models import dynamic_shapes
     from confluir import compile
 
     import_module("confluir.frontends.torch")
-    return _from_torch(row, partial(compile, threads=THREADS))
+    return _from_torch(
+        row,
+        lambda module, args: compile(module, args, dynamic_shapes=dynamic_shapes(row.dynamic, args), threads=THREADS),
+    )
 
 
 def onnx_export(row, folder):
@@ -47,7 +58,7 @@ def onnx_export(row, folder):
     import_module("onnxscript")
 
     def export(module, args):
-        models.export(module, args, folder / _ONNX_FILE)
+        models.export(module, args, folder / _ONNX_FILE, dynamic_shapes=models.dynamic_shapes(row.dynamic, args))
         return lambda *args: ()
 
     return _from_torch(row, export)
@@ -81,7 +92,7 @@ def openvino(row, folder):
     return Build(compile)
 
 
-def _from_torch(row, compile):
+def _from_torch(row, compile, counts=False):
     import torch
 
     from benchmarks import models
@@ -89,7 +100,8 @@ def _from_torch(row, compile):
     torch.set_num_threads(THREADS)
     torch.set_grad_enabled(False)
     module, args = models.load(row)
-    return Build(lambda: partial(compile(module, args), *args), models.weight_bytes(module))
+    work = models.work(module, args) if counts else (0, 0)
+    return Build(lambda: partial(compile(module, args), *args), models.weight_bytes(module), work)
 
 
 @dataclass(frozen=True)

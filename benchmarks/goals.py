@@ -4,8 +4,9 @@ import statistics
 from dataclasses import dataclass
 
 from benchmarks.measure import TOLERANCE
+from benchmarks.rows import ROWS
 
-LEAST_RELATIVE_SPEED = 0.8
+LEAST_MEAN_SPEED = 1.1
 MOST_COMPILE_SECONDS = 30
 
 
@@ -34,18 +35,31 @@ def assess(results):
     if not ours:
         return goals
 
-    speed, slowest = min((r.measurements["eager"].latency_seconds / m.latency_seconds, r.title) for r, m in ours)
-    mean = statistics.geometric_mean(relative_speed(result, "confluir") for result, _ in ours)
+    titles = {row.title for row in ROWS.values()}
+    main, other = (
+        [(relative_speed(r, "confluir"), r.title) for r, _ in ours if (r.title in titles) == is_main]
+        for is_main in (True, False)
+    )
+    for name, speeds, least in (("main", main, LEAST_MEAN_SPEED), ("other", other, 1)):
+        if speeds:
+            mean = statistics.geometric_mean(speed for speed, _ in speeds)
+            goals.append(
+                Goal(f"The {name} rows average {least}x the fastest peer's speed", f"{mean:.2f}x", mean >= least)
+            )
+    if main:
+        speed, slowest = min(main)
+        goals.append(Goal("No main row is slower than any peer", f"at worst {speed:.2f}x ({slowest})", speed >= 1))
+    if pairs := [(r, m) for r, m in ours if "inductor" in r.measurements]:
+        ratio, title = max((m.compile_seconds / r.measurements["inductor"].compile_seconds, r.title) for r, m in pairs)
+        goals.append(
+            Goal(
+                "Every row compiles faster than with Inductor", f"at worst {ratio:.0%} of its time ({title})", ratio < 1
+            )
+        )
     seconds, longest = max((m.compile_seconds, r.title) for r, m in ours)
     share, largest = max((m.peak_bytes / memory_limit(r), r.title) for r, m in ours)
     return [
         *goals,
-        Goal("No row is slower than eager", f"at worst {speed:.2f}x ({slowest})", speed >= 1),
-        Goal(
-            f"The geometric mean is at least {LEAST_RELATIVE_SPEED}x the fastest peer's speed",
-            f"{mean:.2f}x",
-            mean >= LEAST_RELATIVE_SPEED,
-        ),
         Goal(
             f"Every row compiles in under {MOST_COMPILE_SECONDS} s",
             f"at worst {seconds:.1f} s ({longest})",

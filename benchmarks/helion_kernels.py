@@ -1,8 +1,8 @@
 """Time Helion kernels on this backend beside torch eager, with the default tiles. Exits with 1 if a goal is missed."""
 
-import statistics
 import sys
 import time
+from functools import partial
 
 import helion
 import helion.language as hl
@@ -12,10 +12,11 @@ import torch.nn.functional as F
 from benchmarks.goals import Goal
 from benchmarks.isolation import keep_to_cores
 from benchmarks.markdown import print_goals, print_table
+from benchmarks.measure import median_seconds
 from examples.helion_attention import attention
 from examples.helion_matmul import matmul
 
-THREADS, ROUNDS, SECONDS = 2, 7, 0.2
+THREADS = 2
 WARM_CALL_MICROSECONDS, COMPILE_SECONDS = 50, 2
 
 
@@ -71,17 +72,6 @@ def seconds_of(call, args):
     return time.perf_counter() - start
 
 
-def median_seconds(calls, args):
-    """The calls take turns, because the machine's speed drifts."""
-    times = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, own in zip(calls, times, strict=True):
-            end = time.perf_counter() + SECONDS
-            while time.perf_counter() < end:
-                own.append(seconds_of(call, args))
-    return [statistics.median(own) for own in times]
-
-
 def main():
     keep_to_cores(THREADS)
     torch.set_num_threads(THREADS)
@@ -91,7 +81,7 @@ def main():
         args = [torch.randn(shape) for shape in shapes]
         compiles.append(seconds_of(kernel, args))
         torch.testing.assert_close(kernel(*args), peer(*args), rtol=1e-4, atol=1e-3)
-        ours, eager = median_seconds([kernel, peer], args)
+        ours, eager = median_seconds([partial(kernel, *args), partial(peer, *args)])
         rows.append([name, f"{ours * 1e3:.3f}", f"{eager * 1e3:.3f}", f"{eager / ours:.2f}x", f"{compiles[-1]:.1f}"])
         if wanted is None:
             text = f"A warm call takes under {WARM_CALL_MICROSECONDS} µs"

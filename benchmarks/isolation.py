@@ -25,6 +25,7 @@ class Compiled:
     outputs: list[np.ndarray]
     seconds: float  # to the end of the first call, which is when some engines compile
     weight_bytes: int
+    work: tuple[int, int]
 
 
 class EngineProcess(contextlib.AbstractContextManager):
@@ -80,7 +81,7 @@ def _serve(pipe, set_up, row, folder):
     call = build.compile()
     outputs = call()
     seconds = time.perf_counter() - start
-    pipe.send(Compiled([np.asarray(output) for output in outputs], seconds, build.weight_bytes))
+    pipe.send(Compiled([np.asarray(output) for output in outputs], seconds, build.weight_bytes, build.work))
     with contextlib.suppress(EOFError):
         while True:
             pipe.send(time_calls(call, pipe.recv()))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.engines import ENGINES, onnx_export
-from benchmarks.isolation import EngineError, EngineProcess
+from benchmarks.isolation import EngineError, EngineProcess, time_calls
 
 TOLERANCE = 1e-3
 SETTLE_SECONDS = 0.2  # an idle thread pool spins for a while before it sleeps
@@ -31,6 +31,7 @@ class RowResult:
     weight_bytes: int
     measurements: dict[str, Measurement]  # by engine
     failures: dict[str, str]
+    work: tuple[int, int] = (0, 0)
 
 
 def measure_row(row, engines, rounds, seconds):
@@ -61,7 +62,7 @@ def measure_row(row, engines, rounds, seconds):
         extra_seconds, other_peak = (export_seconds, export_bytes) if ENGINES[name].reads_onnx else (0, 0)
         compile_seconds, peak_bytes = compiled[name].seconds + extra_seconds, max(process.peak_bytes, other_peak)
         measurements[name] = Measurement(latencies[name], compile_seconds, peak_bytes, errors[name])
-    return RowResult(row.title, compiled["eager"].weight_bytes, measurements, failures)
+    return RowResult(row.title, compiled["eager"].weight_bytes, measurements, failures, compiled["eager"].work)
 
 
 def _export(row, folder):
@@ -80,6 +81,15 @@ def checked_error(actual, expected):
     if not error <= TOLERANCE:
         raise EngineError(f"it is off by {error:.1e} of the largest output")
     return float(error)
+
+
+def median_seconds(calls, rounds=7, seconds=0.2):
+    """Of calls in this process. They take turns, because the machine's speed drifts."""
+    samples = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, own in zip(calls, samples, strict=True):
+            own += time_calls(call, seconds)
+    return [statistics.median(own) for own in samples]
 
 
 def _median_latencies(processes, rounds, seconds):

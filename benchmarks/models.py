@@ -5,6 +5,8 @@ import warnings
 
 import torch
 import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 EXPORTERS = ("dynamo", "torchscript")
 
@@ -58,8 +60,8 @@ def _seeded(loader, row, args):
     return model
 
 
-def dynamic_shapes(row, args):
-    return {"tensors": (dict(enumerate(row.dynamic)),) * len(args)} if row.dynamic else None
+def dynamic_shapes(names, args):
+    return {"tensors": (dict(enumerate(names)),) * len(args)} if names else None
 
 
 def export(module, args, path, exporter="dynamo", dynamic_shapes=None):
@@ -72,3 +74,12 @@ def export(module, args, path, exporter="dynamo", dynamic_shapes=None):
 
 def weight_bytes(module):
     return sum(tensor.nbytes for tensor in (*module.parameters(), *module.buffers()))
+
+
+def work(module, args):
+    """The floating-point operations of a call's contractions, and the bytes of the weights that it reads in full."""
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH), torch.no_grad():
+        module(*args)
+    layers = [layer for layer in module.modules() if not isinstance(layer, torch.nn.Embedding)]
+    weights = {id(weight): weight.nbytes for layer in layers for weight in layer.parameters(recurse=False)}
+    return counter.get_total_flops(), sum(weights.values())

@@ -3,17 +3,18 @@
 import ctypes
 import sys
 from ctypes import byref, c_size_t, c_void_p
+from functools import partial
 
 import torch
 from torch import nn
 
 import confluir
 from benchmarks import models
+from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
-from benchmarks.helion_kernels import THREADS, median_seconds
 from benchmarks.isolation import keep_to_cores
 from benchmarks.markdown import print_goals, print_table
-from benchmarks.measure import TOLERANCE
+from benchmarks.measure import TOLERANCE, median_seconds
 from benchmarks.rows import ROWS
 from confluir.offload import Region
 from confluir.offload.providers import onednn_api
@@ -67,7 +68,12 @@ def time_model(name):
     executable = confluir.compile(model, args, offload="onednn", threads=THREADS)
     for actual, expected in zip(executable(*args), model(*args), strict=True):
         assert_close(actual, expected)
-    return ROWS[name].title, executable, "eager", *median_seconds([executable, model], args)
+    return (
+        ROWS[name].title,
+        executable,
+        "eager",
+        *median_seconds([partial(call, *args) for call in (executable, model)]),
+    )
 
 
 def time_mlp(batch, *widths):
@@ -78,7 +84,7 @@ def time_mlp(batch, *widths):
     for engine in (executable, direct):
         assert_close(engine(x), model(x))
     title = f"MLP {'-'.join(map(str, widths))}, batch {batch}"
-    return title, executable, "direct calls", *median_seconds([executable, direct], [x])
+    return title, executable, "direct calls", *median_seconds([partial(call, x) for call in (executable, direct)])
 
 
 def main():

@@ -8,12 +8,14 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.chart import chart
 from benchmarks.engines import ENGINES, THREADS
 from benchmarks.goals import assess, relative_speed
 from benchmarks.isolation import keep_to_cores
+from benchmarks.limits import Limits
 from benchmarks.markdown import print_goals, print_table
 from benchmarks.measure import measure_row
-from benchmarks.rows import ROWS
+from benchmarks.rows import ALL_ROWS
 
 
 def main():
@@ -22,21 +24,34 @@ def main():
     keep_to_cores(THREADS)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # an earlier run's cache would hide the compile time
-        results = [measure_row(ROWS[name], engines, options.rounds, options.seconds) for name in options.rows]
+        limits, results, shares = Limits(), [], []
+        for name in options.rows:
+            results.append(result := measure_row(ALL_ROWS[name], engines, options.rounds, options.seconds))
+            if ours := result.measurements.get("confluir"):
+                share = limits.share(*result.work, ours.latency_seconds)
+                shares.append([result.title, f"{result.work[0] / 1e9:.3g}", share.limit, f"{share.fraction:.0%}"])
     _print_setting(engines)
     _print_results(results, engines)
+    print_table(
+        f"Share of the machine's limit; the FMA peak is {limits.flops_per_second() / 1e9:.0f} GFLOP/s",
+        ["Model", "GFLOP", "Limit", "Confluir"],
+        shares,
+    )
+    if options.chart:
+        options.chart.write_text(chart(results, engines))
     goals = assess(results)
-    is_whole = set(options.rows) == ROWS.keys() and len(engines) == len(ENGINES)
+    is_whole = set(options.rows) == ALL_ROWS.keys() and len(engines) == len(ENGINES)
     print_goals("Goals" if is_whole else "Goals, on the chosen rows and engines only", goals)
     return 0 if all(goal.is_met for goal in goals) else 1
 
 
 def _parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="+", choices=ALL_ROWS, default=list(ALL_ROWS))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="eager always runs")
     parser.add_argument("--rounds", type=int, default=5, help="how many turns each engine gets (default: 5)")
     parser.add_argument("--seconds", type=float, default=0.4, help="the length of a turn (default: 0.4)")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speeds into this SVG file")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -47,7 +62,7 @@ def _print_setting(engines):
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "Unknown CPU")
     packages = dict.fromkeys([*(ENGINES[name].package for name in engines), "transformers"])
-    print(f"{cpu}, {THREADS} threads, f32, batch 1; {', '.join(f'{name} {version(name)}' for name in packages)}.")
+    print(f"{cpu}, {THREADS} threads, f32; {', '.join(f'{name} {version(name)}' for name in packages)}.")
     print("Compile time runs from the loaded model to the end of the first call, imports apart.")
     print("Peak memory covers the same span, with imports, the model and helper processes included.")
     print("Both include the export to ONNX for ONNX Runtime and OpenVINO.")
@@ -67,7 +82,7 @@ def _print_results(results, engines):
         return f"{statistics.geometric_mean(relative_speed(result, name) for result in results):.2f}"
 
     print_table(
-        "Median latency, ms", header, cells(lambda r, name: f"{r.measurements[name].latency_seconds * 1e3:.2f}")
+        "Median latency, ms", header, cells(lambda r, name: f"{r.measurements[name].latency_seconds * 1e3:.4g}")
     )
     speeds = [*cells(lambda r, name: f"{relative_speed(r, name):.2f}"), ["Geometric mean", *map(mean_speed, engines)]]
     print_table("Speed relative to the fastest peer", header, speeds)
