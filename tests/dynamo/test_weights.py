@@ -43,7 +43,7 @@ def test_every_kind_of_change_is_noticed(built, repacked):
         lambda: setattr(model.weight, "data", torch.randn(100, 100)),
         lambda: setattr(model, "bias", nn.Parameter(torch.randn(100))),
         lambda: setattr(model.weight, "data", torch.from_numpy(np.ones((100, 100), "f"))),
-        lambda: model.weight.data[10:14].zero_(),
+        lambda: model.weight.data[10:17].zero_(),
     ]
     ours(X)
     for change in changes:
@@ -51,6 +51,14 @@ def test_every_kind_of_change_is_noticed(built, repacked):
         for _ in range(2):
             assert_same(ours(X), model(X))
     assert (len(built), len(repacked)) == (1, len(changes))
+
+
+def test_a_write_through_an_older_array():
+    model = nn.Linear(100, 8)
+    array, ours = model.weight.detach().numpy(), compiled(model)
+    ours(X)
+    array[2] = 1
+    assert_same(ours(X), model(X))
 
 
 def test_two_graphs_both_notice(built):

@@ -2,13 +2,14 @@
 
 A tensor's version counts the writes that autograd sees, which leaves out those through `.data` and NumPy. For those
 the memory is marked copy-on-write: torch lifts the mark before any write, and copies nothing, as nobody shares it.
-Memory that torch does not own, such as that of a mapped file, takes no mark, so a sample is compared as well.
+Memory that torch does not own, such as that of a mapped file, takes no mark, so a sample of that is compared.
 """
 
 import contextlib
 import ctypes
 import threading
 from collections.abc import Sequence
+from operator import attrgetter, itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,7 +19,7 @@ import torch
 from confluir.frontends.torch.nodes import dtype_of
 from confluir.frontends.torch.structure import to_numpy
 
-_SAMPLES = 64
+_SAMPLES, _WORD = 32, 8
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _AllMemory: Any = ctypes.c_uint8 * (1 << 57)
 
@@ -33,23 +34,27 @@ class Watch:
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
         with _lock:
             self._counters = [_mark(weight) for weight in weights]
-        self._states = self._states_of(weights)
-        places = [_sampled_addresses(weight) for weight in weights]
+        self._has_versions = not any(weight.is_inference() for weight in weights)
+        self._state = self._state_of(weights)
+        # NumPy pins the size of a storage that it has seen, and an array from before the mark can write past it.
+        is_safe = [torch._C._is_cow_tensor(weight) and weight.untyped_storage().resizable() for weight in weights]
+        places = [_sampled_words(weight)[: 0 if safe else None] for weight, safe in zip(weights, is_safe, strict=True)]
         self._owners = np.repeat(np.arange(len(places)), list(map(len, places)))
         self._places = np.concatenate([np.empty(0, np.int64), *places])
-        self._samples = _bytes_at(self._places)
+        self._samples = _words_at(self._places)
 
     def changed(self, weights: Sequence[torch.Tensor]) -> list[int]:
         """The positions of those that have, among the same tensors as before."""
-        if (states := self._states_of(weights)) != self._states:  # the sampled memory may then be gone
-            return [n for n, (new, old) in enumerate(zip(states, self._states, strict=True)) if new != old]
-        return self._owners[_bytes_at(self._places) != self._samples].tolist()
+        if (state := self._state_of(weights)) != self._state:  # the sampled memory may then be gone
+            pairs = zip(zip(*state, strict=True), zip(*self._state, strict=True), strict=True)
+            return [position for position, (new, old) in enumerate(pairs) if new != old]
+        return self._owners[_words_at(self._places) != self._samples].tolist() if len(self._places) else []
 
-    def _states_of(self, weights: Sequence[torch.Tensor]) -> list[tuple[Any, ...]]:
-        return [
-            (weight.is_inference() or weight._version, weight.const_data_ptr(), torch._C._is_cow_tensor(weight), *count)
-            for weight, count in zip(weights, self._counters, strict=True)
-        ]
+    def _state_of(self, weights: Sequence[torch.Tensor]) -> list[list[Any]]:
+        """A list for each property, since `map` keeps the loops out of Python."""
+        version = attrgetter("_version") if self._has_versions else lambda x: x.is_inference() or x._version
+        properties = version, torch.Tensor.const_data_ptr, torch._C._is_cow_tensor
+        return [*(list(map(read, weights)) for read in properties), list(map(itemgetter(0), self._counters))]
 
 
 def read_only(weight: torch.Tensor, order: Sequence[int] | None) -> np.ndarray:
@@ -61,9 +66,9 @@ def read_only(weight: torch.Tensor, order: Sequence[int] | None) -> np.ndarray:
     return np.frombuffer(memory, dtype_of(weight.dtype).numpy).reshape(weight.shape)
 
 
-def _bytes_at(addresses: np.ndarray) -> np.ndarray:
-    """One gather for all the weights, from an array that spans the address space."""
-    return np.frombuffer(_AllMemory.from_address(1), np.uint8)[addresses - 1]
+def _words_at(places: np.ndarray) -> np.ndarray:
+    """One gather for all the weights, from an array that spans the address space from its second word."""
+    return np.frombuffer(_AllMemory.from_address(_WORD), np.uint64).take(places)
 
 
 def _mark(weight: torch.Tensor) -> list[int]:
@@ -76,11 +81,11 @@ def _mark(weight: torch.Tensor) -> list[int]:
     return counter
 
 
-def _sampled_addresses(weight: torch.Tensor) -> np.ndarray:
-    """Those of the bytes of one element in each of some equal stretches, at places that follow no row or column."""
+def _sampled_words(weight: torch.Tensor) -> np.ndarray:
+    """The places of one element in each of some equal stretches, chosen so as to follow no row or column."""
     size, count = weight.element_size(), weight.numel()
     steps = np.arange(min(count, _SAMPLES))
     elements = steps if count <= _SAMPLES else ((steps + steps * _GOLDEN_RATIO % 1) * count / _SAMPLES).astype(np.int64)
     index = np.unravel_index(elements, tuple(weight.shape) or (1,)) if count else ()
     offsets = sum((position * stride for position, stride in zip(index, weight.stride(), strict=False)), 0 * elements)
-    return (weight.const_data_ptr() + size * offsets[:, None] + np.arange(size)).ravel()
+    return (weight.const_data_ptr() + size * offsets) // _WORD - 1
