@@ -96,3 +96,11 @@ def convolution(draw):
     )
     result = np.array(weight[0].size * draw.one_of(1, 0.37), np.float32)
     return draw.case(x, scales(draw, []), zeros[0], weight, weight_scale, zeros[1], result, zeros[2], bias, **options)
+
+
+@draws("DequantizePacked")
+def packed(draw):
+    sizes = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "iq4_nl": 18, "mxfp4": 17}
+    name, rows = draw.one_of(*sizes), draw.int(1, 3)
+    x = quantized(draw, [rows * 2 * sizes[name]], np.uint8)
+    return draw.case(x, format=f"gguf:{name}", shape=[rows, 64], output_dtype=draw.maybe(11), judge="reference")

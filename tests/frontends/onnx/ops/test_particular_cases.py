@@ -78,6 +78,30 @@ def test_extremes_of_a_selection_that_may_be_empty():
     assert_matches_onnxruntime(model, *([-abs(floats(3)), np.array([flag, False, flag])] for flag in (True, False)))
 
 
+def test_a_detector_that_may_find_nothing():
+    model = parse("""g (float[1, 2, 9, 9] image, float[N, 4] boxes, float[N] scores, float least) => (picks, crops) {
+        zero = Constant <value_ints = [0]> ()
+        both = Constant <value_ints = [0, 1]> ()
+        most = Constant <value_ints = [3]> ()
+        overlap = Constant <value_floats = [0.3]> ()
+        passes = Greater(scores, least)
+        kept = Compress <axis = 0> (boxes, passes)
+        kept_scores = Compress(scores, passes)
+        batched = Unsqueeze(kept, zero)
+        batched_scores = Unsqueeze(kept_scores, both)
+        picks = NonMaxSuppression(batched, batched_scores, most, overlap)
+        image_column = Constant <value_int = 0> ()
+        box_column = Constant <value_int = 2> ()
+        images = Gather <axis = 1> (picks, image_column)
+        rows = Gather <axis = 1> (picks, box_column)
+        regions = Gather(kept, rows)
+        crops = RoiAlign <output_height = 2, output_width = 2> (image, regions, images)
+    }""")
+    boxes = np.cumsum(abs(floats(12, 2, 2)) * 2, 1).reshape(12, 4)
+    calls = ([floats(1, 2, 9, 9), boxes, floats(12), np.array(least, np.float32)] for least in (-1, 9))
+    assert_matches_onnxruntime(model, *calls)
+
+
 def test_sparse_constant():
     model = parse("g (float[2, 2] x) => (y) { y = Add(x, c) }")
     parts = numpy_helper.from_array(np.float32([5, 7])), numpy_helper.from_array(np.array([1, 2]))

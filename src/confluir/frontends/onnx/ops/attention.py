@@ -85,7 +85,7 @@ def attention(
     stages: list[Tensor] = []
     if softcap or outputs > 3 or q.dtype is not q.dtype.wide or softmax_precision not in (0, 1):
         precision = dtype_of(softmax_precision) if softmax_precision else q.dtype
-        stages = _stages(*operands[:2], mask, scale, softcap, precision)
+        stages = _stages(q, operands[1], mask, scale, softcap, precision)
         result = stages[-1] @ operands[2]
     else:
         result = emit("scaled_dot_product_attention", *operands, mask, 0.0, False, scale, False)

@@ -13,6 +13,7 @@ from confluir import dtypes
 from confluir.formula import Size, ceildiv, product
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.ops.convolution import convolution
+from confluir.frontends.onnx.ops.operands import first_inputs
 from confluir.frontends.onnx.ops.quantization import Quantized, rounded
 from confluir.frontends.onnx.ops.windows import Ints
 from confluir.frontends.onnx.registry import converts
@@ -97,7 +98,7 @@ def quantized_matmul(*inputs: Any) -> Quantized:
 
 
 def _quantized_convolution(*inputs: Any, **attributes: Any) -> Quantized:
-    x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = (*inputs, None)[:9]
+    x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = first_inputs(inputs, 9)
     total = _integer_convolution(x, weight, x_zero, weight_zero, **attributes)
     total = total if bias is None else total + _along(bias, x.rank - 2)
     return _requantized(total, [x_scale.reshape([]), _along(weight_scale, x.rank - 2), scale.reshape([])], zero)

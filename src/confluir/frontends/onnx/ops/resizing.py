@@ -171,11 +171,11 @@ def resize(
 ) -> Tensor:
     roi, scales = (None, roi) if version < 11 else (roi, scales)
     dims, mapping = [x.axis(axis) for axis in axes or range(x.rank)], coordinate_transformation_mode
-    radius, weigh = {
-        **dict.fromkeys(("nearest", "linear", "bilinear"), (1, lambda distance: ops.maximum(1 - distance, 0))),
-        "cubic": (2, partial(cubic_filter, sharpness=cubic_coeff_a)),
-    }[mode]
-    blend = _Filter(radius, weigh, bool(exclude_outside))
+    if mode not in ("nearest", "linear", "bilinear", "cubic"):
+        raise ValueError(f"there is no mode {mode!r}")
+    blend = _Filter(1, lambda distance: ops.maximum(1 - distance, 0), bool(exclude_outside))
+    if mode == "cubic":
+        blend = _Filter(2, partial(cubic_filter, sharpness=cubic_coeff_a), bool(exclude_outside))
     real = dtypes.float64 if x.dtype is dtypes.float64 or (x.dtype.is_integer and x.dtype.bits > 16) else dtypes.float32
     result, inside = x if mode == "nearest" else x.to(real), []
     edges = roi.reshape([2, len(dims)]) if mapping == _CROP and roi is not None else None

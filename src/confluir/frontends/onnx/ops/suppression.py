@@ -48,8 +48,9 @@ def non_max_suppression(
         return ops.full([0, 3], 0, dtypes.int64)
     tolerated = as_tensor(0, boxes.dtype) if iou_threshold is None else iou_threshold.reshape([])
     passes = ~ops.isnan(scores) if score_threshold is None else scores > score_threshold.reshape([])
-    # Most boxes score too low in every class. The first is kept regardless, so that there is one.
-    kept = selected((passes.sum([0, 1]) > 0) | (ops.arange(count) == 0))
+    # Most boxes score too low in every class. A spare one that never passes keeps the rest from being empty.
+    boxes, scores, passes = ops.pad(boxes, [0, 0], [1, 0]), ops.pad(scores, [0], [1]), ops.pad(passes, [0], [1], False)
+    kept = selected((passes.sum([0, 1]) > 0) | (ops.arange(count + 1) == count))
     scores, passes = (emit("index_select", x, 2, kept) for x in (scores, passes))
     edges = _edges(emit("index_select", boxes, 1, kept).unsqueeze(1), bool(center_point_box))
     places, limit = ops.positions(scores, 2), most.reshape([])

@@ -1,7 +1,7 @@
 """Where the windows of a convolution or a pool lie."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from confluir.formula import Size, ceildiv, is_nonnegative, maximum, minimum
 from confluir.ir import ops, shapes
@@ -10,7 +10,8 @@ from confluir.ir.tensor import Tensor, emit
 Ints = Sequence[int] | None
 
 
-class Slide(NamedTuple):
+@dataclass(frozen=True)
+class Slide:
     """How a window moves along one dimension of `length` elements."""
 
     length: Size
@@ -76,16 +77,18 @@ def slides(
         raise ValueError(f"there is no auto_pad {auto_pad!r}")
     amounts = per_dimension("pads", pads if auto_pad in ("", "NOTSET") else None, 2 * rank, 0)
     steps, gaps = per_dimension("strides", strides, rank, 1), per_dimension("dilations", dilations, rank, 1)
-    rows = zip(lengths, kernel, steps, gaps, amounts[:rank], amounts[rank:], strict=True)
-    if not auto_pad.startswith("SAME"):
-        return [Slide(*row, bool(ceil_mode)) for row in rows]
-    return [_same(Slide(*row), auto_pad) for row in rows]
+    is_same = auto_pad.startswith("SAME")
+    moves = [
+        Slide(lengths[n], kernel[n], steps[n], gaps[n], amounts[n], amounts[rank + n], bool(ceil_mode) and not is_same)
+        for n in range(rank)
+    ]
+    return [_same(move, auto_pad) for move in moves] if is_same else moves
 
 
 def _same(slide: Slide, auto_pad: str) -> Slide:
     needed = (ceildiv(slide.length, slide.stride) - 1) * slide.stride + slide.span - slide.length
     before, after = shared_out(maximum(needed, 0), auto_pad)
-    return slide._replace(before=before, after=after)
+    return replace(slide, before=before, after=after)
 
 
 def padded(x: Tensor, moves: Sequence[Slide], border: float = 0) -> Tensor:

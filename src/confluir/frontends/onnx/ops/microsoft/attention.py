@@ -8,18 +8,11 @@ from confluir.errors import UnsupportedError
 from confluir.formula import maximum
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.ops.attention import attention, joined_heads, rotary_embedding, split_heads
-from confluir.frontends.onnx.ops.microsoft.fused import plus
+from confluir.frontends.onnx.ops.operands import first_inputs, plus
 from confluir.frontends.onnx.ops.views import pieces
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import control, ops, scans
 from confluir.ir.tensor import Tensor, as_tensor, emit
-
-
-def _first(inputs: Sequence[Any], count: int) -> list[Any]:
-    for position, given in enumerate(inputs[count:], count):
-        if given is not None:
-            raise UnsupportedError(f"its input {position} is not supported")
-    return [*inputs, *[None] * count][:count]
 
 
 def _visible(mask: Tensor, query: Tensor, keys: Tensor) -> Tensor:
@@ -57,7 +50,7 @@ def projected_attention(
     scale: float = 0,
     unidirectional: int = 0,
 ) -> Any:
-    x, weight, bias, mask, past, extra = _first(inputs, 6)
+    x, weight, bias, mask, past, extra = first_inputs(inputs, 6)
     if do_rotary or past_present_share_buffer:
         raise UnsupportedError("rotation and a shared cache are not supported")
     parts = pieces(plus(x @ weight, bias), 2, list(qkv_hidden_sizes or [weight.shape[1] // 3] * 3))
@@ -76,7 +69,7 @@ def multi_head_attention(
     scale: float = 0,
     unidirectional: int = 0,
 ) -> Any:
-    *operands, bias, mask, extra, past_key, past_value = _first(inputs, 8)
+    *operands, bias, mask, extra, past_key, past_value = first_inputs(inputs, 8)
     if any(x is None for x in operands) or outputs > 3:
         raise UnsupportedError("packed inputs, and the scores as an output, are not supported")
     widths = [x.shape[2] if x.rank == 3 else x.shape[1] * x.shape[3] for x in operands]
@@ -120,7 +113,7 @@ def grouped_attention(
     smooth_softmax: int = 0,
     softcap: float = 0,
 ) -> Any:
-    query, key, value, past_key, past_value, lasts, total, cosines, sines, positions, bias = _first(inputs, 11)
+    query, key, value, past_key, past_value, lasts, total, cosines, sines, positions, bias = first_inputs(inputs, 11)
     if smooth_softmax == 1:
         raise UnsupportedError("a smooth softmax is not supported")
     counts = [num_heads, kv_num_heads, kv_num_heads]

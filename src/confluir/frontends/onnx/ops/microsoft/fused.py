@@ -8,16 +8,12 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.onnx.ops.convolution import convolution
 from confluir.frontends.onnx.ops.elementwise import ACTIVATIONS, clip
 from confluir.frontends.onnx.ops.normalization import rms_norm
+from confluir.frontends.onnx.ops.operands import first_inputs, plus
 from confluir.frontends.onnx.ops.products import gemm
 from confluir.frontends.onnx.ops.windows import Ints
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
-
-
-def plus(x: Tensor, *terms: Tensor | None) -> Tensor:
-    return sum((term for term in terms if term is not None), x)
-
 
 converts("com.microsoft.Gelu", "com.microsoft.BiasGelu")(lambda x, bias=None: emit("gelu", plus(x, bias), "none"))
 converts("com.microsoft.FastGelu")(lambda x, bias=None: emit("gelu", plus(x, bias), "tanh"))
@@ -52,7 +48,7 @@ def skip_simplified_norm(x: Tensor, skip: Tensor, scale: Tensor, bias: Any = Non
 
 @converts("com.microsoft.EmbedLayerNormalization")
 def embedding_norm(*inputs: Any, epsilon: float = 1e-12, mask_index_type: int = 1) -> Any:
-    ids, segments, words, places, kinds, scale, shift, mask, positions = (*inputs, None, None)[:9]
+    ids, segments, words, places, kinds, scale, shift, mask, positions = first_inputs(inputs, 9)
     lookups = (words, ids), (places, ops.arange(ids.shape[1]) if positions is None else positions), (kinds, segments)
     total = plus(*(emit("embedding", table, rows.to(dtypes.int64)) for table, rows in lookups if rows is not None))
     lengths = ops.full(ids.shape[:1], 0, dtypes.int32) if mask is None else (mask == 1).sum(1).to(dtypes.int32)
@@ -116,6 +112,7 @@ def fused_convolution(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Tensor:
+    x, weight, bias, addend = first_inputs(inputs, 4)
     windows = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    result = convolution(*inputs[:3], auto_pad=auto_pad, group=group, **windows)
-    return _activated(plus(result, *inputs[3:]), activation, activation_params)
+    result = convolution(x, weight, bias, auto_pad=auto_pad, group=group, **windows)
+    return _activated(plus(result, addend), activation, activation_params)

@@ -10,7 +10,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import ceildiv
 from confluir.frontends.onnx.ops.elementwise import ACTIVATIONS
 from confluir.frontends.onnx.ops.integer_products import integer_matmul
-from confluir.frontends.onnx.ops.microsoft.fused import plus
+from confluir.frontends.onnx.ops.operands import first_inputs, plus
 from confluir.frontends.onnx.ops.pooling import average_pool
 from confluir.frontends.onnx.ops.quantization import dequantize, quantize, quantize_dynamically, rounded
 from confluir.frontends.onnx.ops.reductions import normalized, softmax
@@ -26,7 +26,7 @@ converts("com.microsoft.DequantizeLinear", small=True)(dequantize)
 
 def _through_floats(function: Callable[..., Tensor], count: int, /, *inputs: Any) -> Any:
     """Each of the `count` operands comes with its scale and zero point, and those of the result follow."""
-    *given, scale, zero = (*inputs, None)[: 3 * count + 2]
+    *given, scale, zero = first_inputs(inputs, 3 * count + 2)
     result = function(*(dequantize(*given[start : start + 3]) for start in range(0, len(given), 3)))
     return quantize(result, scale, zero, output_dtype=type_code(inputs[0]) if zero is None else 0)
 
@@ -84,7 +84,7 @@ def windowed_average_pool(
 
 @converts("com.microsoft.QGemm")
 def gemm(*inputs: Any, alpha: float = 1, trans_a: int = 0, trans_b: int = 0) -> Any:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = (*inputs, None, None, None)[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = first_inputs(inputs, 9)
     total = plus(integer_matmul(a.transpose(0, trans_a), b.transpose(0, trans_b), a_zero, b_zero), bias)
     step = a_scale * alpha * b_scale
     if scale is None:
@@ -94,7 +94,7 @@ def gemm(*inputs: Any, alpha: float = 1, trans_a: int = 0, trans_b: int = 0) -> 
 
 @converts("com.microsoft.MatMulIntegerToFloat")
 def matmul_to_float(*inputs: Any) -> Tensor:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = (*inputs, None, None, None)[:7]
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = first_inputs(inputs, 7)
     total = integer_matmul(a, b, a_zero, b_zero).to(dtypes.float32)
     return plus(total * (ops.widen(a_scale) * ops.widen(b_scale)), bias).to(a_scale.dtype)
 
@@ -115,7 +115,7 @@ def _unpacked(data: Tensor, rows: int, bits: int) -> Tensor:
 @converts("com.microsoft.MatMulNBits")
 def blocked_matmul(*inputs: Any, k: int, n: int, block_size: int, bits: int = 4, accuracy_level: int = 0) -> Tensor:
     """`accuracy_level` is the least that would do, and f32 is the most."""
-    x, packed, scales, zeros, groups, bias = (*inputs, None, None, None)[:6]
+    x, packed, scales, zeros, groups, bias = first_inputs(inputs, 6)
     if groups is not None or bits not in (2, 4, 8):
         raise UnsupportedError("only 2, 4 or 8 bits in blocks of neighbours are supported")
     blocks = ceildiv(k, block_size)
