@@ -213,9 +213,22 @@ class Executable:
 
     def _shortcut_for(self, plan: Plan, arrays: Arrays, results: list[Any]) -> Shortcut | None:
         context = self._context(plan, 0, [0] * (len(plan.shapes) + len(results)))
-        team = partial(fork_join, self._image, self._threads) if context[Slot.THREADS] > 1 else None
-        entry_point = self._entry_points[plan.entry.symbol]
-        return shortcut(self._signature, arrays, plan, results, context, self._arenas[0], entry_point, team)
+        image, threads, is_parallel = self._image, self._threads, context[Slot.THREADS] > 1
+        entry_point, binding = self._entry_points[plan.entry.symbol], self._binding
+
+        def launch(words: "array[int]") -> None:
+            if is_parallel:  # the pool is another after a fork
+                words[Slot.FORK_JOIN], words[Slot.FORK_JOIN_DATA] = fork_join(image, threads)
+            entry_point(words.buffer_info()[0])
+
+        def launch_with(words: "array[int]", lease: "Lease") -> None:
+            words[Slot.SCRIPTS], words[Slot.PROVIDER_MEMORY] = lease.table.address, lease.memory
+            launch(words)
+            if words[Slot.STATUS] < 0:
+                raise lease.table.failure(words)
+
+        chosen = launch if binding is None else partial(binding.run, plan.sizes, launch_with)
+        return shortcut(self._signature, arrays, plan, results, context, self._arenas[0], chosen)
 
     def _context(self, plan: Plan, base: int, addresses: list[int], lease: "Lease | None" = None) -> "array[int]":
         count = self._threads if plan.entry.parallel else 1

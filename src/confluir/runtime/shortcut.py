@@ -17,14 +17,11 @@ Shortcut = Callable[[Sequence[Any], Mapping[str, Any]], Any]
 
 _LARGEST_RESULTS = 1 << 20
 _TEAM, _SCRATCH, _ARENA, _STATUS = map(int, (Slot.TEAM, Slot.SCRATCH, Slot.ARENA, Slot.STATUS))
-_FORK_JOIN = slice(Slot.FORK_JOIN, Slot.FORK_JOIN_DATA + 1)
 
 
 def is_simple(signature: Signature, binary: Binary) -> bool:
     """Whether it takes tensors alone, and has no effects."""
-    has_extras = (
-        signature.state or signature.updates or signature.numbers or signature.edits or binary.stages or binary.sites
-    )
+    has_extras = signature.state or signature.updates or signature.numbers or signature.edits or binary.stages
     is_plain = all(spec.number is None and not spec.dtype.is_complex for spec in signature.inputs)
     return not has_extras and is_plain and all(tree.kind == "leaf" for tree in signature.arguments.values())
 
@@ -36,8 +33,7 @@ def shortcut(
     results: Sequence[Any],
     context: "array[int]",
     arenas: ArenaPool,
-    entry_point: Callable[[int], None],
-    team: Callable[[], tuple[int, int]] | None,
+    launch: Callable[["array[int]"], None],
 ) -> Shortcut | None:
     """From a call that went well. Anything unusual, a failure too, is MISSED, and left to the general way."""
     names, first = tuple(signature.arguments), len(context) - len(signature.inputs) - len(results)
@@ -81,12 +77,10 @@ def shortcut(
                 words[slot] = address
         except RuntimeError:  # a tensor without plain memory
             return MISSED
-        if team is not None:
-            words[_FORK_JOIN] = array("q", team())
         arena = arenas.take(total)
         words[_TEAM] = base = arena.address
         words[_SCRATCH], words[_ARENA] = base + scratch, base + offset
-        entry_point(words.buffer_info()[0])
+        launch(words)
         arenas.give_back(arena)
         return MISSED if words[_STATUS] else pack(outputs)
 
