@@ -51,10 +51,11 @@ def is_right(executable, reference, rng, most_rows):
 
 
 def footprint():
-    """The resident bytes and the open files of this process and its workers."""
+    """The private bytes and the open files of this process and its workers. Pages of libraries come and go."""
     gc.collect()
     family = [process := psutil.Process(), *process.children(recursive=True)]
-    return np.sum([(member.memory_info().rss, member.num_fds()) for member in family], axis=0)
+    private = sum(usage.rss - usage.shared for usage in map(psutil.Process.memory_info, family))
+    return np.array([private, sum(map(psutil.Process.num_fds, family))])
 
 
 def repeated(what, count, step):

@@ -129,6 +129,8 @@ def _read(path: Path) -> Captured:
         return mlir.read(path)
     if path.suffix == ".pt2":
         return _torch_frontend().capture_exported(_torch_frontend().load_exported(path))
+    if path.suffix == ".cfl":
+        raise InputError(f"source: {path} is already compiled; open it with confluir.load")
     raise UnsupportedError(f"source: expected a .pt2, .pt, .onnx, .mlir or .mlirbc file, got {path}")
 
 

@@ -1,17 +1,16 @@
 """A captured program, to read, to save or to compile."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from torch_mlir import ir
 
-from confluir.errors import InputError
 from confluir.frontends import mlir
 from confluir.frontends.captured import Captured
 from confluir.ir.context import new_context, to_bytecode, to_text, working_in
 from confluir.lowering.pipelines import lower, pipeline_to
 from confluir.lowering.unit import Unit
+from confluir.runtime.files import saving
 
 
 class Program:
@@ -35,31 +34,18 @@ class Program:
 
     def save(self, path: str | os.PathLike[str], output_type: str = "torch") -> None:
         """Write a self-contained module, weights included: bytecode if `path` ends in `.mlirbc`, else text."""
-        target = Path(path).resolve()
-        if not target.parent.is_dir():
-            raise InputError(f"cannot write {path}: there is no such folder")
-        if target.exists() and not target.is_file():
-            raise InputError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
-        with working_in(self._captured.unit.module.context):
-            unit = self._lowered(output_type)
-        # A context never frees an attribute, so the weights go into one that ends with this call.
-        with working_in(new_context()):
-            ir.Context.current.allow_unregistered_dialects = True  # a rule may have loaded the user's own
-            module = mlir.self_contained(unit, self._captured, output_type)
-            try:
-                _write(module, target, as_bytecode=Path(path).suffix == ".mlirbc")
-            except OSError as error:
-                raise InputError(f"cannot write {path}: {error.strerror}") from error
+        with saving(path) as file:
+            with working_in(self._captured.unit.module.context):
+                unit = self._lowered(output_type)
+            # A context never frees an attribute, so the weights go into one that ends with this call.
+            with working_in(new_context()):
+                ir.Context.current.allow_unregistered_dialects = True  # a rule may have loaded the user's own
+                module = mlir.self_contained(unit, self._captured, output_type)
+                # An exception that a file raises inside MLIR's printer would end the process.
+                if Path(path).suffix == ".mlirbc":
+                    file.write(to_bytecode(module))
+                else:
+                    file.write(module.operation.get_asm(binary=True, enable_debug_info=True))
 
     def _lowered(self, output_type: str) -> Unit:
         return lower(self._captured.unit, pipeline_to(output_type, self._captured.dialect))
-
-
-def _write(module: ir.Module, path: Path, *, as_bytecode: bool) -> None:
-    # An exception that a file raises inside MLIR's printer would end the process.
-    contents = to_bytecode(module) if as_bytecode else module.operation.get_asm(binary=True, enable_debug_info=True)
-    # Renaming at the end leaves an existing file whole if writing fails.
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_bytes(contents)
-        draft.replace(path)

@@ -151,10 +151,14 @@ def encode(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, tuple):
         return [encode(item) for item in value]
+    if isinstance(value, complex):
+        return {"real": value.real, "imag": value.imag}
     return value if is_plain(value) else str(value)
 
 
 def decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        return complex(**value)
     return tuple(map(decode, value)) if isinstance(value, list) else value
 
 
