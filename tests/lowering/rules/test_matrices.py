@@ -83,7 +83,7 @@ def test_dynamic_sizes():
 
     rows = at_least_two("rows")
     shapes = [{0: rows, 1: rows}, {0: rows, 1: at_least_two("columns")}]
-    others = [(matrices(m, m), matrices(m, n)) for m, n in [(2, 2), (33, 4), (9, 7)]]
+    others = [(matrices(m, m), matrices(m, n)) for m, n in [(3, 2), (33, 4), (9, 7)]]
     assert_matches_eager(function, matrices(5, 5), matrices(5, 3), dynamic_shapes=shapes, also=others)
 
 

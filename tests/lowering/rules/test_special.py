@@ -54,7 +54,8 @@ def test_hypot_does_not_overflow():
 def test_against_exact_values(function, exact, low, high):
     """Eager's Bessel functions and trigamma are good to only about seven digits."""
     x = torch.linspace(low, high, 61, dtype=torch.float64)
-    expected = x.new_tensor([float(exact(point)) for point in x.tolist()])
+    with mpmath.workdps(30):
+        expected = x.new_tensor([float(exact(point)) for point in x.tolist()])
     torch.testing.assert_close(confluir.compile(lambda x: function(x), (x,))(x), expected, rtol=1e-10, atol=1e-11)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from confluir import dtypes
 from confluir.ir import control, ops, shapes
-from confluir.ir.ops import isinf, isnan, where
+from confluir.ir.ops import isinf, where
 from confluir.ir.tensor import Tensor, as_tensor
 from confluir.lowering.registry import rule
 from confluir.lowering.rules.special.error_function import erfc
@@ -53,8 +53,8 @@ def _tail(upper: bool, a: Tensor, x: Tensor) -> Tensor:
     smaller = _smaller_tail(a, x, is_lower, (a > 0) & (a < _LARGE) & (x > 0) & ~isinf(x))
     value = where(a < _LARGE, where(is_lower == upper, 1 - smaller, smaller), _temme(a, x, 1 if upper else -1))
     value = where((a == 0) | isinf(x), int(not upper), where((x == 0) | isinf(a), int(upper), value))
-    is_undefined = (a < 0) | (x < 0) | ((a == x) & ((a == 0) | isinf(a)))
-    return value.where(~(is_undefined | isnan(a) | isnan(x)), math.nan)
+    is_undefined = (a < 0) | (x < 0) | ((a == 0) & ~(x > 0)) | (isinf(a) & isinf(x))
+    return value.where(~is_undefined, math.nan)
 
 
 rule("aten.igamma")(in_f64(partial(_tail, False)))
