@@ -99,7 +99,7 @@ class Stateful(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("count", pi.zeros(2))
-        self.register_buffer("previous", pi.zeros(3, 4))
+        self.register_buffer("previous", pi.zeros(4, 3).t())
         self.first, self.second = nn.Linear(4, 4, bias=False), nn.Linear(4, 4, bias=False)
         self.second.weight = self.first.weight
         self.seen = None
@@ -149,6 +149,13 @@ def test_state_that_changes_shape_is_refused(initial):
     assert "aten.arange" in confluir.capture(model.with_a_lazy_table, (X,)).mlir("raw")
 
 
+def test_replacing_one_of_two_buffers_that_share_memory_is_refused():
+    model = Stateful()
+    model.count = model.previous[0]
+    with pytest.raises(confluir.UnsupportedError, match="buffer of its own"):
+        confluir.capture(model, (X,))
+
+
 def test_state_that_python_reads_is_refused():
     steps = pi.zeros(())
 
@@ -172,6 +179,7 @@ _DYNAMIC = cases("""
 """)
 
 
+@pytest.mark.slow
 def test_dynamic_shapes():
     shapes = {"seq": {0: "batch", 1: "length"}, "padding": ["batch", "length"], "img": {2: "rows", 3: "any columns"}}
     source = np.random.default_rng(1)

@@ -29,7 +29,12 @@ def test_operands_are_typed():
 
 def test_ops_without_a_rule_get_their_types_from_upstream():
     def source(ops, x):
-        return ops.hardswish(x), ops.mse_loss(x, x * 2, 0), ops.add_.Tensor(x.clone(), x), ops.chunk(x, 2, 1)[1]
+        return (
+            ops.hardswish(x),
+            ops.mse_loss(x, x * 2, 0),
+            ops.add_.Tensor(x.clone(), x),
+            ops.unsqueeze_copy(ops.chunk(x, 2, 1)[1], 0),
+        )
 
     program = confluir.capture(lambda x: source(aten, x), (INPUTS["x"],), frontend="pi")
     assert "torch.aten.hardswish" in program.mlir("raw")

@@ -11,8 +11,9 @@ from typing import Any
 from confluir.ir import schemas
 from confluir.pi.core import ops, overloads
 from confluir.pi.core.errors import Refused
-from confluir.pi.core.execution import assign, destination
+from confluir.pi.core.execution import assign
 from confluir.pi.core.members import Members
+from confluir.pi.core.recording import current
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions import (
     arranging,
@@ -42,14 +43,16 @@ _SYNONYMS = """absolute=abs negative=neg subtract=sub multiply=mul divide=div tr
 # In PyTorch these have a form in place, which the dialect lacks.
 _ALSO_IN_PLACE = """pow float_power remainder floor_divide cumsum cumprod addmm addbmm addmv index_add index_copy
     index_fill index_reduce put nan_to_num xlogy erfc lgamma digamma hypot ldexp deg2rad rad2deg sinc renorm"""
+_WITH_A_COPYING_FORM = """as_strided detach diagonal expand narrow permute select split split_with_sizes squeeze t
+    transpose unbind unfold unsqueeze view"""
 # In place, these change which elements the tensor shows.
 _CHANGES_OF_VIEW = "squeeze unsqueeze transpose swapaxes swapdims t as_strided"
 # `Tensor` has attributes of its own with these names, or the ops are TorchScript's.
 _NOT_OFFERED = {"slice", "index", "copy", "real", "imag", "zero", "resize", "complex", "alias", "uniform", "random"}
 # The results of these share memory with an operand, or are lists, or random.
 _STAND_INS = """chunk split split_with_sizes tensor_split unbind narrow flatten unflatten movedim expand_as reshape_as
-    atleast_1d atleast_2d broadcast_tensors meshgrid contiguous detach type_as as_strided cpu cuda
-    copy_ fill_ zero_ unsqueeze_ uniform_ bernoulli_ dropout"""
+    atleast_1d atleast_2d broadcast_tensors meshgrid contiguous detach type_as as_strided cpu cuda numpy_T dropout
+    split_copy split_with_sizes_copy unbind_copy nonzero_numpy copy_ fill_ zero_ unsqueeze_ uniform_ bernoulli_"""
 
 
 def _derived(name: str, forms: list[str]) -> Callable[..., Any]:
@@ -66,11 +69,21 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(function)(lambda self, *args, **kwargs: assign(self, function(self, *args, **kwargs)))
 
 
+def _copying(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def copying(*args: Any, **kwargs: Any) -> Any:
+        view = function(*args, **kwargs)
+        return view.clone() if isinstance(view, Tensor) else tuple(part.clone() for part in view)
+
+    return copying
+
+
 def _as_view_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if self._view is None and self._storage.scope is None and destination([self]):
-            raise Refused("a capture cannot change the shape of a tensor that has data; use the form without `_`")
+        recording = current.get()
+        if self._view is None and recording and self._storage.serial < recording.first_serial:
+            raise Refused("a capture cannot change the shape of a tensor from outside; use the form without `_`")
         self._view = function(self, *args, **kwargs)._view
         return self
 
@@ -121,6 +134,7 @@ def _gather() -> tuple[Table, Table]:
     ):
         found |= {name: _with_common_keywords(function) for name, function in _offered_by(module).items()}
     found |= {name: getattr(functional, name) for name in _FROM_FUNCTIONAL.split()}
+    found |= {f"{name}_copy": _copying(found[name]) for name in _WITH_A_COPYING_FORM.split()}
     synonyms = dict(pair.split("=") for pair in _SYNONYMS.split())
     found |= {synonym: found[name] for synonym, name in synonyms.items()}
 
@@ -134,7 +148,10 @@ def _gather() -> tuple[Table, Table]:
     methods = {name: found[name] for name in found if kinds[name] in ("self", "input") and name not in vars(Tensor)}
     methods |= OPERATORS | conversion.CONVERTERS
     methods["where"] = lambda self, condition, other: searching.where(condition, self, other)
-    ops.STAND_INS.update({name: found[name] for name in _STAND_INS.split()})
+    ops.WRITTEN_IN_PI.update(
+        {name: f for name, f in found.items() if name.endswith("_copy") or not hasattr(f, "forms")}
+    )
+    ops.STAND_INS.update({name: found[name] for name in _STAND_INS.split()}, alias=found["detach"])
     return {name: function for name, function in found.items() if kinds[name] != "self"}, methods
 
 

@@ -14,6 +14,7 @@ from confluir.ir.tensor import Tensor as Value
 from confluir.ir.tensor import as_tensor, number_dtype
 from confluir.lowering.unit import Unit
 from confluir.pi.capture.modules import ModuleWatch
+from confluir.pi.core import aliasing
 from confluir.pi.core.execution import value_of
 from confluir.pi.core.recording import Held, Recording
 from confluir.pi.core.storage import Storage
@@ -82,22 +83,25 @@ class Assembly:
 
     def _keep_assignments(self) -> None:
         """A tensor that takes the place of one that was read is its next value, as if it were an update in place."""
-        recording, following = self._recording, {}
+        recording, following = self._recording, []
         self._left_behind: list[tuple[str, ir.Value]] = []
         for name, old, new, _ in self._modules.assignments():
-            was_read = isinstance(old, Tensor) and (
-                old._storage in recording.held or old._storage in recording.inspected
-            )
-            if was_read and isinstance(new, Tensor) and new._type == old._type and old._view is None:
-                following[old._storage] = self._value(new)
+            if self._is_state(old) and isinstance(new, Tensor) and new._type == old._type:
+                following.append((old, self._value(new)))
                 continue
             tree, tensors = describe(new, lambda item: LEAF if isinstance(item, Tensor) else None), list[Tensor]()
             tree.flatten(new, name, tensors)
             self._left_behind += [
                 (name, x._storage.value.value) for x in tensors if x._storage.scope is recording.scope
             ]
-        for storage, value in following.items():
-            recording.storage_for(storage).value = value
+        for old, value in following:
+            aliasing.write(recording, old._storage, old._view, value)
+
+    def _is_state(self, old: Any) -> bool:
+        """Not if another attribute shares its memory, since that would have to keep the old value."""
+        if not isinstance(old, Tensor) or self._modules.holders[old._storage] > 1:
+            return False
+        return old._storage in self._recording.held or old._storage in self._recording.inspected
 
     def _depends_on_inputs(self, value: ir.Value) -> bool:
         pending, seen = [value], {value}

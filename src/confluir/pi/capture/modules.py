@@ -1,6 +1,7 @@
 """The modules that a trace touches: the names of their tensors, and the attributes that it assigns."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ class ModuleWatch:
 
     def __init__(self, source: Callable[..., Any], first_serial: int) -> None:
         self.names: dict[Storage, str] = {}
+        self.holders: Counter[Storage] = Counter()  # how many attributes show each
         self._first_serial = first_serial
         self._saved: dict[int, tuple[str, list[tuple[Any, Any]]]] = {}
         for name, owner in _owners(source):
@@ -33,12 +35,16 @@ class ModuleWatch:
         if not isinstance(root, Module) or id(root) in self._saved or root._serial > self._first_serial:
             return
         for path, module in root.named_modules(prefix=type(root).__name__.lower() if name is None else name):
-            prefix = f"{path}." if path else ""
-            containers = [vars(module), *(item for item in vars(module).values() if type(item) in (dict, list))]
-            self._saved.setdefault(id(module), (prefix, [(container, container.copy()) for container in containers]))
-            for key, tensor in (item for container in containers for item in _items(container)):
-                if isinstance(tensor, Tensor):
-                    self.names.setdefault(tensor._storage, f"{prefix}{key}")
+            if id(module) not in self._saved:
+                self._save(module, f"{path}." if path else "")
+
+    def _save(self, module: Module, prefix: str) -> None:
+        containers = [vars(module), *(item for item in vars(module).values() if type(item) in (dict, list))]
+        self._saved[id(module)] = prefix, [(container, container.copy()) for container in containers]
+        for key, tensor in (item for container in containers for item in _items(container)):
+            if isinstance(tensor, Tensor):
+                self.names.setdefault(tensor._storage, f"{prefix}{key}")
+                self.holders[tensor._storage] += 1
 
     def assignments(self) -> list[Assignment]:
         found = []
@@ -55,6 +61,11 @@ class ModuleWatch:
     def restore(self) -> None:
         for _, containers in self._saved.values():
             for container, saved in containers:
+                # Another thread may be using a module that the source did not change.
+                if [(key, id(item)) for key, item in _items(container)] == [
+                    (key, id(item)) for key, item in _items(saved)
+                ]:
+                    continue
                 container.clear()
                 (container.update if isinstance(container, dict) else container.extend)(saved)
 

@@ -92,7 +92,7 @@ def _require_unread(source: Callable[..., Any], call: ExampleCall, sizes: Dynami
     except Ended as error:
         raise UnsupportedError(
             f"the source keeps a tensor in {', '.join(names)} for its next call, which uses it at {error.line}."
-            " Keep such state in a buffer of a fixed shape, or pass it in and return it"
+            " Keep such state in a buffer of its own with a fixed shape, or pass it in and return it"
         ) from None
 
 

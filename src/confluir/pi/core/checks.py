@@ -142,7 +142,7 @@ def _representable(value: Any, dtype: Any) -> None:
 
 
 _checks("masked_fill fill")(lambda x, *rest: _representable(rest[-1], x.dtype))
-_checks("full")(lambda shape, value, dtype, *_: shape and _representable(value, dtype))
+_checks("full")(lambda shape, value, dtype, *_: _representable(value, dtype if shape else None))
 _checks("full_like")(lambda x, value, dtype, *_: _representable(value, dtype or x.dtype))
 _checks("clamp")(lambda _, low, high: _expect(low is not None or high is not None, "min or max"))
 _checks("where")(lambda mask, *_: _expect(mask.dtype is dtypes.bool_, "a boolean condition"))

@@ -56,6 +56,10 @@ class Refused(_Located, UnsupportedError, RuntimeError):
     """Valid in PyTorch, but not here."""
 
 
+class NotInferred(Refused):
+    """Neither a rule nor torch-mlir knows the type of an op's result."""
+
+
 class Ended(Refused):
     """A value has outlived the capture, branch or loop body that made it."""
 

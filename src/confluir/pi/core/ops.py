@@ -5,11 +5,14 @@ from functools import cache
 from typing import Any
 
 from confluir.ir import schemas
+from confluir.pi.core.errors import NotInferred
 from confluir.pi.core.execution import assign
 from confluir.pi.core.overloads import call, signature
 
 # Ops whose result may share memory with an operand, or is a list. `pi.surface` enters the functions that stand in.
 STAND_INS: dict[str, Callable[..., Any]] = {}
+# What serves where the type of an op's result cannot be inferred.
+WRITTEN_IN_PI: dict[str, Callable[..., Any]] = {}
 
 
 @cache
@@ -49,7 +52,12 @@ class Op:
         if is_in_place(self.__name__):
             # The IR has only values, so the op that is recorded is the one that returns a new tensor.
             return assign(args[0], getattr(aten, self.__name__[:-1])(*args, **kwargs))
-        return call(self._overloads, args, kwargs)
+        try:
+            return call(self._overloads, args, kwargs)
+        except NotInferred:
+            if self.__name__ not in WRITTEN_IN_PI:
+                raise
+        return WRITTEN_IN_PI[self.__name__](*args, **kwargs)
 
 
 class _Namespace:

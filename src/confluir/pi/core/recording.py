@@ -15,7 +15,7 @@ from confluir.ir import locations, schemas
 from confluir.ir.context import main_function
 from confluir.ir.tensor import Tensor as Value
 from confluir.ir.tensor import TensorType
-from confluir.ir.types import torch_tensor_type
+from confluir.ir.types import torch_tensor_type, torch_type
 from confluir.lowering.registry import RuleSet
 from confluir.pi.core.dry_run import DryRun, NeedsBuilder
 from confluir.pi.core.errors import Ended, no_value, user_frames, user_line
@@ -87,9 +87,14 @@ class Recording:
         results = [Value(None, [0], listed[0].dtype) if x is None else x for x in listed]
         with locations.from_frames(user_frames()):
             mlir_types = [torch_tensor_type(x.shape, x.dtype) for x in results]
-            op = self.builder.emit(name, operands, schemas.operand_types(name), mlir_types)
+            results_are = [kind for _, kind in schemas.table()[name].results]
+            if results_are == ["List[Tensor]"] and schemas.in_dialect(name):
+                packed = self.builder.emit(name, operands, schemas.operand_types(name), [torch_type("list<vtensor>")])
+                op = ir.Operation.create("torch.prim.ListUnpack", mlir_types, [packed.result])
+            else:
+                op = self.builder.emit(name, operands, schemas.operand_types(name), mlir_types)
         values = [Value(value, x.shape, x.dtype) for value, x in zip(op.results, results, strict=True)]
-        return values[0] if len(schemas.table()[name].results) == 1 else values
+        return values[0] if results_are == ["Tensor"] else values
 
     def _expanded(self, name: str, operands: Sequence[Any]) -> Any:
         self.builder.intercept = RuleSet(to_linalg=False)

@@ -13,7 +13,7 @@ from confluir.ir.context import create, main_function
 from confluir.ir.tensor import Number
 from confluir.ir.tensor import Tensor as Value
 from confluir.ir.types import read_tensor_type, torch_tensor_type, torch_type
-from confluir.pi.core.errors import user_frames
+from confluir.pi.core.errors import NotInferred, user_frames
 from confluir.pi.core.recording import Recording
 
 _REFINE = [
@@ -39,7 +39,7 @@ def record(recording: Recording, name: str, operands: Sequence[Any]) -> Any:
                 _refine(op)
         except (ir.MLIRError, CompileError, UnsupportedError):
             op.erase()
-            raise UnsupportedError("torch-mlir cannot tell the type of its result for these operands") from None
+            raise NotInferred(f"torch-mlir cannot tell the type of the result of {name} for these operands") from None
         results = [_result(recording, value) for value in op.results]
     return results[0] if len(results) == 1 else results or None
 

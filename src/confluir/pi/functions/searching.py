@@ -14,6 +14,10 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return apply("nonzero", input if require_tensor(input).ndim else input.reshape(1)).unbind(1)
 
 
+def nonzero_numpy(input: Tensor) -> Any:
+    return nonzero(input, as_tuple=True)
+
+
 def argwhere(input: Tensor) -> Tensor:
     return nonzero(input)
 

@@ -117,6 +117,10 @@ def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
     return input.permute([moved[place] if place in moved else next(rest) for place in range(input.ndim)])
 
 
+def numpy_T(input: Tensor) -> Tensor:
+    return input.T
+
+
 def adjoint(input: Tensor) -> Tensor:
     return input.mT
 
