@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -15,7 +17,11 @@ def test_numbers_taken_from_tensors_follow_each_call():
     code, names = converted.__code__, set(globals())
     first = torch.tensor([2.5, -3.7]), torch.tensor(2), torch.tensor(True)
     second = torch.tensor([-1.0, 9.9]), torch.tensor(0), torch.tensor(False)
-    assert_matches_eager(converted, *first, also=[second])
+    gc.freeze()
+    try:
+        assert_matches_eager(converted, *first, also=[second])
+    finally:
+        gc.unfreeze()
     assert converted.__code__ is code
     assert set(globals()) == names
 

@@ -6,12 +6,13 @@ trace, its function runs for the next attempt with those calls, and nothing else
 
 import dis
 import gc
+import inspect
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from itertools import pairwise
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
@@ -42,14 +43,23 @@ def keep_conversions_symbolic(error: BaseException, undo: ExitStack) -> bool:
         is_library = frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "confluir")
         if is_library or (code := _rebound(frame.f_code, frame.f_globals)) is None:
             continue
-        for function in gc.get_referrers(frame.f_code):
-            if isinstance(function, FunctionType):
+        for function in [_by_name(frame), *gc.get_referrers(frame.f_code)]:
+            if isinstance(function, FunctionType) and function.__code__ is frame.f_code:
                 for name in _STAND_INS.keys() - function.__globals__.keys():
                     function.__globals__[name] = _STAND_INS[name]
                     undo.callback(function.__globals__.pop, name)
                 undo.callback(setattr, function, "__code__", function.__code__)
                 function.__code__, changed = code, True
     return changed
+
+
+def _by_name(frame: FrameType) -> Any:
+    """The collector finds any function, but not after `gc.freeze`."""
+    first, *rest = frame.f_code.co_qualname.split(".")
+    found = frame.f_globals.get(first)
+    for name in rest:
+        found = getattr(found, name, None)
+    return inspect.unwrap(found) if isinstance(found, FunctionType) else None
 
 
 def _rebound(code: CodeType, shadowing: dict[str, Any]) -> CodeType | None:

@@ -63,9 +63,20 @@ def _linear_cross_entropy(*args: Any, options: Any = None, **kwargs: Any) -> Any
     return functional.linear_cross_entropy(*args, **kwargs)
 
 
+# torch cannot make a program functional that holds these, since they are views and not of aten.
+_PRIMITIVE_VIEWS: dict[str, Callable[..., Any]] = {
+    "squeeze": lambda a, dimensions: a.squeeze(tuple(dimensions)),
+    "split_dim": lambda a, dim, outer_length: a.unflatten(dim, (outer_length, a.shape[dim] // outer_length)),
+    "collapse_view": lambda a, start, end: a.flatten(start, end),
+    "transpose": lambda a, permutation: a.permute(permutation),
+    "view_of": lambda a: a.view(a.shape),
+}
+
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.max_pool1d: _max_pool1d,
     functional.max_pool1d: _max_pool1d,
+    **{getattr(torch.ops.prims, name): view for name, view in _PRIMITIVE_VIEWS.items()},
+    **{getattr(torch.ops.prims, name).default: view for name, view in _PRIMITIVE_VIEWS.items()},
     torch.linspace: _linspace,
     torch.linalg.lstsq: lstsq,
     functional.linear_cross_entropy: _linear_cross_entropy,

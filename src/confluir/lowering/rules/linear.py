@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from confluir import dtypes
+from confluir.errors import UnsupportedError
 from confluir.ir import ops
 from confluir.ir.ops import widen
 from confluir.ir.tensor import Operand, Tensor, emit
@@ -81,6 +82,8 @@ def time_major_convolution(x: Tensor, weight: Tensor, bias: Tensor, padding: int
 def trilinear(*operands: Any) -> Tensor:
     """Three tensors, the dimensions to insert into each, and those of their product to sum over."""
     factors, rank = [], operands[0].rank + len(operands[3])
+    if set.intersection(*({dim % rank for dim in inserted} for inserted in operands[3:6])):
+        raise UnsupportedError("a dimension that is inserted into all three has no size")
     for x, inserted in zip(operands[:3], operands[3:6], strict=True):
         for dim in sorted(dim % rank for dim in inserted):
             x = x.unsqueeze(dim)
