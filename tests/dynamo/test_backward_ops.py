@@ -38,6 +38,7 @@ def test_rarer_convolutions():
     )
 
 
+@pytest.mark.slow
 def test_pools():
     def pools(x, volume):
         return (

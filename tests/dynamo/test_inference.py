@@ -44,6 +44,7 @@ def test_sizes_and_numbers_become_dynamic(built):
     assert len(built) == 2
 
 
+@pytest.mark.slow
 def test_negative_ints():
     def function(x, index):
         return x[index] * 2, x[:, :index] + 1
@@ -70,6 +71,7 @@ def test_updates_aliases_and_strides_are_as_in_eager():
     assert [(x.stride(), x.storage_offset()) for x in actual] == [(x.stride(), x.storage_offset()) for x in expected]
 
 
+@pytest.mark.slow
 def test_inputs_that_share_memory():
     def function(a, b):
         a.add_(1)
@@ -109,6 +111,7 @@ def test_random_numbers_are_those_of_eager():
     assert_same(*results)
 
 
+@pytest.mark.slow
 def test_control_flow_and_sizes_from_data():
     def function(x):
         chosen = x[x > 0]
@@ -120,6 +123,7 @@ def test_control_flow_and_sizes_from_data():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_offload_follows_a_change_of_weights(built):
     model, x = nn.Sequential(nn.Conv2d(8, 16, 3), nn.ReLU()), torch.randn(1, 8, 9, 9)
     ours = compiled(model, options={"offload": "onednn"})

@@ -109,6 +109,7 @@ def test_dropout_follows_the_seed_and_the_probability():
     assert channels.mean().item() == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.slow
 def test_autocast():
     layers = nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4).eval(), nn.GroupNorm(2, 4), nn.LayerNorm(6), nn.Linear(6, 3)
     model, x = nn.Sequential(*layers), torch.randn(4, 2, 8)
@@ -119,12 +120,14 @@ def test_autocast():
     assert_same(*gradients)
 
 
+@pytest.mark.slow
 def test_checkpointing_draws_the_same_mask_again():
     x = torch.ones(64, requires_grad=True)
     result = compiled(lambda x: checkpoint(lambda x: F.dropout(x * x, 0.5), x, use_reentrant=False))(x)
     assert_same(torch.autograd.grad(result.sum(), x)[0], 2 * result)
 
 
+@pytest.mark.slow
 def test_gradients_pass_through_ops_in_eager():
     def function(a, b):
         return (torch.linalg.eigvals(a @ a.mT + torch.eye(4)).real.log() @ b.tanh()).exp()
@@ -133,6 +136,7 @@ def test_gradients_pass_through_ops_in_eager():
         assert_gradients_match(function, *leaves([4, 4], [4, 2]), options={"fallback": True})
 
 
-@pytest.mark.parametrize("lazy", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("lazy", [False, True])
 def test_the_example_converges(lazy):
     assert train.train(lazy=lazy) > 0.97

@@ -37,6 +37,16 @@ def test_weights_state_and_updates():
         assert_same((executable(ours), ours), (reference(theirs), theirs))
 
 
+def test_numbers_that_depend_on_data():
+    def function(x, count):
+        scale = float(x.max()) / 2 + int(count)
+        return x * scale + count.item(), scale, int(count) > 2, bool(count)
+
+    executable = confluir.compile(function, (torch.ones(3), torch.tensor(1)), frontend="lazy")
+    for given in [(torch.arange(3.0), torch.tensor(5)), (-torch.ones(3), torch.tensor(0))]:
+        assert_same(executable(*given), function(*given))
+
+
 OUTSIDE = torch.zeros(3)
 
 
@@ -45,7 +55,10 @@ OUTSIDE = torch.zeros(3)
     [
         (lambda x: x + 1 if x.sum() > 0 else x, "test_frontend.py:.* depends on the value"),
         (lambda x: x * x.numpy().max(), "depends on the value"),
-        (lambda x: x * torch.rand(()).item(), "depends on the value"),
+        (lambda x: x * torch.rand(()).tolist(), "depends on the value"),
+        (lambda x: x if x.sum().item() > 0 else -x, "depends on the value"),
+        (lambda x: x[: x.argmax().item()], "depends on the value|on data"),
+        (lambda x: torch.arange(x.argmax().item()), "cannot be recorded"),
         (lambda x: x + torch.rand(3), "random"),
         (lambda x: x.nonzero(), "nonzero at .* depends on data"),
         (lambda x: OUTSIDE.add_(x), "is state"),

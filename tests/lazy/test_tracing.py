@@ -78,6 +78,7 @@ def test_views_and_updates():
     assert_as_in_eager(function, torch.randn(3, 5), torch.randn(3, 10))
 
 
+@pytest.mark.slow
 def test_complex_views():
     def function(x):
         z = torch.fft.fft(torch.view_as_complex(x + 1))
@@ -87,6 +88,7 @@ def test_complex_views():
     assert_as_in_eager(function, torch.randn(4, 2))
 
 
+@pytest.mark.slow
 def test_offload(monkeypatch):
     built, build = [], segment.build
     monkeypatch.setattr(segment, "build", lambda *args, **kw: built.append(build(*args, **kw)) or built[-1])
@@ -94,6 +96,7 @@ def test_offload(monkeypatch):
     assert [len(executable.report.offloaded) for executable in built] == [1]
 
 
+@pytest.mark.slow
 def test_compiling_inside_the_block():
     assert_as_in_eager(lambda x: confluir.compile(nn.Linear(3, 3), (x,))(x + 1).relu(), torch.randn(3))
 

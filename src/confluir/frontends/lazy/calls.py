@@ -15,7 +15,7 @@ from confluir.frontends.torch.op_kinds import is_native
 
 _MOST_OUTCOMES = 1 << 14
 # Beside the pointwise ops, those whose number is a value, and not a size.
-_FILLS = ("fill", "full", "full_like", "new_full", "scalar_tensor", "masked_fill", "index_fill")
+_FILLS = ("fill", "full", "full_like", "new_full", "scalar_tensor", "masked_fill", "index_fill", "scatter")
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
@@ -28,6 +28,12 @@ class _Slot:
 
 
 _TENSOR, _INT, _FLOAT = _Slot("tensor"), _Slot("int"), _Slot("float")
+# For numbers that depend on data: the slot of each kind, and a value to rehearse with.
+_SYMBOLIC = {
+    torch.SymInt: (_Slot("item"), 1),
+    torch.SymFloat: (_Slot("item."), 1.0),
+    torch.SymBool: (_Slot("item?"), True),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +44,17 @@ class Form:
     arguments: dict[str | int, Any]
     written: tuple[int, ...]  # the tensors that it updates
 
-    def apply(self, tensors: Sequence[Any], numbers: Sequence[Any]) -> Any:
-        tensor_stream, number_stream = iter(tensors), iter(numbers)
+    def apply(self, operands: Sequence[Any], numbers: Sequence[Any]) -> Any:
+        """`operands` are its tensors, and then the numbers that depend on data."""
+        tensors = (x for x in operands if isinstance(x, torch.Tensor))
+        items, number_stream = (x for x in operands if not isinstance(x, torch.Tensor)), iter(numbers)
 
         def filled(item: Any) -> Any:
             if isinstance(item, list):
                 return list(map(filled, item))
-            return next(tensor_stream if item is _TENSOR else number_stream) if isinstance(item, _Slot) else item
+            if not isinstance(item, _Slot):
+                return item
+            return next(tensors if item is _TENSOR else number_stream if item is _INT or item is _FLOAT else items)
 
         given = {key: filled(item) for key, item in self.arguments.items()}
         named = {key: item for key, item in given.items() if isinstance(key, str)}
@@ -67,6 +77,7 @@ class Call:
     def __init__(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.tensors: list[torch.Tensor] = []
         self.numbers: list[float] = []
+        self.items: list[Any] = []  # the numbers that depend on data
         self._is_plain = True
         varying, updated = _roles(op)
         arguments, written = dict[Any, Any](), list[int]()
@@ -85,7 +96,7 @@ class Call:
     def outcome(self, views: Sequence[View]) -> Outcome | str:
         """What it would return, or why that cannot be told without running it."""
         if not self._is_plain:
-            return "it takes an object that is neither a tensor nor a plain value"
+            return "it takes an object that is neither a tensor nor a constant"
         key = self.form, torch.get_default_dtype(), *((view.shape, view.strides, view.dtype) for view in views)
         if (known := _outcomes.get(key)) is None:
             if len(_outcomes) > _MOST_OUTCOMES:
@@ -108,13 +119,18 @@ class Call:
         if may_vary and (type(value) is float or (type(value) is int and abs(value) < 1 << 63)):
             self.numbers.append(value)
             return _FLOAT if type(value) is float else _INT
+        if may_vary and type(value) in _SYMBOLIC:
+            self.items.append(value)
+            return _SYMBOLIC[type(value)][0]
         self._is_plain &= isinstance(value, _PLAIN)
         return value
 
     def _rehearse(self, views: Sequence[View]) -> Outcome:
         with alone_and_quiet(), FakeTensorMode(allow_fallback_kernels=False):
             fakes = [torch.empty_strided(view.shape, view.strides, dtype=view.dtype, device="cpu") for view in views]
-            leaves, nesting = tree_flatten(self.form.apply(fakes, self.numbers))
+            leaves, nesting = tree_flatten(
+                self.form.apply([*fakes, *(_SYMBOLIC[type(x)][1] for x in self.items)], self.numbers)
+            )
             if any(tuple(fake.shape) != view.shape for fake, view in zip(fakes, views, strict=True)):
                 raise ValueError("it resizes a tensor")
             return Outcome(tuple(_described(leaves, fakes)), nesting)

@@ -1,21 +1,26 @@
 """`frontend="lazy"`: captures the ops that one call of the source runs."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo import OptimizedModule
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils._pytree import tree_leaves
 
 from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.frontends.captured import Captured
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.lazy.calls import Call, Outcome
+from confluir.frontends.lazy.items import Items
 from confluir.frontends.lazy.memory import Pending
 from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is_plain
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch import owners, structure
+from confluir.frontends.torch.conversions import keep_conversions_symbolic
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.graphs import capture_graph
 from confluir.frontends.torch.isolation import STATE_ADVICE, alone_and_quiet
@@ -24,6 +29,7 @@ from confluir.frontends.torch.source_lines import current_line, line_of
 from confluir.runtime.signature import Signature
 
 _ATEN = torch.ops.aten
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class _Capture(Recorder):
@@ -38,6 +44,7 @@ class _Capture(Recorder):
             name for (storage, view), name in reversed(distinct.items()) if sharers[storage] == 1 and view.is_dense
         ]
         self.stored = {name: self._follow(held[name]) for name in names}
+        self.items = Items(self.memory.trace)
         self.consulted: set[int] = set()  # the inputs whose values Python code has seen
 
     def need(self, tensors: Sequence[torch.Tensor], *, may_write: bool = False) -> None:
@@ -49,8 +56,7 @@ class _Capture(Recorder):
             is_drawn = any(is_random(getattr(step.action, "op", None)) for _, step in function.steps)
             is_updated = not pending.is_new and len(function.steps) > 1
             if is_drawn or is_updated or any((step, 0) in self.arguments for step in function.inputs):
-                where, advice = current_line() or "an unknown line", "use tensor ops such as torch.where instead"
-                raise UnsupportedError(f"Python code at {where} depends on the value of a tensor; {advice}")
+                raise _depends_on_data(current_line())
             self.consulted.update(function.inputs)
             if pending.is_new:
                 (value,) = function.run(trace.arguments(function), trace.numbers.__getitem__)
@@ -71,12 +77,11 @@ class _Capture(Recorder):
                 if tensor.numel() and tensor.untyped_storage() not in self.memory.pending:
                     raise UnsupportedError(f"the tensor that is updated at {current_line()} is state; {STATE_ADVICE}")
             if isinstance(outcome := call.outcome(views), Outcome):
-                return self.record(call, views, outcome)
+                return self.record(call, views, outcome, list(map(self.items.value_of, call.items)))
         if op is _ATEN._local_scalar_dense.default:
-            self.need(call.tensors)
-            return op(*args, **kwargs)
+            return self._item(args[0])
         refusal = UnsupportedError(f"{name_of(op)} at {current_line()} cannot be recorded: {outcome}")
-        if call.form.written or is_random(op):
+        if call.form.written or is_random(op) or any(isinstance(x, _SYMBOLIC) for x in tree_leaves((args, kwargs))):
             raise refusal
         try:
             self.need(call.tensors)
@@ -89,11 +94,32 @@ class _Capture(Recorder):
             raise UnsupportedError(f"the tensor at {current_line()} views memory that holds another dtype or tensor")
         return super().operand(tensor, view)
 
+    def result(self, leaf: Any) -> Value:
+        if isinstance(leaf, _SYMBOLIC):
+            return self.items.value_of(leaf)
+        if not is_plain(leaf):
+            raise UnsupportedError("a result is not a plain, dense tensor on the cpu")
+        return self.operand(leaf, View.of(leaf))
+
+    def _item(self, tensor: torch.Tensor) -> Any:
+        try:
+            self.need([tensor])
+        except UnsupportedError:
+            if tensor.is_complex():
+                raise
+            return self.items.take(self.operand(tensor, View.of(tensor)), tensor.dtype)
+        return _ATEN._local_scalar_dense(tensor)
+
     def _follow(self, tensor: torch.Tensor) -> Value:
         storage, view = tensor.untyped_storage(), View.of(tensor)
         value = self.memory.trace.add_input(storage, view)
         self.memory.pending[storage] = Pending(view, value, is_new=False)
         return value
+
+
+def _depends_on_data(line: str | None) -> UnsupportedError:
+    where, advice = line or "an unknown line", "use tensor ops such as torch.where instead"
+    return UnsupportedError(f"Python code at {where} depends on the value of a tensor; {advice}")
 
 
 def capture_lazily(
@@ -104,14 +130,24 @@ def capture_lazily(
     if isinstance(source, OptimizedModule):
         source = source._orig_mod
     call = structure.Call(source.forward if isinstance(source, torch.nn.Module) else source, args, kwargs)
+    with alone_and_quiet(), contextlib.ExitStack() as undo:
+        while True:
+            try:
+                return _capture(source, call)
+            except UnsupportedError as error:
+                if not keep_conversions_symbolic(error.__cause__ or error, undo):
+                    raise
+
+
+def _capture(source: Callable[..., Any], call: structure.Call) -> Captured:
     owner = owners.owner_of(source, call.arguments)
     leaves = [leaf.detach().clone(memory_format=torch.contiguous_format) for leaf in call.leaves]
     held = owners.held_tensors(owner)
-    with alone_and_quiet(), owners.restored_afterwards(owner), torch.no_grad():
+    with owners.restored_afterwards(owner), torch.no_grad():
         recorder = _Capture(leaves, held)
         outputs = _run(source, call, leaves, recorder)
         now, buffers = owners.held_tensors(owner), dict(owner.named_buffers())
-        results = [recorder.operand(leaf, View.of(leaf)) for leaf in _require_plain(outputs.leaves)]
+        results = list(map(recorder.result, outputs.leaves))
         updates = _updates(recorder, held, now, buffers, results)
 
         trace = recorder.memory.trace
@@ -142,16 +178,12 @@ def _run(source: Callable[..., Any], call: structure.Call, leaves: Sequence[Any]
             result = source(*args, **kwargs)
     except Error:
         raise
+    except GuardOnDataDependentSymNode as error:
+        raise _depends_on_data(line_of(error)) from error
     except Exception as error:
         where = f" at {line}" if (line := line_of(error)) else ""
         raise CompileError(f"tracing failed{where}: {type(error).__name__}: {error}") from error
     return watch.outputs(result)
-
-
-def _require_plain(results: Sequence[Any]) -> Sequence[torch.Tensor]:
-    if not all(map(is_plain, results)):
-        raise UnsupportedError("a result is not a plain, dense tensor on the cpu")
-    return results
 
 
 def _updates(

@@ -23,7 +23,7 @@ NOT_PLAIN = "it works on a tensor that is not plain, dense and on the cpu"
 _ATEN = torch.ops.aten
 # These reach a tensor's memory without running an op on it.
 _PRINTERS = frozenset(("tolist", "__repr__", "__format__"))
-_READERS = _PRINTERS | {"item", "__bool__", "__int__", "__index__", "__float__", "__complex__"}
+_READERS = _PRINTERS | {"__bool__", "__int__", "__index__", "__float__", "__complex__"}
 _EXPOSERS = frozenset(
     (
         *("numpy", "__array__", "__dlpack__", "__reduce_ex__", "__deepcopy__", "apply_", "map_", "map2_"),
@@ -84,10 +84,10 @@ class Recorder(TorchDispatchMode):
             with self:
                 return op.decompose(*args, **kwargs)
 
-    def record(self, call: Call, views: Sequence[View], outcome: Outcome) -> Any:
+    def record(self, call: Call, views: Sequence[View], outcome: Outcome, items: Sequence[Value] = ()) -> Any:
         memory, written = self.memory, call.form.written
         operands = tuple(self.operand(tensor, view) for tensor, view in zip(call.tensors, views, strict=True))
-        step, _ = memory.trace.add(Step(call.form, operands), call.numbers, current_line())
+        step, _ = memory.trace.add(Step(call.form, (*operands, *items)), call.numbers, current_line())
         for number, position in enumerate(written):
             memory.write(call.tensors[position].untyped_storage(), views[position], (step, number))
         leaves = [
@@ -178,7 +178,7 @@ def _kind_of(op: Any) -> str:
     if op.name().startswith("aten::_foreach_"):
         return "foreach"
     changes_strides = torch.Tag.inplace_view in op.tags and not op.name().startswith(("aten::resize", "aten::set_"))
-    return "view" if (is_view_op(op) and op.namespace == "aten") or changes_strides else "kernel"
+    return "view" if (is_view_op(op) and op.namespace in ("aten", "prims")) or changes_strides else "kernel"
 
 
 def _with_declared_updates(op: Any, args: Sequence[Any]) -> tuple[Any, Sequence[Any]]:

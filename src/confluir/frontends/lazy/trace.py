@@ -65,6 +65,7 @@ class Trace:
         self.steps: list[Step] = []
         self.numbers: list[Sequence[float]] = []  # for each step
         self.lines: list[str | None] = []
+        self.has_items = False  # whether a step takes a number out of a tensor
         self.sources: dict[int, tuple[torch.UntypedStorage, View]] = {}  # where each input is
 
     def add(self, step: Step, numbers: Sequence[float] = (), line: str | None = None) -> Value:
@@ -106,7 +107,7 @@ class Trace:
 
             return function.run(tensors[: len(function.inputs)], numbers_of, self.lines)
 
-        with FakeTensorMode(shape_env=ShapeEnv() if lifted else None, allow_non_fake_inputs=True):
+        with FakeTensorMode(shape_env=ShapeEnv() if lifted or self.has_items else None, allow_non_fake_inputs=True):
             fakes = list(self._blanks(function))
             if lifted:
                 fakes += [
