@@ -7,14 +7,16 @@ import sys
 from collections.abc import Sequence
 
 import confluir
-from confluir.cli.commands import bench, cache, compile_, doctor, import_, opt, run
+from confluir.cli.commands import bench, cache, compile_, conform, doctor, explain, import_, opt, run
 
 _COMMANDS = {
     "import": import_,
     "compile": compile_,
     "run": run,
     "bench": bench,
+    "explain": explain,
     "opt": opt,
+    "conform": conform,
     "cache": cache,
     "doctor": doctor,
 }
@@ -24,7 +26,7 @@ _KILLED_BY = 128  # shells report death by a signal as this plus its number
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = _parser().parse_args(argv)
-        _COMMANDS[options.command].execute(options)
+        status = _COMMANDS[options.command].execute(options)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _KILLED_BY + signal.SIGINT
@@ -35,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (confluir.Error, OSError, MemoryError) as error:
         print(f"confluir: error: {str(error) or type(error).__name__}", file=sys.stderr)
         return 1
-    return 0
+    return status or 0
 
 
 def helion_opt() -> int:

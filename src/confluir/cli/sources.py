@@ -75,6 +75,11 @@ def load_provider(text: str | None) -> Any:
     return _produce(home, name) if colon and home and "=" not in home else text
 
 
+def load_file(path: Path) -> ModuleType:
+    with users_code(f"importing {path}"):
+        return _import_file(path)
+
+
 @contextlib.contextmanager
 def users_code(what: str) -> Iterator[None]:
     """Reports a failure in one line, and keeps what the code prints out of our own output."""

@@ -7,17 +7,18 @@ from confluir import dtypes
 from confluir.codegen.blame import name_checked_inputs
 from confluir.codegen.emit.objects import Program, emit_objects
 from confluir.codegen.fusion import fuse
-from confluir.codegen.graph import Node, dense_copy
+from confluir.codegen.graph import Node, dense_copy, reachable
 from confluir.codegen.in_place import update_in_place
 from confluir.codegen.kernels import Step
 from confluir.codegen.memory import Place, pack_prepared, plan_arena
 from confluir.codegen.offloading import place_sites
+from confluir.codegen.plan_dump import describe_plan
 from confluir.codegen.read import Graph, read
 from confluir.codegen.regions import Measure
 from confluir.codegen.schedule import Schedule
 from confluir.codegen.target import Target, stand_in_for
 from confluir.formula import Symbol, symbols
-from confluir.ir.dumps import dump_text
+from confluir.ir.dumps import dump_text, is_dumping
 from confluir.lowering.unit import Unit
 from confluir.runtime.abi import Binary, Slot, Stage
 from confluir.runtime.signature import Guard, Signature, Spec
@@ -26,7 +27,9 @@ from confluir.runtime.signature import Guard, Signature, Spec
 def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[Binary, Signature]:
     """The binary, and the signature with the guards that reading the function added."""
     graph = read(unit, plain_loops=plain_loops)
-    nodes = fuse([*graph.effects, *graph.results])
+    roots = [*graph.effects, *graph.results]
+    unfused = {node: node.sources for node in reachable(roots, 0)} if is_dumping() else {}
+    nodes = fuse(roots)
     name_checked_inputs(nodes)
     dump_text(
         "fuse.txt", lambda: "".join(f"{n}{list(n.index)}: {list(n.shape)} = {n.expr or n.location}\n" for n in nodes)
@@ -47,11 +50,12 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
     given = places | {node: Place(first + (node.slot or 0), 0) for node in varying}
     weights = {node: Place(Slot.VALUES + (node.slot or 0), 0) for node in graph.arguments if node.frozen}
     programs = [_program("prepare", prepare, places | weights, Slot.ARENA)]
-    for number, steps in enumerate(parts):
-        arena = first + len(varying) + number if measured else Slot.ARENA
+    arenas = [first + len(varying) + number if measured else Slot.ARENA for number in range(len(parts))]
+    for number, (steps, arena) in enumerate(zip(parts, arenas, strict=True)):
         later = [step for part in parts[number + 1 :] for step in part]
         programs.append(_program(f"run_{number}", steps, given, arena, later))
         given = dict(programs[-1].places)
+    dump_text("plan.json", lambda: describe_plan(programs[1:], arenas, unfused))
 
     code = emit_objects(programs, sizes, target)
     guards: list[list[Guard]] = [[] for _ in parts]  # each is checked as soon as its sizes are known

@@ -103,16 +103,25 @@ class Launcher:
         self._layouts[key] = _Layout(translation, specs, sizes, neighbours, self._variants.setdefault(specs, {}))
         return self._layouts[key]
 
+    def captured(self, values: Sequence[Any]) -> Captured:
+        """The loop as a function of these tensors, which are dense and do not overlap."""
+        layout = self._examine((), values)
+        specs = tuple(replace(spec, strides=()) for spec in layout.specs)
+        return self._capture(replace(layout, specs=specs, sizes=tuple(tuple(x.shape) for x in values)), ())
+
     def _compile(self, layout: _Layout, overlapping: tuple[int, ...]) -> Executable:
+        captured = self._capture(layout, overlapping)
+        layout.executables[overlapping] = build(captured, target_named(None), thread_count(None))
+        return layout.executables[overlapping]
+
+    def _capture(self, layout: _Layout, overlapping: tuple[int, ...]) -> Captured:
         signature = Signature((), {}, layout.specs, Tree("tuple"), guards=layout.translation.guards)
         with working_in(self._context):
             module = ir.Module.parse(to_bytecode(layout.translation.module))
             passes.host_buffers(module, overlapping)
             verify(module, "host-buffers")
             dump("host-buffers", module)
-        captured = Captured(Unit(module, signature, ()), (), (), signature.bind(layout.sizes), "linalg-on-tensors")
-        layout.executables[overlapping] = build(captured, target_named(None), thread_count(None))
-        return layout.executables[overlapping]
+        return Captured(Unit(module, signature, ()), (), (), signature.bind(layout.sizes), "linalg-on-tensors")
 
 
 def _differs(parameter: Parameter, tensor: torch.Tensor) -> bool:

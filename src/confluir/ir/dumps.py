@@ -10,6 +10,10 @@ from confluir.errors import InputError
 from confluir.ir.context import to_text
 
 
+def is_dumping() -> bool:
+    return bool(os.environ.get("CONFLUIR_DUMP_DIR"))
+
+
 def dump(step: str, module: ir.Module) -> None:
     dump_text(f"{step}.mlir", lambda: to_text(module))
 

@@ -51,6 +51,9 @@ class Report:
 
 
 def _table(header: tuple[str, ...], entries: Sequence[tuple[str, ...]]) -> list[str]:
-    rows = [("#", *header), *((str(number), *entry) for number, entry in enumerate(entries))]
+    return aligned_rows([("#", *header), *((str(number), *entry) for number, entry in enumerate(entries))])
+
+
+def aligned_rows(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

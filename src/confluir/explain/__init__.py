@@ -1,0 +1,1 @@
+"""A page that shows each step of a compile, the kernels, their memory and their time."""

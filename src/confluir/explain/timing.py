@@ -1,0 +1,67 @@
+"""Times each kernel, by standing in for the function through which compiled code launches them."""
+
+import ctypes
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from confluir.formula import Size, Symbol
+from confluir.runtime.abi import Support
+from confluir.runtime.executable import Executable
+
+_Launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_SECONDS, _MIN_CALLS, _MAX_CALLS = 0.5, 3, 200
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Medians, in seconds."""
+
+    call: float  # without the cost of timing kernels
+    launches: list[float]  # of the kernels that the program itself launches; a loop includes those in it
+    gaps: list[float]  # before each of those and after the last, which is when a provider runs
+    sizes: Mapping[Symbol, Size]
+
+
+def profile(executable: Executable, arguments: Callable[[], tuple[Any, Any]]) -> Profile:
+    marks: list[float] = []
+    depth, table = 0, executable._image.table
+    address = table[Support.LAUNCH]
+    launch = _Launch(address)
+
+    def timed_launch(*operands: Any) -> None:
+        nonlocal depth
+        depth, start = depth + 1, time.perf_counter()
+        launch(*operands)
+        depth, end = depth - 1, time.perf_counter()
+        if not depth:
+            marks.extend((start, end))
+
+    def intervals() -> list[float]:
+        calls: list[list[float]] = []
+        deadline = time.perf_counter() + _SECONDS
+        while len(calls) < _MIN_CALLS or (time.perf_counter() < deadline and len(calls) < _MAX_CALLS):
+            args, kwargs = arguments()
+            marks[:] = [time.perf_counter()]
+            executable(*args, **kwargs)
+            marks.append(time.perf_counter())
+            calls.append([end - start for start, end in zip(marks, marks[1:], strict=False)])  # noqa: RUF007
+        return [statistics.median(column) for column in zip(*calls, strict=True)]
+
+    (call,) = intervals()
+    callback = _Launch(timed_launch)
+    table[Support.LAUNCH] = ctypes.cast(callback, ctypes.c_void_p).value
+    try:
+        parts = intervals()
+    finally:
+        table[Support.LAUNCH] = address
+    return Profile(call, parts[1::2], parts[::2], _sizes(executable))
+
+
+def _sizes(executable: Executable) -> dict[Symbol, Size]:
+    """Those of the calls, with the sizes that they measured."""
+    plan = max(executable._plans.values(), key=lambda plan: len(plan.measured))
+    measured = (stage.size for stage in executable._binary.stages)
+    return executable._signature.bind(plan.shapes) | dict(zip(measured, plan.measured, strict=True))
