@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from confluir.conformance.results import Result, Status
 
 _LOCATION = re.compile(
-    r"""\(at [^)]*\)|at <eval_with_key>.* in \w+:\d+|(?:at )?[^\s"(]*\.(?:py|mlir|mlirbc)"?:\d+(?::\d+)?:?|<unknown>:0:"""
+    r"""\(at [^)]*\)|at <eval_with_key>.* in \w+:\d+|<unknown>:0:"""
+    r"""|(?:at )?[^\s"(]*\.(?:py|mlir|mlirbc)\b"?(?::\d+)*:?"""
 )
 _TYPE = re.compile(r"\b(v?tensor|memref|vector)<[^>]*>")
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
