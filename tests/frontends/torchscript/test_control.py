@@ -172,9 +172,8 @@ def collects_numbers(x):
         collatz,
         updates_in_regions,
         collects_until_done,
-        optional_and_containers,
-        swaps_elements,
         may_update_its_argument,
+        *(pytest.param(each, marks=slow) for each in (optional_and_containers, swaps_elements)),
         *(pytest.param(each, marks=slow) for each in (break_and_continue, return_from_a_loop, nested_loops, rotation)),
         *(
             pytest.param(each, marks=slow)

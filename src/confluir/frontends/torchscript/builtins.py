@@ -66,7 +66,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     ),
     **dict.fromkeys(("prim.requires_grad", "prim.is_cuda", "prim.is_nested", "prim.is_sparse"), lambda _: False),
     **dict.fromkeys(("prim.is_quantized", "prim.is_mkldnn", "prim.is_meta", "prim.is_mps"), lambda _: False),
-    **dict.fromkeys(("prim.TupleIndex",), lambda items, index: items[index]),
+    "prim.TupleIndex": lambda items, index: items[index],
     "aten.is_scripting": lambda: True,
     "aten.has_torch_function": lambda *_: False,
     "prim.is_cpu": lambda _: True,
@@ -141,7 +141,7 @@ def _is_instance(value: Any, type_: Any) -> bool:
         return number_type(value) is _NUMBER_KINDS[kind]
     classes = {"TensorType": torch.Tensor | Box, "StringType": str, "NoneType": type(None), "EnumType": enum.Enum}
     with contextlib.suppress(KeyError):
-        return isinstance(value, classes[kind])  # type: ignore[arg-type]
+        return isinstance(value, classes[kind])
     raise UnsupportedError(f"a test for the type {type_} is not supported")
 
 

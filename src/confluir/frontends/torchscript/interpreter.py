@@ -23,6 +23,9 @@ from confluir.frontends.torchscript.schemas import NORMS, STATISTICS, TRAINING, 
 from confluir.frontends.torchscript.slots import Slots
 from confluir.frontends.torchscript.values import Box, boxed, depends_on_data, settled
 
+_CONSTRUCTS = {"prim.If": "the branch", "prim.Loop": "the loop"}
+_EXPLAINED = "has_line"
+
 
 @dataclass
 class Choices:
@@ -138,27 +141,23 @@ def _exception(message: str, kind: str | None = None) -> str:
 
 @contextmanager
 def _explained(instruction: Instruction) -> Iterator[None]:
-    """Errors name the innermost op and its line, and no other."""
-    what = {"prim.If": "the branch", "prim.Loop": "the loop"}.get(instruction.name, instruction.name)
-    what = f"{what} at {instruction.where}"
+    """An error names the innermost op and its line, and no other."""
     try:
         yield
     except control.Raised:
         raise
-    except Error as error:
-        if not hasattr(error, "instruction"):
-            located = (
-                UnsupportedError(f"cannot compile {what}: {error}") if isinstance(error, UnsupportedError) else error
-            )
-            located.instruction = instruction  # type: ignore[attr-defined]
-            raise located from error.__cause__
-        raise
     except Exception as error:
-        if isinstance(error, GuardOnDataDependentSymNode):
-            located = UnsupportedError(
-                f"cannot compile {what}: it needs a number that depends on data to be a constant"
-            )
-        else:
-            located = CompileError(f"{what} failed: {type(error).__name__}: {str(error).strip()}")
-        located.instruction = instruction  # type: ignore[attr-defined]
-        raise located from error
+        if _EXPLAINED in vars(error):
+            raise
+        located = _located(error, instruction)
+        vars(located)[_EXPLAINED] = True
+        raise located from (error.__cause__ if isinstance(error, Error) else error)
+
+
+def _located(error: Exception, instruction: Instruction) -> Error:
+    what = f"{_CONSTRUCTS.get(instruction.name, instruction.name)} at {instruction.where}"
+    if isinstance(error, GuardOnDataDependentSymNode):
+        return UnsupportedError(f"cannot compile {what}: it needs a number that depends on data to be a constant")
+    if isinstance(error, UnsupportedError):
+        return UnsupportedError(f"cannot compile {what}: {error}")
+    return CompileError(f"{what} failed: {type(error).__name__}: {str(error).strip()}")

@@ -53,7 +53,7 @@ class Stored:
         for folder in folders:
             while folder in module._buffers or folder in vars(module):
                 folder += "_"
-            module = module._modules.setdefault(folder, torch.nn.Module())  # type: ignore[assignment]
+            module = module._modules.setdefault(folder, torch.nn.Module())
         while hasattr(module, name):
             name += "_"
         module.register_buffer(name, tensor)

@@ -48,7 +48,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("aten.size", "prim.shape"), lambda x, *dim: x.size(*dim) if dim else list(x.shape)),
     **dict.fromkeys(("aten.detach", "prim.data"), torch.ops.aten.alias.default),
     **dict.fromkeys(("aten.detach_", "aten.requires_grad_", "aten.cpu"), lambda x, *_: x),
-    **dict.fromkeys(("aten.is_nonzero",), lambda x: numbers.to_bool(item(x))),
+    "aten.is_nonzero": lambda x: numbers.to_bool(item(x)),
     "aten.dim": lambda x: x.dim(),
     "aten.numel": lambda x: x.numel(),
     "aten.len": lambda x: x.size(0),
