@@ -68,6 +68,13 @@ def test_torchs_own_layers_with_a_dynamic_length():
     assert_matches_eager(jit.script(Layers().eval()), *examples[0], also=examples[1:], dynamic_shapes={"x": {1: "n"}})
 
 
+@slow
+def test_a_recurrent_layer_on_its_own():
+    layer, x = nn.LSTM(3, 4, 2, bidirectional=True), torch.randn(5, 2, 3)
+    with torch.no_grad():
+        assert_same(confluir.compile(layer, (x,), frontend="torchscript")(x), layer(x))
+
+
 class Mode(enum.Enum):
     ADD = 1
     SCALE = 2

@@ -23,6 +23,8 @@ from confluir.ir.dumps import dump
 
 
 def load_script(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"source: there is no file {path}")
     try:
         with path.open("rb") as file, alone_and_quiet():
             return torch.jit.load(file, map_location="cpu")
@@ -72,12 +74,14 @@ def _entry(source: Any) -> Any:
         return source
     if not isinstance(source, torch.jit.ScriptModule):
         return _entry(_scripted(source))
-    if not source._c._has_method("forward"):
+    # nn.LSTM and its kin have overloads, of which the first takes a tensor.
+    name = next(filter(source._c._has_method, ("forward", "forward__0")), None)
+    if name is None:
         methods = ", ".join(source._c._method_names()) or "none"
         raise InputError(f"source: the module has no method `forward`; pass one of its methods instead ({methods})")
     if source._forward_hooks or source._forward_pre_hooks:
         raise UnsupportedError("hooks on the outermost TorchScript module are not supported; wrap it in another")
-    return source._c._get_method("forward")
+    return source._c._get_method(name)
 
 
 def _scripted(source: Any) -> Any:
