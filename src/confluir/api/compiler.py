@@ -74,7 +74,7 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
         raise InputError(f"kwargs: expected a mapping of example arguments, got {type(kwargs).__name__}")
     if isinstance(source, type):
         raise InputError(f"source: expected an instance, got the class {source.__name__}")
-    if isinstance(source, str | os.PathLike) and Path(source).suffix == ".pt" and Path(source).is_file():
+    if isinstance(source, str | os.PathLike) and Path(source).suffix == ".pt":
         source = _torch_frontend("torchscript").load_script(Path(source))
     is_traced = callable(source) and not _is_instance(source, "torch.export", "ExportedProgram")
     is_onnx = _is_instance(source, "onnx", "ModelProto") or (

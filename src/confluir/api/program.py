@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch_mlir import ir
 
+from confluir.errors import InputError
 from confluir.frontends import mlir
 from confluir.frontends.captured import Captured
 from confluir.ir.context import new_context, to_bytecode, to_text, working_in
@@ -48,4 +49,6 @@ class Program:
                     file.write(module.operation.get_asm(binary=True, enable_debug_info=True))
 
     def _lowered(self, output_type: str) -> Unit:
+        if output_type != "raw" and output_type in list(self._captured.stages):
+            raise InputError(f"output_type: the stage {output_type!r} can only be printed; save 'raw' instead")
         return lower(self._captured.unit, pipeline_to(output_type, self._captured.dialect))
