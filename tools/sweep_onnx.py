@@ -1,6 +1,6 @@
 """Runs ONNX's backend node tests, and can write the table of ops in the docs from the outcome.
 
-python -m tools.sweep_onnx [-k PATTERN] [--write-table]
+python -m tools.sweep_onnx [-k PATTERN] [-j JOBS] [-v] [--write-table]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -127,14 +128,20 @@ def table(verdicts: dict[str, str]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("-k", default="", help="only tests whose name matches this regular expression")
+    parser.add_argument("-j", type=int, default=1, help="how many tests to run at once")
     parser.add_argument("-v", action="store_true", help="also list the unsupported tests")
     parser.add_argument("--write-table", action="store_true", help="after a full run without failures")
     options = parser.parse_args()
     cases, verdicts = [case for case in node_tests() if re.search(options.k, case.name)], {}
-    for case, (verdict, message) in zip(cases, outcomes(cases), strict=True):
+    # Each child runs ahead of us for as long as its pipe has room.
+    shares = [outcomes(cases[start :: options.j]) for start in range(options.j)]
+    for case, share in zip(cases, cycle(shares)):
+        verdict, message = next(share)
         verdicts[case.name] = verdict
         if verdict != "pass" and (options.v or verdict != "unsupported"):
             print(f"{verdict} {case.name}: {' '.join(message.split())[:300]}", flush=True)
+    for share in shares:
+        next(share, None)  # ends its child
     counts = Counter(verdicts.values())
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()), f"of {len(cases)}")
     has_failed = bool(counts.keys() - {"pass", "unsupported", "inexact"})
