@@ -18,7 +18,7 @@ import confluir
 from confluir.codegen.target import TARGETS
 from confluir.runtime import container, host
 from tests.helpers import assert_same
-from tools.fuzz_reader import fuzz, sealed
+from tools.fuzz_reader import sealed
 
 Result = namedtuple("Result", ["scores", "extras"])
 
@@ -153,11 +153,6 @@ def test_what_is_no_file_is_refused(saved, tmp_path):
     for use in (confluir.load, loaded.save):
         with pytest.raises(confluir.InputError, match="path: expected a string or a Path, got int"):
             use(3)
-
-
-def test_fuzzed_files_are_refused_or_loaded(saved, tmp_path):
-    outcomes = fuzz(saved, tmp_path / "case.cfl", 400)
-    assert outcomes["refused"] == 200 and outcomes["refused after sealing"] > 50
 
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])

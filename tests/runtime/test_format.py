@@ -1,0 +1,109 @@
+"""Files of every released version of the format must open for ever. If one of these fails, the code is wrong."""
+
+import copy
+import dataclasses
+import json
+import pickle
+import subprocess
+import sys
+import typing
+
+import pytest
+
+import confluir
+from confluir.runtime import abi, offload_abi
+from confluir.runtime.artifact import Artifact
+from confluir.runtime.records import fields_of
+from tests.helpers import assert_same
+from tests.runtime.files.sources import FOLDER, General, Offloaded, ramp
+from tools.fuzz_reader import fuzz
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_general_program_of_version_1(threads):
+    loaded, model = confluir.load(FOLDER / "general-1.cfl", threads=threads), General()
+    for sizes in [(4, 7, 3), (700, 50, 9), (2, 5, 11)]:
+        ours, theirs = General.arguments(*sizes), General.arguments(*sizes)
+        assert_same(loaded(*ours), model(*theirs))
+        assert_same(ours, theirs)
+    ids, *others = General.arguments(4, 7, 3)
+    with pytest.raises(confluir.InputError, match=r"'ids'.* into 20 elements, got -?\d+ \(at sources\.py:\d+\)"):
+        loaded(ids + 20, *others)
+    with pytest.raises(confluir.InputError, match=r"'scale'"):
+        loaded(ids, *others, scale=1.0)
+    with pytest.raises(confluir.InputError, match=r"'totals'.*n2"):
+        loaded(*General.arguments(4, 8, 3))
+
+
+def test_offloaded_regions_of_version_1():
+    loaded, x = confluir.load(FOLDER / "offloaded-1.cfl"), ramp(5, 3, 6, 6)
+    for each in (loaded, pickle.loads(pickle.dumps(loaded)), copy.deepcopy(loaded)):
+        assert [region.provider for region in each.report.offloaded] == ["onednn", "onednn"]
+        assert_same(each(x), Offloaded()(x))
+
+
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "torch_mlir"]))  # importing one of these now fails
+import numpy as np, confluir
+
+def scores(threads):
+    ids = np.arange(6000).reshape(-1, 3) % 20
+    extra = {"log": [], "cache": np.zeros((400, 48), "float32")}
+    return confluir.load("general-1.cfl", threads=threads)(ids, np.zeros(5, "float32"), extra, 2)[0]
+
+np.testing.assert_array_equal(scores(3), scores(1))
+assert "libgomp" not in open("/proc/self/maps").read()
+assert confluir.load("offloaded-1.cfl")(np.zeros((1, 3, 6, 6), "float32")).shape == (1, 5)
+"""
+
+
+def test_the_thread_pool_of_version_1_and_its_regions_without_torch():
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCH], cwd=FOLDER, check=True, timeout=120)
+
+
+@pytest.mark.parametrize("name", ["general-1.cfl", "offloaded-1.cfl"])
+def test_fuzzed_files_are_refused_or_loaded(name, tmp_path):
+    outcomes = fuzz(FOLDER / name, tmp_path / "case.cfl", 200)
+    assert outcomes["refused"] == 100 and outcomes["refused after sealing"] > 25
+
+
+def test_the_numbers_that_saved_code_was_compiled_with():
+    """A wrong one might corrupt memory and still give the right answers above."""
+    slots = "STATUS OFFENDER LIMIT FAILURES FUNCTIONS FORK_JOIN FORK_JOIN_DATA THREADS TEAM SCRATCH ARENA PREPARED"
+    assert {int(slot): slot.name for slot in abi.Slot} == dict(
+        enumerate(f"{slots} MEASURED SCRIPTS PROVIDER_MEMORY VALUES".split())
+    )
+    assert (abi.Support.POOL_FORK_JOIN, abi.Support.POOL_WORKER) == (2, 3)
+    assert (abi.CACHE_LINE, abi.TEAM_HEADER_BYTES, abi.POOL_SEMAPHORE_OFFSET, abi.POOL_BYTES) == (64, 192, 64, 128)
+    assert list(offload_abi.Word) == [0, 1, 2, 3, 27, 35]
+    assert (offload_abi.FRAME_WORDS, offload_abi.UNCHECKED, offload_abi.DEVICE_ALIGNMENT) == (1024, 1 << 40, 256)
+
+
+def documented_fields():
+    """From the table in the docs, where a field that may be left out is followed by its default."""
+    rows = [line.split("|") for line in (FOLDER.parents[2] / "docs/format.md").read_text().splitlines()]
+    return {
+        row[1].strip(" `"): set(row[2].split("`")[1::2])
+        for row in rows
+        if len(row) == 4 and row[1][1:2] == "`" and row[1][2].isupper()
+    }
+
+
+def records_in(kind, found):
+    if dataclasses.is_dataclass(kind) and kind.__name__ not in (*found, "DType"):
+        found[kind.__name__] = {name + spelled(field.default) for name, field in fields_of(kind).items()}
+        for field in fields_of(kind).values():
+            records_in(field.kind, found)
+    for parameter in typing.get_args(kind):
+        records_in(parameter, found)
+    return found
+
+
+def spelled(default):
+    return "" if default is dataclasses.MISSING else f"={json.dumps([] if default == {} else default)}"
+
+
+def test_the_fields_of_the_manifest_are_as_documented():
+    """Add a new field to the table, and give it a default. The ones that are there cannot change."""
+    assert records_in(Artifact, {}) == documented_fields()
