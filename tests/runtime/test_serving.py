@@ -4,9 +4,11 @@ import copy
 import multiprocessing
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import OrderedDict
 from dataclasses import dataclass
 
@@ -17,6 +19,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import confluir
+from confluir.ir.passes import interruptible
 from confluir.runtime import host
 from tests.helpers import assert_same
 
@@ -175,6 +178,20 @@ def test_an_interrupt_stops_a_compile_and_all_workers(tmp_path):
         assert process.communicate(timeout=120)[0] == "workers left: []\n[2. 2. 2.]\n"
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)  # signal 0 only asks whether the group exists
+
+
+def test_an_interrupt_within_a_finalizer_is_not_lost():
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    hook, handler = sys.unraisablehook, signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), interruptible():
+        Interrupted()
+        for _ in range(3000):
+            time.sleep(0.01)
+    signal.signal(signal.SIGINT, handler)
+    assert sys.unraisablehook is hook
 
 
 def test_a_failed_allocation_is_a_memory_error():

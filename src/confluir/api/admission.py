@@ -15,7 +15,8 @@ _NOT_OPERATIONS = ("torch.constant.", "torch.prim.List", "arith.constant")
 
 
 def check_limits(module: ir.Module) -> None:
-    count, places = 0, {}
+    count = 0
+    places: dict[ir.Type, ir.Value] = {}
     pending = [(block, 0) for block in main_function(module).regions[0]]
     while pending:
         block, depth = pending.pop()

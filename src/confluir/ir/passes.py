@@ -1,5 +1,6 @@
 """Runs upstream's passes and LLVM in reused worker processes: bytecode in, bytes out."""
 
+import _thread
 import atexit
 import contextlib
 import os
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from confluir.ir.context import to_bytecode
 from confluir.runtime.host import cpu_quota
 
 _MAX_WORKERS = 8
+_INTERRUPT_DELAY = 0.05  # seconds, for the hook that repeats it to have returned
 
 
 class _Worker:
@@ -133,12 +136,25 @@ def _stop_workers() -> None:
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
-    """Ctrl-C within it leaves no worker behind, busy or idle."""
+    """Ctrl-C within it is not lost, and leaves no worker behind, busy or idle."""
+    report, is_main = sys.unraisablehook, threading.current_thread() is threading.main_thread()
+
+    def repeat_interrupt(lost: Any) -> None:
+        # Python drops what is raised in the callback of a weak reference, and a compile runs many of those.
+        if not isinstance(lost.exc_value, KeyboardInterrupt):
+            return report(lost)
+        threading.Timer(_INTERRUPT_DELAY, _thread.interrupt_main).start()
+
     try:
+        if is_main:
+            sys.unraisablehook = repeat_interrupt
         yield
     except KeyboardInterrupt:
         _stop_workers()
         raise
+    finally:
+        if is_main:
+            sys.unraisablehook = report
 
 
 os.register_at_fork(after_in_child=_idle.clear)  # they are the parent's

@@ -182,7 +182,7 @@ class _Reader:
 
 
 def _checked(data: Any, kind: type) -> Any:
-    if type(data) is not kind or (kind is int and data.bit_length() > 128):
+    if type(data) is not kind or (isinstance(data, int) and data.bit_length() > 128):
         raise TypeError(f"expected {kind.__name__}, got {data!r:.40}")
     return data
 
