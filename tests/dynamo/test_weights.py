@@ -61,6 +61,18 @@ def test_a_write_through_an_older_array():
     assert_same(ours(X), model(X))
 
 
+@pytest.mark.parametrize("options", [{"fused": True}, {"foreach": True}])
+def test_eager_training_between_calls(options):
+    model = nn.Sequential(nn.Linear(100, 400), nn.BatchNorm1d(400))
+    ours, optimizer = compiled(model), torch.optim.AdamW(model.parameters(), **options)
+    for _ in range(2):
+        model.eval()
+        assert_same(ours(X), model(X))
+        with torch.enable_grad():
+            model.train()(X).sin().sum().backward()
+        optimizer.step()
+
+
 def test_two_graphs_both_notice(built):
     model = nn.Linear(100, 100)
     functions = [compiled(lambda x: model(x) + 1), compiled(lambda x: model(x) - 1)]

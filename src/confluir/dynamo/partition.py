@@ -34,6 +34,8 @@ class Piece:
 def why_eager(node: Any) -> str | None:
     """The reason, for a node that is not worth trying to compile."""
     op = kinds.op_of(node)
+    if not isinstance(op, torch._ops.OperatorBase):
+        return "it is a Python function"
     if is_random(op):
         return "it draws random numbers"
     if hasattr(op, "_schema") and op._schema.is_mutable:

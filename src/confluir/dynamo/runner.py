@@ -75,7 +75,9 @@ class Runner:
                 except (InputError, MemoryError):
                     raise
                 except Exception as error:
-                    eager |= failing_alone(piece, sizes) or dict.fromkeys(_ops_of(piece), summary(error))
+                    if not (culprits := failing_alone(piece, sizes) or dict.fromkeys(_ops_of(piece), summary(error))):
+                        raise
+                    eager |= culprits
                     break
             else:
                 self._report([fallback.refusal_of(node, why) for node, why in eager.items() if _is_news(node)])
@@ -165,9 +167,8 @@ def _ops_of(piece: Piece) -> list[Any]:
 def _is_news(node: Any) -> bool:
     """Random numbers are inputs that torch draws, and views, assertions and reading a number compute nothing."""
     op = kinds.op_of(node)
-    operands = sum(len(kinds.tensors_of(source)) for source in node.all_input_nodes) - (
-        node.target is run_with_rng_state
-    )
+    sources = node.all_input_nodes[node.target is run_with_rng_state :]  # which takes the generator's state first
+    operands = sum(len(kinds.tensors_of(source)) for source in sources)
     is_read = node.target is _ATEN._local_scalar_dense.default
     return not (is_draw(op, operands) or kinds.is_assertion(node) or kinds.is_view(node) or is_read)
 
