@@ -62,8 +62,8 @@ class Runner:
         logging.disable(logging.ERROR)
         # Thousands of programs that are each used once would push the user's own out of the compile cache.
         os.environ.update(CONFLUIR_NUM_THREADS=str(self.threads), CONFLUIR_CACHE_SIZE="0")
-        if "torch" in sys.modules:
-            sys.modules["torch"].set_num_threads(self.threads)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(self.threads)
 
 
 def environment() -> dict[str, str]:
