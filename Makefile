@@ -39,10 +39,10 @@ soak: $(DEV_TOOLS)
 	$(BIN)/python -m tools.fuzz_reader
 
 sweep: $(DEV_TOOLS)
-	$(BIN)/python -m tools.sweep_opinfo $(ARGS)
+	$(BIN)/confluir conform --suite opinfo --allow-unsupported $(ARGS)
 
 sweep-onnx: $(DEV_TOOLS)
-	$(BIN)/python -m tools.sweep_onnx $(ARGS)
+	$(BIN)/confluir conform --suite onnx --allow-unsupported $(ARGS)
 
 # pip, not python, marks a finished environment: a failed `venv` leaves python behind.
 $(BIN)/pip:

@@ -31,7 +31,7 @@ def table(report):
     return "\n".join(
         [
             "# PyTorch ops\n",
-            f"The entries of the OpInfo database of torch {report.environment['torch']}, compiled and compared with eager.",
+            f"The entries of torch {report.environment['torch']}'s OpInfo database, compiled and compared with eager.",
             "[The conformance suite](conformance.md#our-results) says how, and how to write this page again.\n",
             row("dtype", "Entries run", "yes", "no", "n/a", "Faults", "yes, of all but n/a"),
             "|---|--:|--:|--:|--:|--:|--:|",
