@@ -3,7 +3,7 @@
     pip install ray
     python examples/ray_batches.py
 
-The actors import neither PyTorch nor MLIR, and those on one node share one copy of the weights.
+The actors import neither PyTorch nor MLIR.
 """
 
 import contextlib

@@ -11,12 +11,13 @@ import typing
 import pytest
 
 import confluir
-from confluir.runtime import abi, offload_abi
+from confluir.offload import OneDNN
+from confluir.runtime import abi, container, offload_abi
 from confluir.runtime.artifact import Artifact
 from confluir.runtime.records import fields_of
 from tests.helpers import assert_same
 from tests.runtime.files.sources import FOLDER, General, Offloaded, ramp
-from tools.fuzz_reader import fuzz
+from tools.fuzz_reader import fuzz, sealed
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -40,6 +41,23 @@ def test_offloaded_regions_of_version_1():
     for each in (loaded, pickle.loads(pickle.dumps(loaded)), copy.deepcopy(loaded)):
         assert [region.provider for region in each.report.offloaded] == ["onednn", "onednn"]
         assert_same(each(x), Offloaded()(x))
+
+
+def test_finding_the_provider_of_a_file(tmp_path):
+    record, sections = container.read(FOLDER / "offloaded-1.cfl")
+
+    def naming(provider):
+        record["contents"]["provider"] = provider
+        (path := tmp_path / f"{len(provider)}.cfl").write_bytes(sealed(record, sections))
+        return path
+
+    assert confluir.load(naming("onednn=/where/it/was/libdnnl.so")).report.offloaded
+    with pytest.raises(confluir.ArtifactError, match=r"needs the provider 'mine'; install it, or pass offload="):
+        confluir.load(naming("mine"))
+    with pytest.raises(confluir.InputError, match="for the provider 'mine', not 'onednn'"):
+        confluir.load(naming("mine"), offload="onednn")
+    mine = type("Mine", (OneDNN,), {"name": "mine"})()
+    assert confluir.load(naming("mine"), offload=mine).report.offloaded and len(mine.cache) == 2
 
 
 WITHOUT_TORCH = """
