@@ -22,6 +22,8 @@ def as_strided(node: Any, operands: Sequence[Any], values: Mapping[Any, Any], si
     order = _memory_order(example)
     if example.dtype != view.meta["val"].dtype or not statically_known_true(example.storage_offset() == 0):
         raise UnsupportedError("the memory that it addresses is not that of one whole tensor")
+    if example.is_conj() != view.meta["val"].is_conj():
+        raise UnsupportedError("its input is a conjugated view; call resolve_conj() on that first")
     if offset is None:
         offset = sizes.convert(view.meta["val"].storage_offset())
     result = emit("as_strided" if is_read else "as_strided_scatter", values[owner].permute(order), *others, offset)

@@ -19,7 +19,7 @@ class Complex(Tensor):
         self.real, self.imag = first.expand(self.shape), second.expand(self.shape)
 
     @property
-    def value(self) -> ir.Value:  # type: ignore[override]
+    def value(self) -> ir.Value:
         raise UnsupportedError(f"the op at {locations.describe(ir.Location.current)} cannot pass on a complex tensor")
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Complex":

@@ -41,4 +41,4 @@ def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
 @complex_rule("aten.cholesky_inverse")
 def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
     parts.require_success(diagonal(factor) == 0, "the factor has a zero on its diagonal")
-    return cholesky_solve(parts.identity([], *factor.shape[-2:], factor.dtype), factor, upper)
+    return cholesky_solve(parts.identity_like(factor), factor, upper)

@@ -7,7 +7,7 @@ from confluir.formula import Size
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, as_tensor, emit
 from confluir.lowering.registry import complex_rule
-from confluir.lowering.rules.matrices.parts import identity, largest, precise, sweep, until_settled
+from confluir.lowering.rules.matrices.parts import identity_like, largest, precise, sweep, until_settled
 
 _DEGREE = 18  # 1 / 19! is below the rounding of f64
 _MAX_SQUARINGS = 1024
@@ -19,7 +19,7 @@ def matrix_exp(a: Tensor) -> Tensor:
         return a.exp()
     norm = largest(abs(precise(a)).sum(-2, keepdim=True), -1)
     halvings = ops.maximum(emit("ceil", emit("log2", norm)), 0).where(norm < math.inf, 0)
-    small, one = precise(a) * emit("exp2", -halvings), identity(a.shape[:-2], *a.shape[-2:], precise(a).dtype)
+    small, one = precise(a) * emit("exp2", -halvings), identity_like(precise(a))
 
     def horner(number: Size, total: Tensor) -> list[Tensor]:
         return [one + small @ total / as_tensor(_DEGREE - number, dtypes.float64)]

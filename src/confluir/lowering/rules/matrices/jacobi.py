@@ -8,7 +8,7 @@ from confluir.formula import Size
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, as_tensor, emit
 from confluir.lowering.complex.value import conj, phase, real, square_of_abs
-from confluir.lowering.rules.matrices.parts import adjoint, diagonal, identity, sweep, until_settled
+from confluir.lowering.rules.matrices.parts import adjoint, diagonal, identity_like, sweep, until_settled
 
 _MAX_SWEEPS = 60  # the convergence is quadratic, and ten are usual
 _ROUNDING = 2.0**-52
@@ -57,7 +57,7 @@ def _iterate(a: Tensor, rotate: Callable[[Tensor, Tensor], tuple[Tensor, _Rotati
         *following, changes = sweep(count, meet, a, basis, as_tensor(0, dtypes.int64))
         return changes > 0, following
 
-    basis = identity(a.shape[:-2], count, count, a.dtype)
+    basis = identity_like(a)
     return [a, basis] if a.numel == 0 or count == 1 else until_settled(_MAX_SWEEPS, all_pairs, a, basis)
 
 

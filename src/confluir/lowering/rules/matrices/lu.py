@@ -121,7 +121,7 @@ def solve(a: Tensor, b: Tensor, left: bool, checked: bool) -> list[Tensor]:
 
 @complex_rule("aten.linalg_inv_ex")
 def inverse(a: Tensor, checked: bool) -> list[Tensor]:
-    x, _, _, info = solve(a, parts.identity(a.shape[:-2], *a.shape[-2:], a.dtype), True, checked)
+    x, _, _, info = solve(a, parts.identity_like(a), True, checked)
     return [x, info]
 
 

@@ -36,6 +36,10 @@ def identity(batch: Sequence[Size], rows: Size, columns: Size, dtype: DType) -> 
     return (ops.arange(rows).unsqueeze(1) == ops.arange(columns)).to(dtype).expand([*batch, rows, columns])
 
 
+def identity_like(a: Tensor) -> Tensor:
+    return identity(a.shape[:-2], a.shape[-2], a.shape[-2], a.dtype)
+
+
 def batched_like(x: Tensor, a: Tensor) -> Tensor:
     return x.expand([*shapes.broadcast(x.shape[:-2], a.shape[:-2]), *x.shape[-2:]])
 
