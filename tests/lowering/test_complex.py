@@ -70,3 +70,5 @@ def test_saved_programs_keep_their_complex_signature(output_type, tmp_path):
 def test_an_op_that_only_knows_real_numbers_is_refused():
     with pytest.raises(confluir.UnsupportedError, match=r"logcumsumexp at .*: not with complex numbers"):
         confluir.compile(lambda z: z.logcumsumexp(0) * math.pi, (waves(3),))
+    with pytest.raises(confluir.UnsupportedError, match="conjugated view"):
+        confluir.compile(lambda z: z.conj().as_strided((2,), (2,)), (waves(3),))

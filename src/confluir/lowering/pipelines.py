@@ -20,6 +20,7 @@ from confluir.lowering.registry import ops_with_rules
 from confluir.lowering.rewrite import apply_rules
 from confluir.lowering.unit import Unit
 from confluir.lowering.unsupported import (
+    CONTROL_OPS,
     REFUSAL,
     Refusal,
     failing_alone,
@@ -77,6 +78,12 @@ def _passes(*passes: str) -> Callable[[Unit, _Refusals], Unit]:
     return lambda unit, _: unit.with_module(run_passes(unit.module, passes))
 
 
+def _control_flow(unit: Unit) -> list[Refusal]:
+    """What is left to blame when each op lowers by itself."""
+    ops = [op for op in nested_ops(main_function(unit.module)) if op.name in (*CONTROL_OPS, "torch.runtime.assert")]
+    return [Refusal(op_name(op), locations.describe(op.location)) for op in ops]
+
+
 def _upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> Callable[[Unit, _Refusals], Unit]:
     """Passes that can fail on an op, in which case the error lists all such ops."""
 
@@ -92,7 +99,7 @@ def _upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> C
                     run_passes(unit.module, custom_ops.without_contract(passes) if is_open else passes)
                 )
         except CompileError as error:
-            refusals += failing_alone(ops, passes)
+            refusals += failing_alone(ops, passes) or _control_flow(unit)
             if not refusals:
                 raise CompileError(f"lowering to {goal} failed: {error}") from None
         else:

@@ -96,3 +96,9 @@ def test_least_squares(driver, a):
         return linalg.lstsq(a, b, 1e-10, driver=driver)
 
     assert_matches_eager(function, a, matrices(*a.shape[:-1], 2))
+
+
+@slow
+def test_a_dialect_without_loops_refuses():
+    with pytest.raises(confluir.UnsupportedError, match="StableHLO"):
+        confluir.capture(linalg.inv, (torch.eye(3),)).mlir("stablehlo")

@@ -61,10 +61,11 @@ def _power_sum(s: Tensor, q: Tensor) -> Tensor:
 @in_f64
 def zeta(s: Tensor, q: Tensor) -> Tensor:
     fraction = q - q.floor()
-    negative_terms = (_power_sum(s, 1 - fraction) - _power_sum(s, 1 - q)) * where(s % 2 == 0, 1, -1)
+    negative_terms = (_power_sum(s, 1 - fraction) - _power_sum(s, 1 - q)) * where(s % 2 == 1, -1, 1)
     value = _power_sum(s, fraction.where(q < 0, q)) + negative_terms.where(q < 0, 0)
     value = where(q <= 0, where(q == q.floor(), math.inf, value.where(s == s.floor(), math.nan)), value)
-    return where(s == 1, math.inf, where(s < 1, math.nan, value))
+    is_undefined = (s < 1) | (q == math.inf) | (isinf(s) & (q > 1))  # as PyTorch has it
+    return where(s == 1, math.inf, where(is_undefined, math.nan, value))
 
 
 @rule("aten.polygamma")
