@@ -41,7 +41,7 @@ def test_the_reference(conform):
     assert len(list(Path("modules").glob("own-network*.mlirbc"))) == 1
 
 
-@pytest.mark.parametrize("ir", ["tosa", "stablehlo", pytest.param("torch", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ir", ["linalg", "tosa", "stablehlo", pytest.param("torch", marks=pytest.mark.slow)])
 def test_iree_runs_what_we_export(conform, ir):
     assert statuses(conform(f"{SOUND} --backend iree --ir {ir} -k network")[1]) == {"pass"}
 

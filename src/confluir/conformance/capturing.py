@@ -111,8 +111,6 @@ def to_numpy(leaf: Any) -> np.ndarray:
         return np.array(leaf)
     from confluir.frontends.torch import structure
 
-    if str(leaf.layout) != "torch.strided":
-        raise UnsupportedError(f"a tensor of layout {leaf.layout} cannot be passed to or from a compiled function")
     return np.array(structure.to_numpy(leaf.detach().resolve_conj().resolve_neg()))
 
 

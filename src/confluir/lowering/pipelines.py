@@ -16,6 +16,7 @@ from confluir.lowering import custom_ops
 from confluir.lowering.complex.splitting import has_complex, split_complex
 from confluir.lowering.for_export import ExportRules
 from confluir.lowering.foreign import drop_broadcast_branches, prepare_stablehlo
+from confluir.lowering.linalg.naming import with_named_ops
 from confluir.lowering.registry import ops_with_rules
 from confluir.lowering.rewrite import apply_rules
 from confluir.lowering.unit import Unit
@@ -156,7 +157,7 @@ def _refuse_unsigned(unit: Unit, refusals: _Refusals) -> Unit:
 
 def _name_linalg_ops(unit: Unit, _: _Refusals) -> Unit:
     try:
-        return unit.with_module(run_passes(unit.module, ["func.func(linalg-specialize-generic-ops)"]))
+        return unit.with_module(with_named_ops(unit.module))
     except CompileError:  # upstream takes some broadcasting contractions for a batch_matmul, and then rejects that
         return unit
 

@@ -49,6 +49,9 @@ def import_program(
     results = [
         node for spec, node in outputs if spec.kind is OutputKind.USER_OUTPUT and isinstance(node, torch.fx.Node)
     ]
+    for node in results:  # upstream would lower it to a dense tensor without a word
+        if (layout := getattr(node.meta.get("val"), "layout", torch.strided)) is not torch.strided:
+            raise UnsupportedError(f"a result has the layout {layout}; return a dense tensor")
     live = _live_nodes(program.graph, [node for _, node in updates] + results, importer_type.EFFECTS)
 
     state, weights, literals, aliases = _sort_stored_tensors(program, {target for target, _ in updates}, live)
