@@ -14,7 +14,7 @@ from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit, result_type
 
 _SAME_AS_ATEN = (
-    *("Abs", "Neg", "Ceil", "Floor", "Round", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf"),
+    *("Abs", "Neg", "Ceil", "Floor", "Round", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log1p", "Erf"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
     *("Sigmoid", "Relu"),
 )

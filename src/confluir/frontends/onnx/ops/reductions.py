@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from confluir import dtypes
 from confluir.formula import product, symbols
@@ -98,11 +99,30 @@ def softmax(x: Tensor, dim: int) -> Tensor:
     return (weights / total.where(ops.isinf(total.to(x.dtype)), total.to(x.dtype))).to(x.dtype)
 
 
+def _log_of_sum(terms: Tensor, dims: list[int]) -> Tensor:
+    """Keeping a term of 1 out of the sum keeps the precision of a result close to 0, as ONNX's tests demand."""
+    ones, rest = _sum((terms == 1).to(terms.dtype), dims), _sum(terms.where(terms != 1, 0), dims)
+    return ops.where(ones > 0, (rest + ops.maximum(ones - 1, 0)).log1p(), rest.log())
+
+
 def _log_softmax(x: Tensor, dim: int) -> Tensor:
-    """Leaving the largest term out of the sum keeps the precision of a result close to 0, as ONNX's tests demand."""
     shifted = ops.widen(x) - ops.widen(x).amax(dim, keepdim=True)
-    ties = (shifted == 0).to(shifted.dtype).sum(dim, keepdim=True) - 1
-    return (shifted - (shifted.exp().where(shifted != 0, 0).sum(dim, keepdim=True) + ties).log1p()).to(x.dtype)
+    return (shifted - _log_of_sum(shifted.exp(), [dim])).to(x.dtype)
+
+
+def _recipe(x: Tensor) -> tuple[str, list[Any]]:
+    """Looks through the conversions between half and single precision."""
+    name, operands = current_builder().recipes.get(x, ("", []))
+    return _recipe(operands[0]) if name == "to.dtype" and operands[0].dtype.wide is x.dtype.wide else (name, operands)
+
+
+@converts("Log")
+def logarithm(x: Tensor) -> Tensor:
+    """A LogSoftmax that is written out gets the same precision as the op."""
+    name, operands = _recipe(x)
+    if name == "sum.dim_IntList" and operands[2] and _recipe(operands[0])[0] == "exp":
+        return _log_of_sum(operands[0], operands[1]).to(x.dtype)
+    return x.log().to(x.dtype)
 
 
 def _hardmax(x: Tensor, dim: int) -> Tensor:
