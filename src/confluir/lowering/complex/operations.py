@@ -41,7 +41,7 @@ def _partwise(name: str, values: Sequence[int], *operands: Any) -> Complex:
 
 
 for _names, _values in [
-    (("neg", "view", "permute", "broadcast_to", "slice.Tensor", "flip", "cat", "embedding"), [0]),
+    (("neg", "view", "permute", "broadcast_to", "slice.Tensor", "flip", "embedding"), [0]),
     (("index_select", "gather", "index.Tensor_hacked_twin"), [0]),
     (("slice_scatter",), [0, 1]),
     (("constant_pad_nd", "index_put.hacked_twin"), [0, 2]),
@@ -50,6 +50,12 @@ for _names, _values in [
 ]:
     for _name in _names:
         _operation(_name)(partial(_partwise, _name, _values))
+
+
+@_operation("cat")
+def _joined(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    pieces = [as_complex(x, result_type(*tensors)) for x in tensors]
+    return Complex(emit("cat", [z.real for z in pieces], dim), emit("cat", [z.imag for z in pieces], dim))
 
 
 @_operation("scatter_reduce.two")
