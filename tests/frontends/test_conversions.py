@@ -10,6 +10,7 @@ from tests.helpers import assert_matches_eager
 def converted(x, count, flag):
     assert isinstance(1.5, float) and type(int("7")) is int
     scaled = [x * float(item) for item in (count, flag)]
+    scaled.append(torch.ops.aten.div(int(x[1]), int(x[0])))
     return scaled, float(x[0]) + int(count), int(x[1]), bool(count), int(flag), int(count) == int(x[0]), x.float()
 
 

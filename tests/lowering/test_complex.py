@@ -17,7 +17,7 @@ def test_arithmetic_and_promotion():
     def function(z, x, n):
         mixed = [z * x, x / z, z - 2j * n, n * (1 + 1j), x.double() + z[0, 0], x * z[0, 0].cdouble(), z**2, 2**z, z**z]
         parts = [z.real, z.conj().imag, z.abs(), z.angle(), z.sgn(), z == z.conj(), x != 1j, z.isnan(), z.bool()]
-        parts.append(torch.cat([x[:0], z, z.real], 1))
+        parts.append(torch.cat([x[:0], z, z.cdouble().abs().float()], 1))
         return mixed, parts, torch.polar(x, x), z @ z.mH, z.sum(0), z.prod(1), z.var(1), z[n % 2].flip(1), z.norm()
 
     assert_matches_eager(function, waves(2, 3), torch.randn(3), torch.arange(3))

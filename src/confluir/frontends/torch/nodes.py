@@ -35,7 +35,7 @@ def _yields_default_float(node: Any) -> bool:
     if torch.Tag.pointwise not in node.target.tags and node.target is not _ATEN.where.Scalar:
         return False
     is_unusual = isinstance(example, torch.Tensor) and example.is_floating_point() and example.dtype != torch.float32
-    return is_unusual and not any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in sources)
+    return is_unusual and not any(torch.is_tensor(x) and (x.is_floating_point() or x.is_complex()) for x in sources)
 
 
 class NodeImporter:

@@ -1,5 +1,6 @@
 """Equivalents of the functions that torch.export can trace only by making a dynamic size static, or not faithfully."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from confluir.errors import UnsupportedError
 from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.recurrent import KINDS, as_one_op
@@ -89,7 +91,40 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
 }
 
 
+_OPERATORS = (torch._ops.OpOverloadPacket, torch._ops.OpOverload)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")},
+    "div": operator.truediv,
+    "Bool": lambda number: number != 0,
+    "Float": torch.sym_float,
+    "Int": torch.sym_int,
+}
+
+
+def _are_symbolic_numbers(args: Sequence[Any]) -> bool:
+    return any(isinstance(x, _SYMBOLIC) for x in args) and all(isinstance(x, (int, float, *_SYMBOLIC)) for x in args)
+
+
+def _on_numbers(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """TorchScript's ops on plain numbers read a symbolic one as garbage, and say nothing."""
+    namespace, name, *overload = str(op).split(".")
+    is_on_tensors = bool(overload) and "Tensor" in str(op._schema.returns[0].type if op._schema.returns else "")
+    if namespace == "aten" and name in _ARITHMETIC and not kwargs and not is_on_tensors:
+        number = _ARITHMETIC[name](*args)
+        if overload or name not in ("add", "sub", "mul", "div"):
+            return number
+        # Given no overload, these take their numbers for tensors.
+        return torch.scalar_tensor(number, dtype=torch.int64 if isinstance(number, torch.SymInt) else None)
+    result = op(*args, **kwargs)
+    if isinstance(result, int | float):
+        raise UnsupportedError(f"{op} cannot take a number that is only known at run time; use Python's own arithmetic")
+    return result
+
+
 class KeepSizesDynamic(CaptureMode):
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, _OPERATORS) and _are_symbolic_numbers(args):
+            return _on_numbers(function, args, kwargs)
         result = _SUBSTITUTES[function](*args, **kwargs) if function in _SUBSTITUTES else NotImplemented
         return function(*args, **kwargs) if result is NotImplemented else result
