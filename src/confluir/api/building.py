@@ -10,6 +10,7 @@ from confluir.api.cache import Cache, Entry
 from confluir.codegen.pipeline import generate
 from confluir.codegen.target import Target
 from confluir.errors import UnsupportedError
+from confluir.formula import forget_results
 from confluir.frontends.captured import Captured
 from confluir.ir.context import working_in
 from confluir.ir.passes import interruptible
@@ -44,6 +45,7 @@ def build(
         elif _may_meet_users_rules(unit):
             unit, steps = lower(unit, steps), []
         binary, signature = _code_for(unit, steps, target, plain_loops)
+    forget_results()
     signature = replace(signature, **own.nesting)
     return Executable(binary, signature, captured.weights, captured.state, captured.example_sizes, threads, handed)
 

@@ -262,6 +262,12 @@ def interval(size: Size) -> tuple[float, float]:
     return total_low, total_high
 
 
+def forget_results() -> None:
+    """Most concern the loop variables of one compile, which no other will meet."""
+    for remembering in (interval, _prove, _divide):
+        remembering.cache_clear()
+
+
 def is_nonnegative(size: Size) -> bool:
     """True only if `size >= 0` can be proved."""
     return size >= 0 if isinstance(size, int) else _prove(size, _PROOF_DEPTH)
