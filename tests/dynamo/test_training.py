@@ -140,3 +140,12 @@ def test_gradients_pass_through_ops_in_eager():
 @pytest.mark.parametrize("lazy", [False, True])
 def test_the_example_converges(lazy):
     assert train.train(lazy=lazy) > 0.97
+
+
+@pytest.mark.slow
+def test_sizes_that_are_scaled_by_a_float():
+    def function(x):
+        y = F.interpolate(x.sin(), scale_factor=1.5, mode="linear")
+        return y.flatten() * y.shape[-1]
+
+    assert_gradients_match(function, *leaves([2, 3, 5]), also=[leaves([2, 3, 8])], dynamic=True)

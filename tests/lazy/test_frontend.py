@@ -40,7 +40,15 @@ def test_weights_state_and_updates():
 def test_numbers_that_depend_on_data():
     def function(x, count):
         scale = float(x.max()) / 2 + int(count)
-        return x * scale + count.item(), scale, int(count) > 2, bool(count)
+        return (
+            x * scale + count.item(),
+            scale,
+            int(count) > 2,
+            bool(count),
+            int(scale),
+            int(count) / 2,
+            torch.sub(scale, x),
+        )
 
     executable = confluir.compile(function, (torch.ones(3), torch.tensor(1)), frontend="lazy")
     for given in [(torch.arange(3.0), torch.tensor(5)), (-torch.ones(3), torch.tensor(0))]:
@@ -59,6 +67,7 @@ OUTSIDE = torch.zeros(3)
         (lambda x: x if x.sum().item() > 0 else -x, "depends on the value"),
         (lambda x: x[: x.argmax().item()], "depends on the value|on data"),
         (lambda x: torch.arange(x.argmax().item()), "cannot be recorded"),
+        (lambda x: torch.div(x[0].item(), x[1].item()), "cannot be recorded"),
         (lambda x: x + torch.rand(3), "random"),
         (lambda x: x.nonzero(), "nonzero at .* depends on data"),
         (lambda x: OUTSIDE.add_(x), "is state"),

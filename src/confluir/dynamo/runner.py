@@ -8,8 +8,6 @@ from typing import Any
 
 import torch
 from torch._prims.rng_prims import run_with_rng_state
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from confluir.dynamo import fallback, kinds, layouts
 from confluir.dynamo.kinds import value_of
@@ -19,6 +17,7 @@ from confluir.dynamo.partition import Partition, Piece, Sizes, why_eager
 from confluir.dynamo.segment import Segment, UnforeseenSizes
 from confluir.dynamo.trials import failing_alone, summary
 from confluir.errors import InputError
+from confluir.frontends.torch.evaluation import evaluate
 from confluir.frontends.torch.op_kinds import is_draw, is_native
 from confluir.lowering.unsupported import Refusal
 
@@ -98,8 +97,6 @@ class Runner:
         """A graph of the segments and of all that Python does between them."""
         graph = torch.fx.Graph()
         raw = {node: graph.placeholder(node.name) for node in self._placeholders}
-        tracer = torch.fx.proxy.GraphAppendingTracer(graph)
-        symbols = {symbol: torch.fx.Proxy(raw[node], tracer) for symbol, node in sizes.symbols.items()}
         copies: dict[Any, Any] = {}
 
         def copy(node: Any) -> Any:
@@ -111,8 +108,7 @@ class Runner:
                 is_as_traced = traced == given.get(node)
                 copies[node] = raw[node] if is_as_traced else graph.call_function(layouts.in_order, (raw[node], traced))
             elif node.target in kinds.SIZE_QUERIES and sizes.is_known(node):
-                size = sympy_interp(PythonReferenceAnalysis, symbols, value_of(node).node.expr)
-                copies[node] = size.node if isinstance(size, torch.fx.Proxy) else size
+                copies[node] = _size_from_inputs(graph, node, sizes, [raw[source] for source in sizes.symbols.values()])
             else:
                 copies[node] = graph.node_copy(node, copy)
             return copies[node]
@@ -140,6 +136,20 @@ class Runner:
             return results
 
         return native_segment
+
+
+def _size_from_inputs(graph: torch.fx.Graph, node: Any, sizes: Sizes, inputs: Sequence[Any]) -> Any:
+    """Asking its tensor would force that out of native code."""
+    expression, symbols = value_of(node).node.expr, list(sizes.symbols)
+
+    def size(*values: Any) -> Any:
+        return evaluate(expression, symbols, *values)
+
+    if not sizes.is_formula(node):  # proxies cannot round a float
+        return graph.call_function(size, tuple(inputs))
+    tracer = torch.fx.proxy.GraphAppendingTracer(graph)
+    traced = size(*(torch.fx.Proxy(source, tracer) for source in inputs))
+    return traced.node if isinstance(traced, torch.fx.Proxy) else traced
 
 
 def _interpret(module: torch.fx.GraphModule, piece: Piece, values: Sequence[Any]) -> list[Any]:

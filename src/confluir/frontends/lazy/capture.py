@@ -71,7 +71,9 @@ class _Capture(Recorder):
             raise UnsupportedError(f"{op} at {current_line()} cannot be recorded; use frontend='export'")
         call = Call(op, args, kwargs)
         outcome: Outcome | str = NOT_PLAIN
-        if can_record(call):
+        if call.items and not call.tensors and torch.Tag.pointwise in op.tags:
+            outcome = "it has no tensor, and torch would take its numbers for constants"
+        elif can_record(call):
             views = [View.of(tensor) for tensor in call.tensors]
             for tensor in (call.tensors[position] for position in call.form.written):
                 if tensor.numel() and tensor.untyped_storage() not in self.memory.pending:

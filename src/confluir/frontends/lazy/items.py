@@ -5,10 +5,9 @@ from typing import Any
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from confluir.frontends.lazy.trace import Step, Trace, Value
+from confluir.frontends.torch.evaluation import evaluate
 
 
 class Items:
@@ -29,12 +28,8 @@ class Items:
     def value_of(self, number: Any) -> Value:
         expression = number.node.expr
         symbols = tuple(sorted(expression.free_symbols, key=str))
-        return self._trace.add(Step((_evaluate, expression, symbols), tuple(map(self._sources.__getitem__, symbols))))
+        return self._trace.add(Step((evaluate, expression, symbols), tuple(map(self._sources.__getitem__, symbols))))
 
 
 def _item(x: torch.Tensor) -> Any:
     return (x.long() if x.dtype is torch.bool else x).item()
-
-
-def _evaluate(expression: sympy.Basic, symbols: tuple[sympy.Symbol, ...], *numbers: Any) -> Any:
-    return sympy_interp(PythonReferenceAnalysis, dict(zip(symbols, numbers, strict=True)), expression)

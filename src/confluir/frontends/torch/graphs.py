@@ -5,15 +5,38 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+import sympy
 import torch
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
+from torch.utils._sympy.functions import ToFloat, TruncToInt
 
-from confluir.formula import UNBOUNDED
+from confluir.formula import UNBOUNDED, Size
+from confluir.formula.scaling import scale
 from confluir.frontends.captured import Captured
+from confluir.frontends.dynamic import sizes_of
 from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.runtime.signature import Signature
 from confluir.runtime.tree import LEAF, Tree
+
+
+class _GivenSizes(SizeTable):
+    """Also knows the sizes of inputs that were scaled by a float, as the backward pass of a resize has them.
+
+    Should floats round otherwise than the formula, the check of that input's shape fails.
+    """
+
+    def convert(self, size: Any) -> Size:
+        if not isinstance(size, torch.SymInt) or not size.node.expr.has(TruncToInt):
+            return super().convert(size)
+        given = {n.node.expr for x in self.inputs for n in sizes_of(x.meta["val"]) if isinstance(n, torch.SymInt)}
+        stand_ins = {part: sympy.Dummy() for part in size.node.expr.atoms(TruncToInt) & given}
+        for part, stand_in in stand_ins.items():
+            factor, scaled = part.args[0].as_coeff_Mul()
+            if not isinstance(scaled, ToFloat) or factor <= 0:
+                raise KeyError(part)
+            self.measured[stand_in] = scale(super().convert(scaled.args[0]), float(factor), 1)[0]
+        return super().convert(size.node.expr.xreplace(stand_ins))
 
 
 def capture_graph(
@@ -49,7 +72,7 @@ def capture_graph(
         constants={},
         range_constraints={},
     )
-    sizes = SizeTable(program, names, None)
+    sizes = _GivenSizes(program, names, None)
     sizes.admit(dict(_negative_limits(sizes.inputs)))
     return import_program(program, signature, sizes)
 
