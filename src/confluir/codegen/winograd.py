@@ -65,12 +65,12 @@ def matrices(side: int) -> Matrices:
         [point**k / np.polyval(row, point) for k in range(TAPS)] for point, row in zip(points, products, strict=False)
     ]
     outputs = [[*(point**k for point in points), k == side - 1] for k in range(side)]
-    return Matrices(
-        *(
-            tuple(tuple(round(float(x), 12) for x in row) for row in rows)
-            for rows in (inputs, [*weights, [0, 0, 1]], outputs)
-        )
-    )
+    return Matrices(_tidy(inputs), _tidy([*weights, [0, 0, 1]]), _tidy(outputs))
+
+
+def _tidy(rows: Sequence[Sequence[float]]) -> Matrix:
+    """Zeros and ones become exact, since they cost no multiplication."""
+    return tuple(tuple(round(float(x), 12) for x in row) for row in rows)
 
 
 def recognize(stage: Contraction) -> tuple[Squares, tuple[Symbol, Symbol, Symbol]] | None:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ from confluir.frontends.onnx.registry import NEWEST_OPSET
 from confluir.ir.context import new_context, working_in
 from confluir.onnx.variants import Variants
 
-Model = onnx.ModelProto | str | os.PathLike[str]
+Model: TypeAlias = onnx.ModelProto | str | os.PathLike[str]
 
 
 class ConfluirRep(BackendRep):
