@@ -38,8 +38,9 @@ class Backend:
         chosen = full_name(ir) if ir else taken[0]
         if chosen not in taken:
             raise InputError(f"the backend {file} takes {', '.join(taken)}, and not {chosen}")
-        flags = (bool(getattr(module, name, False)) for name in ("takes_text", "takes_helion"))
-        return Backend(str(getattr(module, "name", file.stem)), chosen, *flags, module.compile, module.load, module.run)
+        text, helion = (bool(getattr(module, name, False)) for name in ("takes_text", "takes_helion"))
+        name = str(getattr(module, "name", file.stem))
+        return Backend(name, chosen, text, helion, module.compile, module.load, module.run)
 
 
 def full_name(ir: Any) -> Any:

@@ -71,6 +71,7 @@ def module_case(
     def capture(chosen: Any) -> Any:
         from confluir.conformance.capturing import capture_module
 
-        return capture_module(*chosen[0], tolerance, dynamic_shapes, timed)
+        ((source, args, kwargs),) = chosen
+        return capture_module(source, args, kwargs, tolerance, dynamic_shapes, timed)
 
     return Case(suite, name, "", capture, samples)

@@ -135,7 +135,8 @@ def _result(data: Mapping[str, Any]) -> Result:
 
 def _record(kind: Any, data: Mapping[str, Any], **converted: Any) -> Any:
     """Keys that a later release added are passed over."""
-    plain = {item.name: item.type for item in fields(kind) if item.name in data and item.name not in converted}
+    types: dict[str, Any] = {item.name: item.type for item in fields(kind)}
+    plain = {name: types[name] for name in types if name in data and name not in converted}
     for name, expected in plain.items():
         is_number = type(data[name]) is int and isinstance(0.0, expected)
         if not (is_number or isinstance(data[name], expected)):

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from confluir.formula import Size, Symbol
@@ -47,12 +48,12 @@ def profile(executable: Executable, arguments: Callable[[], tuple[Any, Any]]) ->
             marks[:] = [time.perf_counter()]
             executable(*args, **kwargs)
             marks.append(time.perf_counter())
-            calls.append([end - start for start, end in zip(marks, marks[1:], strict=False)])  # noqa: RUF007
+            calls.append([end - start for start, end in pairwise(marks)])
         return [statistics.median(column) for column in zip(*calls, strict=True)]
 
     (call,) = intervals()
     callback = _Launch(timed_launch)
-    table[Support.LAUNCH] = ctypes.cast(callback, ctypes.c_void_p).value
+    table[Support.LAUNCH] = ctypes.cast(callback, ctypes.c_void_p).value or address
     try:
         parts = intervals()
     finally:

@@ -233,6 +233,8 @@ PIPELINES: dict[str, list[Step]] = {
         *_OURS_TO_LINALG,
         _CUSTOM_OPS_TO_CALLS,
         *_REST_TO_LINALG,
+        # A function that only returns its arguments has no op for the steps above to notice.
+        Step("convert-types", _rules(to_linalg=True), lambda unit: "!torch" in str(main_function(unit.module).type)),
         Step("simplify", _passes("func.func(canonicalize,cse)")),
         Step("name-linalg-ops", _name_linalg_ops),
     ],
