@@ -113,5 +113,5 @@ def test_missing_and_unknown_files(tmp_path):
     with pytest.raises(confluir.InputError, match=r"there is no file .*missing\.mlir"):
         confluir.compile(tmp_path / "missing.mlir")
     (tmp_path / "model.txt").touch()
-    with pytest.raises(confluir.UnsupportedError, match=r"expected a \.pt2, \.mlir or \.mlirbc file"):
+    with pytest.raises(confluir.UnsupportedError, match=r"expected a \.pt2, \.pt, \.onnx, \.mlir or \.mlirbc file"):
         confluir.compile(tmp_path / "model.txt")

@@ -139,9 +139,8 @@ class Replay:
         results = list(result) if isinstance(result, tuple | list) and not is_list else [result][: len(op.results)]
         if len(results) != len(op.results):
             raise CompileError(f"the rule for {name} returned {len(results)} results, not {len(op.results)}")
-        if any(
-            new is None and is_tensor(old.type) and list(old.uses) for new, old in zip(results, op.results, strict=True)
-        ):
+        others = zip(results[1:], list(op.results)[1:], strict=True)
+        if any(new is None and is_tensor(old.type) and list(old.uses) for new, old in others):
             return self._refused(op, "only its main result can be used")
         return [self._checked(new, old, op) for new, old in zip(results, op.results, strict=True)]
 
