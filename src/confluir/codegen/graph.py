@@ -11,6 +11,7 @@ from confluir.codegen.expr import Access, Expr, constant, loads, walk
 from confluir.codegen.rewriting import instantiate
 from confluir.dtypes import DType
 from confluir.formula import Formula, Operation, Size, Symbol, atoms, loop_variable, product, row_major_strides, symbols
+from confluir.ir.context import nested_ops
 
 _MAX_INLINED_OPS = 12
 _MAX_DIVISIONS = 12
@@ -93,6 +94,14 @@ class PlainLoops(Producer):
     values: list[Any]  # the SSA value behind each of `inputs`
     starts: list[int | None]  # for each output, the operand that it starts as a copy of
     checked_inputs: tuple[int, ...] = ()
+
+    def replaced_input(self, output: int) -> int | None:
+        """The input that this output starts as, if the op has no other use for it, so that they can share memory."""
+        if (start := self.starts[output]) is None:
+            return None
+        value = self.op.operands[start]
+        uses = sum(operand == value for op in nested_ops(self.op) for operand in op.operands)
+        return self.values.index(value) if uses == 1 else None
 
 
 @dataclass(eq=False)

@@ -12,7 +12,6 @@ from confluir.codegen.graph import Node, PlainLoops
 from confluir.codegen.kernels import FusedKernel, LoopKernel, RegionKernel, Step, parts
 from confluir.codegen.layout import offset
 from confluir.formula import estimate
-from confluir.ir.context import nested_ops
 
 LARGE_BYTES = 1 << 16
 
@@ -45,12 +44,8 @@ def _can_fail(step: Step) -> bool:
 def _only_starts_from(step: Step, argument: Node, result: Node) -> bool:
     kernel = step.kernel
     assert isinstance(kernel, PlainLoops)
-    start = kernel.starts[step.buffers.index(result) - len(kernel.inputs)]
-    if start is None or step.buffers.count(argument) != 1:
-        return False
-    value = kernel.op.operands[start]
-    uses = [operand for op in nested_ops(kernel.op) for operand in op.operands if operand == value]
-    return len(uses) == 1 and step.buffers[kernel.values.index(value)] is argument
+    replaced = kernel.replaced_input(step.buffers.index(result) - len(kernel.inputs))
+    return replaced is not None and step.buffers[replaced] is argument and step.buffers.count(argument) == 1
 
 
 def _maps_elements(step: Step, argument: Node) -> bool:

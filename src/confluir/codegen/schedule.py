@@ -108,11 +108,21 @@ class Schedule:
             self.add_loops(border, "border")
 
     def _add_producer(self, stage: Producer) -> None:
+        if isinstance(stage, PlainLoops):
+            self._start_in_outputs(stage)
         writes = isinstance(stage, PlainLoops | ProviderCall)
         kind = f"plain loops ({stage.op.name})" if isinstance(stage, PlainLoops) else type(stage).__name__.lower()
         buffers = (*stage.inputs, *stage.outputs * writes)
         self._add(Step(stage, buffers, tuple(stage.outputs), _info(kind, stage.outputs[0])))
         self._sizes += (stage.symbol,) if isinstance(stage, Measure) and self._is_body else ()
+
+    def _start_in_outputs(self, stage: PlainLoops) -> None:
+        """An input that was copied for this op alone can be copied straight to the output that starts as it."""
+        for number, output in enumerate(stage.outputs):
+            start = None if (position := stage.replaced_input(number)) is None else stage.inputs[position]
+            if start is not None and start not in self.aliases and start.numel != 0:
+                is_alike = (start.frozen, start.shape, start.dtype) == (output.frozen, output.shape, output.dtype)
+                self.aliases.update({start: output} if is_alike else {})
 
     def _add_region(self, region: Region) -> None:
         self.aliases.update(region.aliases)

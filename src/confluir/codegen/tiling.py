@@ -186,9 +186,9 @@ def tile_winograd(kernel: WinogradKernel, target: Target) -> WinogradTiling:
     if streams := estimate(squares.points * squares.channels * all_panels) * width * 4 > target.l2_bytes // 2:
         blocks = maximum(ceildiv(count, _MAX_BLOCK_SQUARES), 1 + (all_panels == 1))
         block = maximum(ceildiv(count, blocks * height), 1) * height
-        panels = ceildiv(all_panels, ceildiv(_MIN_TASKS // 4, estimate(blocks)))
+        panels = ceildiv(all_panels, maximum(ceildiv(_MIN_TASKS // 4, blocks), 1))
     # One more cache line keeps the squares from falling into the same sets.
     input_length, sums_length = ceildiv(squares.points * squares.channels, 16) * 16 + 16, squares.points * width + 16
     scratch = 4 * (block * (input_length + sums_length) + squares.side**2 * width)
-    grid = ceildiv(count, block), ceildiv(all_panels, panels)
+    grid = ceildiv(count, block), ceildiv(all_panels, maximum(panels, 1))
     return WinogradTiling(height, block, panels, streams, input_length, sums_length, grid, scratch)

@@ -90,15 +90,16 @@ def recognize(stage: Contraction) -> tuple[Squares, tuple[Symbol, Symbol, Symbol
 
     sizes = product(map(extent, images)), extent(row), extent(column), extent(channel)
     inputs, outputs = estimate(extent(channel)), estimate(extent(stage.column))
+    count_of_images = sizes[0] if isinstance(sizes[0], int) else 1  # what pays for one pays for more
 
     def cost(squares: Squares) -> int:
-        count = estimate(product(squares.grid))
+        count = count_of_images * estimate(product(squares.grid[1:]))
         return squares.points * (
             inputs * outputs * max(count, _WEIGHT_COST) + count * (inputs + outputs) * _TRANSFORM_COST
         )
 
     best = min((Squares(side, *sizes, strides) for side in _POINTS), key=cost)
-    direct = TAPS**2 * inputs * outputs * max(estimate(product(sizes[:3])), _WEIGHT_COST)
+    direct = TAPS**2 * inputs * outputs * max(count_of_images * estimate(product(sizes[1:3])), _WEIGHT_COST)
     return (best, (channel, down, across)) if cost(best) < _WORTHWHILE * direct else None
 
 

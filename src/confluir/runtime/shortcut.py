@@ -90,11 +90,12 @@ def shortcut(
 def _address_if_alike(arrays: Arrays, spec: Spec, shape: tuple[int, ...]) -> Callable[[Any], int]:
     """Gives 0 for anything but a dense, aligned tensor of that dtype and shape."""
     size, numpy_dtype, numpy_address = spec.dtype.numpy.itemsize, spec.dtype.numpy, NUMPY.address
-    tensor, dtype = (TORCH.torch.Tensor, getattr(TORCH.torch, spec.dtype.name)) if arrays is TORCH else (None, None)
+    classes = (TORCH.torch.Tensor, TORCH.torch.nn.Parameter) if arrays is TORCH else ()
+    dtype = getattr(TORCH.torch, spec.dtype.name) if arrays is TORCH else None
 
     def of_tensor(x: Any) -> int:
         if (
-            type(x) is tensor
+            type(x) in classes
             and x.dtype is dtype
             and x.shape == shape
             and x.is_cpu

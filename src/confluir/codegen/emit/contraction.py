@@ -9,7 +9,7 @@ from confluir.codegen.emit.loops import coordinates, share
 from confluir.codegen.emit.scope import Scope
 from confluir.codegen.kernels import ContractionKernel
 from confluir.codegen.tiling import ContractionTiling, depth_of, panel_width, vector_width
-from confluir.formula import ceildiv, estimate, extent, maximum, product
+from confluir.formula import ceildiv, extent, maximum, minimum, product
 from confluir.runtime.abi import CACHE_LINE
 
 
@@ -75,10 +75,12 @@ def _prefetch(
     row_bytes = panel_width(item, scope.code.target) * panel.dtype.bits // 8
     inner = scope.size(product(map(extent, item.depth[1:])))
     first, last = (bound * inner for bound in span or (scope.code.word(0), scope.size(extent(item.depth[0]))))
-    tiles = ceildiv(min(estimate(extent(kernel.row)), estimate(tiling.block_rows)), tiling.tile_rows)
-    step = ceildiv(row_bytes, max(tiles, 1))
+    tiles = maximum(ceildiv(minimum(extent(kernel.row), tiling.block_rows), tiling.tile_rows), 1)
+    share_bytes = ceildiv(row_bytes, tiles)
+    lines = ceildiv(share_bytes, CACHE_LINE) if isinstance(share_bytes, int) else min(ceildiv(row_bytes, CACHE_LINE), 2)
+    step = scope.size(minimum(share_bytes, lines * CACHE_LINE))
     start = panel.of(dtypes.int8) + (last * row_bytes + (tile * (last - first) - first) * step)
-    return microkernel.Prefetch(start, scope.code.word(step), int(ceildiv(step, CACHE_LINE)))
+    return microkernel.Prefetch(start, step, int(lines))
 
 
 def emit_epilogue(
