@@ -39,7 +39,7 @@ def table(report):
             "",
             "**yes**: every sample tried is right. **no**: at least one raises `UnsupportedError`, and none is wrong.",
             "**n/a**: `torch.export` cannot capture a sample, or none has dense tensors. A fault is anything else.",
-            "The faults in float64 are [special functions](numerics.md) where eager is the less exact.",
+            "In float64, eager is the less exact on [some special functions](numerics.md), which count as faults.",
             "An empty cell was not run, or PyTorch lacks that dtype for the op.\n",
             row("Op", *dtypes),
             "|---" * (1 + len(dtypes)) + "|",
