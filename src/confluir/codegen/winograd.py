@@ -62,7 +62,8 @@ def matrices(side: int) -> Matrices:
     products = [np.poly([other for other in points if other != point]) for point in (*points, None)]
     inputs = [[*row[::-1], 0][: len(points) + 1] for row in products]
     weights = [
-        [point**k / np.polyval(row, point) for k in range(TAPS)] for point, row in zip(points, products, strict=False)
+        [point**k / float(np.polyval(row, point)) for k in range(TAPS)]
+        for point, row in zip(points, products, strict=False)
     ]
     outputs = [[*(point**k for point in points), k == side - 1] for k in range(side)]
     return Matrices(_tidy(inputs), _tidy([*weights, [0, 0, 1]]), _tidy(outputs))
