@@ -149,7 +149,7 @@ class Replay:
         return self._copy(op, refused=True)
 
     def _checked(self, new: Any, old: ir.Value, op: ir.Operation) -> Any:
-        if not is_tensor(old.type) or new is None:
+        if not is_tensor(old.type) or (new is None and not list(old.uses)):
             return new
         sizes, dtype = read_tensor_type(old.type)
         if isinstance(new, Tensor) and new.dtype is dtype and new.rank == len(sizes):
