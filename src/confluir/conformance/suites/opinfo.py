@@ -125,7 +125,8 @@ def _defined_parts(name: str, results: list[Any]) -> list[Any]:
         left, values, right = results
         right, count = right.mH if name == "svd" else right, values.shape[-1]
         product = (left[..., :count] * values.unsqueeze(-2)) @ right[..., :count, :]
-        return [values, product, left.mH @ left, right @ right.mH]
+        # Through the last two, a gradient would depend on the basis that is chosen for the spare vectors.
+        return [values, product, (left.mH @ left).detach(), (right @ right.mH).detach()]
     return results[:1] if name in _AMBIGUOUS_INDICES else results
 
 
