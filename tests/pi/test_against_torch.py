@@ -34,3 +34,8 @@ def test_no_layer_or_function_goes_untested(namespace, prefix):
     offered = {name for name, item in vars(namespace).items() if name[0] != "_" and not inspect.ismodule(item)}
     tested = set(re.findall(rf"\b{prefix}\.(\w+)", " ".join(map(str, CASES))))
     assert offered - tested <= {"Module", "Buffer", "gumbel_softmax"}  # see test_module.py and test_random.py
+
+
+def test_local_response_norm_of_nothing_keeps_the_dtype():
+    result = pi.nn.functional.local_response_norm(pi.zeros(0, 1, 2, dtype=pi.int64), 1)
+    assert (tuple(result.shape), result.dtype) == ((0, 1, 2), pi.int64)

@@ -78,6 +78,8 @@ def group_norm(input: Tensor, num_groups: int, weight: Any = None, bias: Any = N
 
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     require(require_tensor(input).ndim >= 3, f"local_response_norm: expected a rank of 3 or more, got {input._summary}")
+    if any(isinstance(length, int) and length == 0 for length in input.shape):
+        return input  # as in PyTorch, even an integer one keeps its dtype
     squares = aten.constant_pad_nd((input * input).flatten(2).unsqueeze(1), [0, 0, size // 2, (size - 1) // 2])
     return input / (aten.avg_pool2d(squares, [size, 1], [1, 1]).reshape(input.shape) * alpha + k) ** beta
 
