@@ -1,4 +1,4 @@
-"""The time and memory to compile ten times the usual depth, each in a process of its own. Exits with 1 on a miss."""
+"""How the time and memory of a compile grow with depth, each in a process of its own. Exits with 1 on a miss."""
 
 import sys
 
@@ -10,11 +10,12 @@ import confluir
 from benchmarks.engines import THREADS, Build
 from benchmarks.goals import Goal
 from benchmarks.isolation import EngineProcess
-from benchmarks.markdown import print_goals, print_table
+from benchmarks.markdown import conclude, print_table
 from benchmarks.measure import checked_error
 
-USUAL, DEEP = 12, 120
-LARGEST_RATIO = 15
+DEPTHS = 6, 12, 120
+# What is compared, between which depths, and the largest ratio.
+LIMITS = ("time", 6, 12, 2.5), ("time", 12, 120, 15), ("memory", 12, 120, 15)
 
 
 def bert(layers):
@@ -46,19 +47,20 @@ def measure(layers):
         compiled = process.wait_until_compiled()
     actual, expected, before = compiled.outputs
     checked_error([actual], [expected])
-    return compiled.seconds, process.peak_bytes - int(before)
+    return {"time": compiled.seconds, "memory": process.peak_bytes - int(before)}
 
 
 def main():
-    results = {layers: measure(layers) for layers in (USUAL, DEEP)}
-    rows = [[str(layers), f"{seconds:.1f}", f"{grown / 1e6:.0f}"] for layers, (seconds, grown) in results.items()]
+    results = {layers: measure(layers) for layers in DEPTHS}
+    rows = [[str(layers), f"{cost['time']:.1f}", f"{cost['memory'] / 1e6:.0f}"] for layers, cost in results.items()]
     print_table("Compiling BERT, width 256, 128 tokens", ["Layers", "Time, s", "Memory added at the peak, MB"], rows)
     goals = []
-    for what, usual, deep in zip(("time", "memory"), *results.values(), strict=True):
-        text = f"{DEEP} layers take at most {LARGEST_RATIO}x the {what} of {USUAL}"
-        goals.append(Goal(text, f"{deep / usual:.1f}x", deep / usual <= LARGEST_RATIO))
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    for what, shallow, deep, most in LIMITS:
+        ratio = results[deep][what] / results[shallow][what]
+        goals.append(
+            Goal(f"{deep} layers take at most {most}x the {what} of {shallow}", f"{ratio:.1f}x", ratio <= most)
+        )
+    return conclude(goals)
 
 
 if __name__ == "__main__":

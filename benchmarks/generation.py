@@ -1,17 +1,17 @@
 """Time greedy generation beside eager `generate`, and compare the tokens. Exits with 1 if a goal is missed."""
 
-import statistics
 import sys
-import time
 
 import torch
 
+from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
 from benchmarks.isolation import keep_to_cores
-from benchmarks.markdown import print_goals, print_table
+from benchmarks.markdown import conclude, print_table
+from benchmarks.timing import seconds_of, take_turns
 from examples.generate import MODELS, NEW_TOKENS, PROMPT, Generator, encode, load
 
-THREADS, ROUNDS, LEAST_SPEED = 2, 3, 1.5
+ROUNDS, LEAST_SPEED = 3, 1.5
 
 
 def eager_tokens(model, tokens):
@@ -25,12 +25,9 @@ def measure(name):
     tokens = encode(tokenizer, PROMPT)
     generate = Generator(model, capacity=tokens.shape[1] + NEW_TOKENS)
     calls = [lambda: list(generate(tokens, NEW_TOKENS)), lambda: eager_tokens(model, tokens)]
-    agree, rates = calls[0]() == calls[1](), [[], []]
-    for _ in range(ROUNDS):
-        for call, own in zip(calls, rates, strict=True):
-            start = time.perf_counter()
-            own.append(len(call()) / (time.perf_counter() - start))
-    return *map(statistics.median, rates), agree
+    agree = calls[0]() == calls[1]()
+    turns = [lambda call=call: [seconds_of(call)] for call in calls]
+    return *(NEW_TOKENS / seconds for seconds in take_turns(turns, ROUNDS)), agree
 
 
 def main():
@@ -43,8 +40,7 @@ def main():
         goals.append(Goal(f"{name} writes eager's {NEW_TOKENS} tokens", "yes" if agree else "no", agree))
         goals.append(Goal(f"{name} reaches {LEAST_SPEED}x eager", f"{ours / eager:.2f}x", ours >= LEAST_SPEED * eager))
     print_table("Greedy generation, tokens a second", ["Model", "Eager", "Confluir", "Speed"], rows)
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Time Helion kernels on this backend beside torch eager, with the default tiles. Exits with 1 if a goal is missed."""
 
 import sys
-import time
 from functools import partial
 
 import helion
@@ -9,14 +8,14 @@ import helion.language as hl
 import torch
 import torch.nn.functional as F
 
+from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
 from benchmarks.isolation import keep_to_cores
-from benchmarks.markdown import print_goals, print_table
-from benchmarks.measure import median_seconds
+from benchmarks.markdown import conclude, print_table
+from benchmarks.timing import median_seconds, seconds_of
 from examples.helion_attention import attention
 from examples.helion_matmul import matmul
 
-THREADS = 2
 WARM_CALL_MICROSECONDS, COMPILE_SECONDS = 50, 2
 
 
@@ -66,12 +65,6 @@ CASES = {
 }
 
 
-def seconds_of(call, args):
-    start = time.perf_counter()
-    call(*args)
-    return time.perf_counter() - start
-
-
 def main():
     keep_to_cores(THREADS)
     torch.set_num_threads(THREADS)
@@ -79,7 +72,7 @@ def main():
     rows, goals, compiles = [], [], []
     for name, (kernel, peer, shapes, wanted) in CASES.items():
         args = [torch.randn(shape) for shape in shapes]
-        compiles.append(seconds_of(kernel, args))
+        compiles.append(seconds_of(partial(kernel, *args)))
         torch.testing.assert_close(kernel(*args), peer(*args), rtol=1e-4, atol=1e-3)
         ours, eager = median_seconds([partial(kernel, *args), partial(peer, *args)])
         rows.append([name, f"{ours * 1e3:.3f}", f"{eager * 1e3:.3f}", f"{eager / ours:.2f}x", f"{compiles[-1]:.1f}"])
@@ -92,8 +85,7 @@ def main():
         Goal(f"Each compiles in under {COMPILE_SECONDS} s", f"{max(compiles):.1f} s", max(compiles) < COMPILE_SECONDS)
     )
     print_table("Helion kernels, f32", ["Kernel", "Confluir, ms", "Eager, ms", "Speed", "First call, s"], rows)
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.timing import time_calls
+
 _MEMORY_POLL_SECONDS = 0.1
 _EXIT_SECONDS = 10
-_LEAST_CALLS = 2
 
 
 class EngineError(Exception):
@@ -85,16 +86,6 @@ def _serve(pipe, set_up, row, folder):
     with contextlib.suppress(EOFError):
         while True:
             pipe.send(time_calls(call, pipe.recv()))
-
-
-def time_calls(call, seconds):
-    call()  # wakes the threads and refills the caches
-    samples, deadline = [], time.perf_counter() + seconds
-    while len(samples) < _LEAST_CALLS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        samples.append(time.perf_counter() - start)
-    return samples
 
 
 def _family_peak_bytes(pid):

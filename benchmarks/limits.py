@@ -1,13 +1,14 @@
 """What this machine can do at best: multiply-adds in registers, and reading memory."""
 
 import ctypes
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from benchmarks.engines import THREADS
+from benchmarks.timing import seconds_of
 from confluir.codegen.emit.code import Code
 from confluir.codegen.target import target_named
 from confluir.dtypes import float32
@@ -75,12 +76,7 @@ class Limits:
             ctypes.memset(block.address, 0, size)  # gives it pages of its own
 
         def rate(block):
-            times = []
-            for _ in range(_TRIES):
-                start = time.perf_counter()
-                function(block.address, count)
-                times.append(time.perf_counter() - start)
-            return count / np.median(times)
+            return count / np.median([seconds_of(partial(function, block.address, count)) for _ in range(_TRIES)])
 
         with ThreadPoolExecutor(THREADS) as pool:
             return sum(pool.map(rate, blocks))

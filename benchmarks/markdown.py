@@ -8,6 +8,8 @@ def print_table(title, header, rows):
         print("| " + " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)) + " |")
 
 
-def print_goals(title, goals):
+def conclude(goals, title="Goals"):
+    """Prints the goals, and returns the script's exit status."""
     rows = [[goal.text, goal.measured, "yes" if goal.is_met else "NO"] for goal in goals]
     print_table(title, ["Goal", "Measured", "Met"], rows)
+    return 0 if all(goal.is_met for goal in goals) else 1

@@ -1,20 +1,19 @@
 """Measures one row on several engines: compile, check against eager, then time."""
 
 import contextlib
-import statistics
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.engines import ENGINES, onnx_export
-from benchmarks.isolation import EngineError, EngineProcess, time_calls
+from benchmarks.isolation import EngineError, EngineProcess
+from benchmarks.timing import SETTLE_SECONDS, take_turns
 
 TOLERANCE = 1e-3
-SETTLE_SECONDS = 0.2  # an idle thread pool spins for a while before it sleeps
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,8 @@ def measure_row(row, engines, rounds, seconds):
                     return RowResult(row.title, 0, {}, failures)
 
         _progress(row, "timing")
-        latencies = _median_latencies(processes, rounds, seconds)
+        turns = [partial(process.time_calls, seconds) for process in processes.values()]
+        latencies = dict(zip(processes, take_turns(turns, rounds, SETTLE_SECONDS), strict=True))
 
     measurements = {}
     for name, process in processes.items():
@@ -74,6 +74,8 @@ def _export(row, folder):
 
 
 def checked_error(actual, expected):
+    """Of two lists of arrays or tensors, as a share of the largest expected value."""
+    actual, expected = ([np.asarray(x) for x in outputs] for outputs in (actual, expected))
     kinds, expected_kinds = ([f"{a.dtype}{list(a.shape)}" for a in arrays] for arrays in (actual, expected))
     if kinds != expected_kinds:
         raise EngineError(f"it returned {kinds}, not {expected_kinds}")
@@ -81,25 +83,6 @@ def checked_error(actual, expected):
     if not error <= TOLERANCE:
         raise EngineError(f"it is off by {error:.1e} of the largest output")
     return float(error)
-
-
-def median_seconds(calls, rounds=7, seconds=0.2):
-    """Of calls in this process. They take turns, because the machine's speed drifts."""
-    samples = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, own in zip(calls, samples, strict=True):
-            own += time_calls(call, seconds)
-    return [statistics.median(own) for own in samples]
-
-
-def _median_latencies(processes, rounds, seconds):
-    """The engines take short turns, so that a machine whose speed drifts favours none."""
-    samples = {name: [] for name in processes}
-    for _ in range(rounds):
-        for name, process in processes.items():
-            time.sleep(SETTLE_SECONDS)
-            samples[name] += process.time_calls(seconds)
-    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def _progress(row, text):

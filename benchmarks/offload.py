@@ -13,9 +13,10 @@ from benchmarks import models
 from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
 from benchmarks.isolation import keep_to_cores
-from benchmarks.markdown import print_goals, print_table
-from benchmarks.measure import TOLERANCE, median_seconds
+from benchmarks.markdown import conclude, print_table
+from benchmarks.measure import checked_error
 from benchmarks.rows import ROWS
+from benchmarks.timing import median_seconds
 from confluir.offload import Region
 from confluir.offload.providers import onednn_api
 from confluir.offload.providers.onednn import graph_of
@@ -59,15 +60,10 @@ def direct_calls(executable, layers, x):
     return run
 
 
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=TOLERANCE * expected.abs().max().item())
-
-
 def time_model(name):
     model, args = models.load(ROWS[name])
     executable = confluir.compile(model, args, offload="onednn", threads=THREADS)
-    for actual, expected in zip(executable(*args), model(*args), strict=True):
-        assert_close(actual, expected)
+    checked_error(executable(*args), model(*args))
     return (
         ROWS[name].title,
         executable,
@@ -82,7 +78,7 @@ def time_mlp(batch, *widths):
     executable = confluir.compile(model, (x,), offload="onednn", threads=THREADS)
     direct = direct_calls(executable, layers, x)
     for engine in (executable, direct):
-        assert_close(engine(x), model(x))
+        checked_error([engine(x)], [model(x)])
     title = f"MLP {'-'.join(map(str, widths))}, batch {batch}"
     return title, executable, "direct calls", *median_seconds([partial(call, x) for call in (executable, direct)])
 
@@ -112,8 +108,7 @@ def main():
         Goal("ResNet-50 is no slower than eager", f"{speed:.2f}x", speed >= 1),
         Goal(f"{mlp[0]} takes at most {MOST_OVERHEAD}x the direct calls' time", f"{cost:.2f}x", cost <= MOST_OVERHEAD),
     ]
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

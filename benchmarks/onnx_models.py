@@ -4,10 +4,8 @@ Exits with 1 if a goal is missed.
 """
 
 import argparse
-import statistics
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -18,10 +16,11 @@ import confluir.ort
 from benchmarks import models
 from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
-from benchmarks.isolation import keep_to_cores, time_calls
-from benchmarks.markdown import print_goals, print_table
-from benchmarks.measure import SETTLE_SECONDS, checked_error
+from benchmarks.isolation import keep_to_cores
+from benchmarks.markdown import conclude, print_table
+from benchmarks.measure import checked_error
 from benchmarks.rows import ROWS
+from benchmarks.timing import SETTLE_SECONDS, median_seconds
 
 MOST_FOR_ONNX, MOST_FOR_PROVIDER = 1.05, 1.10
 COLUMNS = ["From PyTorch", "From ONNX", "Provider", "ONNX Runtime"]
@@ -36,14 +35,13 @@ def main():
         print(f"{row.title}: exporting and compiling", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory() as folder:
             calls, kernels = _calls(row, Path(folder) / "model.onnx", options.exporter)
-            seconds = _median_seconds(calls, options.rounds, options.seconds)
+            seconds = median_seconds(calls, options.rounds, options.seconds, SETTLE_SECONDS)
         table.append([row.title, *(f"{value * 1e3:.2f}" for value in seconds), " / ".join(map(str, kernels))])
         from_torch, from_onnx, provider, _ = seconds
         goals.append(_goal(f"{row.title}: ONNX", "PyTorch", from_onnx / from_torch, MOST_FOR_ONNX))
         goals.append(_goal(f"{row.title}: the provider", "the direct call", provider / from_onnx, MOST_FOR_PROVIDER))
     print_table(f"Median latency, ms; {THREADS} threads, f32, batch 1", ["Model", *COLUMNS, "Kernels"], table)
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 def _parse_arguments():
@@ -81,18 +79,6 @@ def _calls(row, path, exporter):
         checked_error(call(), peer.run(None, feed))
     (region,) = confluir.ort.explain(provider).claimed
     return calls, [len(holder.report.kernels) for holder in (from_torch, from_onnx, region)]
-
-
-def _median_seconds(calls, rounds, seconds):
-    """The calls take turns, because the machine's speed drifts."""
-    samples = [[] for _ in calls]
-    for _ in range(rounds):
-        time.sleep(SETTLE_SECONDS)  # ours share one thread pool, and ONNX Runtime has another
-        for call, own in zip(calls, samples, strict=True):
-            if call is calls[-1]:
-                time.sleep(SETTLE_SECONDS)
-            own += time_calls(call, seconds)
-    return [statistics.median(own) for own in samples]
 
 
 def _goal(subject, peer, ratio, most):

@@ -11,9 +11,10 @@ from benchmarks import models
 from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
 from benchmarks.isolation import keep_to_cores
-from benchmarks.markdown import print_goals, print_table
-from benchmarks.measure import checked_error, median_seconds
+from benchmarks.markdown import conclude, print_table
+from benchmarks.measure import checked_error
 from benchmarks.rows import ALL_ROWS
+from benchmarks.timing import median_seconds
 
 MOST_DYNAMIC_COST, LEAST_THREAD_GAIN, MOST_CALL_MICROSECONDS = 1.10, 1.8, 10
 # The large rows, and the dimensions of their inputs that are made dynamic.
@@ -32,16 +33,16 @@ def measure(row, dimensions):
     dynamic = confluir.capture(module, args, dynamic_shapes=models.dynamic_shapes(dimensions, args))
     variants = ((static, THREADS), (dynamic, THREADS), (static, 1))
     calls = [partial(confluir.compile(program, threads=threads), *args) for program, threads in variants]
-    expected = [x.numpy() for x in module(*args)]
+    expected = module(*args)
     for call in calls:
-        checked_error([x.numpy() for x in call()], expected)
+        checked_error(call(), expected)
     return median_seconds(calls, rounds=9, seconds=0.15)
 
 
 def call_microseconds():
     module, args = models.load(ALL_ROWS["tiny-mlp"])
     call = partial(confluir.compile(module, args, threads=THREADS), *args)
-    checked_error([x.numpy() for x in call()], [x.numpy() for x in module(*args)])
+    checked_error(call(), module(*args))
     return sorted(timeit.repeat(call, number=1000, repeat=51))[25] * 1e3
 
 
@@ -64,8 +65,7 @@ def main():
         )
     )
     print_table("Median latency, ms", ["Model", "Dynamic sizes", "Static", "Dynamic", "One thread"], table)
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from benchmarks.engines import ENGINES, THREADS
 from benchmarks.goals import assess, relative_speed
 from benchmarks.isolation import keep_to_cores
 from benchmarks.limits import Limits
-from benchmarks.markdown import print_goals, print_table
+from benchmarks.markdown import conclude, print_table
 from benchmarks.measure import measure_row
 from benchmarks.rows import ALL_ROWS
 
@@ -41,8 +41,7 @@ def main():
         options.chart.write_text(chart(results, engines))
     goals = assess(results)
     is_whole = set(options.rows) == ALL_ROWS.keys() and len(engines) == len(ENGINES)
-    print_goals("Goals" if is_whole else "Goals, on the chosen rows and engines only", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals, "Goals" if is_whole else "Goals, on the chosen rows and engines only")
 
 
 def _parse_arguments():

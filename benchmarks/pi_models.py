@@ -12,10 +12,11 @@ import confluir
 from benchmarks import models
 from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
-from benchmarks.isolation import keep_to_cores, time_calls
-from benchmarks.markdown import print_goals, print_table
+from benchmarks.isolation import keep_to_cores
+from benchmarks.markdown import conclude, print_table
 from benchmarks.measure import checked_error
 from benchmarks.rows import ROWS
+from benchmarks.timing import median_seconds
 from examples import pi_bert, pi_resnet
 
 MOST_IMPORT_SECONDS, MOST_CAPTURE_SECONDS, MOST_RATIO = 0.5, 2, 1.05
@@ -47,11 +48,8 @@ def compare(row, example):
     for executable in executables:
         outputs = executable(*arrays)
         checked_error(outputs if isinstance(outputs, tuple) else [outputs], expected)
-    samples = [[], []]
-    for _ in range(ROUNDS):  # they take turns, because the machine's speed drifts
-        for executable, own in zip(executables, samples, strict=True):
-            own += time_calls(partial(executable, *arrays), SECONDS)
-    return list(map(statistics.median, samples)), [len(executable.report.kernels) for executable in executables]
+    seconds = median_seconds([partial(executable, *arrays) for executable in executables], ROUNDS, SECONDS)
+    return seconds, [len(executable.report.kernels) for executable in executables]
 
 
 def main():
@@ -79,8 +77,7 @@ def main():
     print_table(
         f"Median latency, ms; {THREADS} threads, f32, batch 1", ["Model", "From pi", "From PyTorch", "Kernels"], table
     )
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import psutil
 
 import confluir
 from benchmarks.goals import Goal
-from benchmarks.markdown import print_goals
+from benchmarks.markdown import conclude
 from confluir import pi
 
 CALLS, CYCLES, THREADS, CALLS_EACH = 100_000, 300, 8, 1000
@@ -108,8 +108,7 @@ def main():
     if options.torch:
         import torch  # noqa: F401
     goals = [parts[name]() for name in options.only]
-    print_goals("Soak", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals, "Soak")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import confluir
 from benchmarks import models
 from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
-from benchmarks.markdown import print_goals, print_table
+from benchmarks.markdown import conclude, print_table
 from benchmarks.measure import checked_error
 from benchmarks.rows import ROWS
 
@@ -80,8 +80,7 @@ def main():
         Goal("It is no slower than ONNX Runtime", f"{seconds / peer_seconds:.2f}x its time", seconds <= peer_seconds),
         Goal("It peaks at less memory than ONNX Runtime", f"{peak / peer_peak:.2f}x its peak", peak < peer_peak),
     ]
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

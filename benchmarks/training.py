@@ -5,40 +5,27 @@ Exits with 1 if a goal is missed. Most of the time goes to Inductor's compiles, 
 
 import argparse
 import copy
-import statistics
 import sys
-import time
 
 import torch
 import transformers
 
 import confluir
 from benchmarks import models
+from benchmarks.engines import THREADS
 from benchmarks.goals import Goal
 from benchmarks.isolation import keep_to_cores
-from benchmarks.markdown import print_goals, print_table
+from benchmarks.markdown import conclude, print_table
 from benchmarks.measure import TOLERANCE
 from benchmarks.rows import ROWS
+from benchmarks.timing import median_seconds
 
-THREADS, ROUNDS, BATCH, TOKENS = 2, 7, 8, 128
-INFERENCE_ROWS, INFERENCE_SECONDS, MOST_SLOWDOWN = ("minilm-128", "minilm-16", "resnet-50"), 0.2, 1.15
+BATCH, TOKENS = 8, 128
+INFERENCE_ROWS, MOST_SLOWDOWN = ("minilm-128", "minilm-16", "resnet-50"), 1.15
 
 
 def on_confluir(model):
     return torch.compile(model, backend="confluir", options={"fallback": False}, fullgraph=True, dynamic=False)
-
-
-def median_seconds(calls, seconds=0):
-    """The calls take turns, because the machine's speed drifts."""
-    times = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, own in zip(calls, times, strict=True):
-            end = now = time.perf_counter() + seconds
-            while now <= end:
-                start = time.perf_counter()
-                call()
-                own.append((now := time.perf_counter()) - start)
-    return [statistics.median(own) for own in times]
 
 
 def error_of(actual, expected):
@@ -75,9 +62,7 @@ def training(dropout):
     compilers = lambda model: model, lambda model: torch.compile(model, fullgraph=True, dynamic=False), on_confluir
     trainers = [Trainer(model, compile_, inputs) for compile_ in compilers]
     error = None if dropout else error_of(trainers[-1].gradients(), trainers[0].gradients())
-    for trainer in trainers:
-        trainer.step()
-    return *median_seconds([trainer.step for trainer in trainers]), error
+    return *median_seconds([trainer.step for trainer in trainers], rounds=4, seconds=0), error
 
 
 @torch.no_grad()
@@ -86,7 +71,7 @@ def inference(row):
     module, args = models.load(row)
     direct, through_torch = confluir.compile(module, args, threads=THREADS), on_confluir(module)
     error = error_of(through_torch(*args), module(*args))
-    return *median_seconds([lambda: direct(*args), lambda: through_torch(*args)], INFERENCE_SECONDS), error
+    return *median_seconds([lambda: direct(*args), lambda: through_torch(*args)]), error
 
 
 def report_training(dropouts):
@@ -126,8 +111,7 @@ def main():
     transformers.logging.disable_progress_bar()
     goals = report_inference() if options.only != "training" else []
     goals += report_training(options.dropout) if options.only != "inference" else []
-    print_goals("Goals", goals)
-    return 0 if all(goal.is_met for goal in goals) else 1
+    return conclude(goals)
 
 
 if __name__ == "__main__":

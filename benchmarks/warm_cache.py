@@ -12,7 +12,7 @@ from benchmarks import models
 from benchmarks.engines import THREADS, Build
 from benchmarks.goals import Goal
 from benchmarks.isolation import EngineProcess
-from benchmarks.markdown import print_goals, print_table
+from benchmarks.markdown import conclude, print_table
 from benchmarks.measure import checked_error
 from benchmarks.rows import ROWS
 from confluir.ir.passes import start_workers
@@ -34,7 +34,7 @@ def after_capture(row, folder):
 
 
 def checked_error_of(executable, args, expected):
-    return [checked_error([output.numpy() for output in executable(*args)], expected)]
+    return [checked_error(executable(*args), expected)]
 
 
 def seconds(row, folder):
@@ -55,8 +55,7 @@ def main():
     print_table("From a captured program to its first result", ["Model", "Cold, s", "Warm, s", "Removed"], rows)
     text = f"A warm cache removes at least {LEAST_SHARE_REMOVED:.0%} of the time"
     goal = Goal(text, f"at worst {min(shares):.0%}", min(shares) >= LEAST_SHARE_REMOVED)
-    print_goals("Goal", [goal])
-    return 0 if goal.is_met else 1
+    return conclude([goal])
 
 
 if __name__ == "__main__":
