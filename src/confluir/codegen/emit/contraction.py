@@ -1,6 +1,7 @@
 """The emitter for matrix products and convolutions."""
 
 from collections.abc import Callable
+from functools import partial
 
 from confluir import dtypes
 from confluir.codegen.emit import microkernel
@@ -9,18 +10,22 @@ from confluir.codegen.emit.loops import coordinates, share
 from confluir.codegen.emit.scope import Scope
 from confluir.codegen.kernels import ContractionKernel
 from confluir.codegen.tiling import ContractionTiling, depth_of, panel_width, vector_width
-from confluir.formula import ceildiv, extent, maximum, minimum, product
+from confluir.formula import ceildiv, extent, is_nonnegative, maximum, minimum, product
 from confluir.runtime.abi import CACHE_LINE
+
+# A single tile only waits for memory. The hardware prefetches within a page, so a core that reads several pages at once
+# has more lines on their way, and more than it could ask for with prefetch instructions.
+_STREAMS = 8
 
 
 def emit_contraction(
     scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
 ) -> None:
     code, item, height = scope.code, kernel.product, tiling.tile_rows
-    width, outer = panel_width(item, code.target), extent(item.depth[0])
+    width, outer, all_rows = panel_width(item, code.target), extent(item.depth[0]), extent(kernel.row)
     batch, block, panel_number = coordinates(scope, task, tiling.grid)
     scope = scope.inner({kernel.batch: batch})
-    start, end = share(scope, block, tiling.block_rows, extent(kernel.row))
+    start, end = share(scope, block, tiling.block_rows, all_rows)
     panel = scope.address(item.panels) + panel_number * scope.size(depth_of(item) * width)
     sums = scratch.of(panel.dtype)
 
@@ -28,13 +33,10 @@ def emit_contraction(
         def run_tile(first: Value) -> None:
             count = (end - first).minimum(height)
             tile = sums if span is None else sums + (first - start) * width
-            prefetch = (
-                _prefetch(scope, kernel, tiling, panel, span, (first - start) / height) if tiling.streams else None
-            )
 
-            def multiply(rows: list[Value]) -> None:
-                starts = microkernel.row_starts(scope, item, kernel.row, rows)
-                totals = microkernel.multiply(scope, item, starts, microkernel.row_strides(item), panel, span, prefetch)
+            def multiply(prefetch: microkernel.Prefetch | None, streams: int, rows: list[Value]) -> None:
+                starts, strides = microkernel.row_starts(scope, item, kernel.row, rows), microkernel.row_strides(item)
+                totals = microkernel.multiply(scope, item, starts, strides, panel, span, prefetch, streams)
                 if span is None:
                     microkernel.spill(totals, tile, width)
                 else:
@@ -47,7 +49,20 @@ def emit_contraction(
             def finish() -> None:
                 emit_epilogue(scope, kernel, tile, first, count, panel_number)
 
-            microkernel.for_each_height(scope, extent(kernel.row), height, first, count, multiply)
+            def run(prefetch: microkernel.Prefetch | None = None, streams: int = 1) -> None:
+                microkernel.for_each_height(scope, all_rows, height, first, count, partial(multiply, prefetch, streams))
+
+            def run_one_of_many() -> None:
+                run(_prefetch(scope, kernel, tiling, panel, span, (first - start) / height))
+
+            if not tiling.streams:
+                run()
+            elif is_nonnegative(height - all_rows):
+                run(streams=_STREAMS)
+            elif is_nonnegative(all_rows - height - 1):
+                run_one_of_many()
+            else:
+                code.branch(scope.size(all_rows) > height, run_one_of_many, lambda: run(streams=_STREAMS))
             if span is None:
                 finish()
             else:

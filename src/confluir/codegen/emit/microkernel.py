@@ -41,8 +41,12 @@ def multiply(
     panel: Pointer,
     span: tuple[Value, Value] | None = None,
     prefetch: Prefetch | None = None,
+    streams: int = 1,
 ) -> list[list[Value]]:
-    """For each row, its products with the panel's columns, summed over `span` of the outermost depth loop."""
+    """For each row, its products with the panel's columns, summed over `span` of the outermost depth loop.
+
+    That loop takes turns between `streams` stretches of the panel.
+    """
     code, lanes = scope.code, scope.code.target.lanes(panel.dtype)
     counters = [variable.formula for variable in item.depth]
     along_rows = sum((counter * stride for counter, stride in zip(counters, strides, strict=True)), 0)
@@ -71,7 +75,20 @@ def multiply(
         part = None if level else span
         return at.each(item.depth[level], lambda inner, *so_far: nest(inner, level + 1, so_far), totals, span=part)
 
-    totals = nest(scope, 0, [code.constant(0, panel.dtype, lanes)] * (len(rows) * item.vectors))
+    def interleave(totals: Sequence[Value]) -> list[Value]:
+        first, end = span or (code.word(0), scope.size(extent(item.depth[0])))
+        stretch = (end - first + (streams - 1)) / streams
+
+        def visit(position: Value, *so_far: Value) -> list[Value]:
+            return nest(scope.inner({item.depth[0]: position}), 1, so_far)
+
+        def turn(start: Value, *so_far: Value) -> list[Value]:
+            return code.loop(start, end, stretch, visit, so_far)
+
+        return code.loop(first, first + stretch, 1, turn, totals)
+
+    zeros = [code.constant(0, panel.dtype, lanes)] * (len(rows) * item.vectors)
+    totals = nest(scope, 0, zeros) if streams == 1 else interleave(zeros)
     return [totals[start : start + item.vectors] for start in range(0, len(totals), item.vectors)]
 
 
