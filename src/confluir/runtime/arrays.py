@@ -78,7 +78,7 @@ class TorchArrays:
     def accept(self, value: Any, spec: Spec) -> Any:
         self.check(value, spec)
         try:
-            dense = value.resolve_conj().resolve_neg().contiguous()
+            dense = (value.resolve_conj().resolve_neg() if value.is_conj() or value.is_neg() else value).contiguous()
         except RuntimeError as error:
             if "allocate" not in str(error) and "overflow" not in str(error):
                 raise
@@ -104,9 +104,12 @@ class TorchArrays:
         return result
 
     def is_writable(self, value: Any) -> bool:
-        return all(stride or size <= 1 for size, stride in zip(value.shape, value.stride(), strict=True))
+        strides = value.stride()
+        return all(strides) or all(stride or size <= 1 for size, stride in zip(value.shape, strides, strict=True))
 
     def overwrite(self, destination: Any, source: Any) -> None:
+        if source is destination:  # native code has written it, which autograd has yet to learn
+            return self.torch.autograd.graph.increment_version(destination)
         with self.torch.inference_mode(destination.is_inference()):
             destination.detach().copy_(source)
 
