@@ -81,6 +81,30 @@ def test_static_matmul():
     assert_matches_plain_loops(lambda *x: [a @ b.mT for a, b in zip(x[::2], x[1::2], strict=True)], *operands)
 
 
+def test_few_rows_against_weights_from_memory():
+    # Depths that the streams do not divide: one is shorter than their number, and one takes several cache blocks.
+    layers = nn.Sequential(nn.Linear(1031, 700), nn.Linear(700, 5), nn.Linear(5, 40_000), nn.Linear(40_000, 17))
+
+    def function(x, row):
+        return layers(x), layers(row)
+
+    cases = [(randn(rows, 1031), randn(1, 1031)) for rows in (0, 1, 2, 4, 6, 7, 9)]
+    assert_matches_plain_loops(function, randn(3, 1031), randn(1, 1031), dynamic_shapes={"x": {0: "m"}}, also=cases)
+
+
+def test_heads_share_the_panels_of_their_group():
+    def function(query, key, value):
+        return F.scaled_dot_product_attention(query, key, value, enable_gqa=True)
+
+    executable = assert_matches_plain_loops(function, randn(2, 6, 3, 64), randn(2, 2, 21, 64), randn(2, 2, 21, 64))
+    packs = [kernel.shape for kernel in executable.report.kernels if kernel.kind == "pack"]
+    assert packs and all(shape.startswith("[2, 2, ") for shape in packs)
+
+
+def test_an_operand_that_is_one_panel_is_not_packed():
+    assert kernel_kinds(assert_matches_plain_loops(torch.bmm, randn(3, 5, 7), randn(3, 7, 16))) == ["matmul"]
+
+
 def test_matmul_in_cache_blocks():
     layer = nn.Linear(701, 131)
     cases = [(randn(rows, 701),) for rows in (0, 1, 5, 7, 255, 257, 520)]

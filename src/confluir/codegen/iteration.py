@@ -1,6 +1,6 @@
 """Splits and merges loop variables, so that indices become affine and loops long."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from confluir.codegen.expr import Expr, walk
 from confluir.codegen.rewriting import rewrite
@@ -13,6 +13,7 @@ from confluir.formula import (
     coefficient,
     estimate,
     extent,
+    loop_symbols,
     loop_variable,
     substitute,
     symbols,
@@ -41,6 +42,16 @@ def split(variables: Sequence[Symbol], formulas: Sequence[Size]) -> tuple[list[S
         values = {old: substitute(size, step) for old, size in values.items()}
         formulas = [substitute(size, step) for size in formulas]
     return current, values
+
+
+def digits_of(joined: Mapping[Symbol, Size]) -> dict[Symbol, Size]:
+    """The inverse of what `split` returns: each new variable in terms of its old one."""
+    return {
+        digit: old.formula // weight % extent(digit)
+        for old, size in joined.items()
+        for digit in loop_symbols(size)
+        if (weight := coefficient(size, digit)) is not None
+    }
 
 
 def _cut(atom: object, variables: Sequence[Symbol]) -> tuple[Symbol, Size] | None:

@@ -91,8 +91,8 @@ class Schedule:
 
         return [replace(step, buffers=tuple(map(owner, step.buffers))) for step in steps]
 
-    def add_loops(self, node: Node, kind: str | None = None) -> None:
-        is_ours = node.strides is None or node.pinned or kind is not None
+    def add_loops(self, node: Node, kind: str | None = None, *, may_alias: bool = False) -> None:
+        is_ours = not may_alias and (node.strides is None or node.pinned or kind is not None)
         kernel = loop_kernel(node)
         if not node.frozen and node.numel != 0:
             kernel = self._with_contiguous_weights(kernel, node.location)
@@ -240,7 +240,10 @@ class Schedule:
         """The vectors in a panel's row, and the first element of the panels."""
         vectors = tiling.panel_vectors(extent(column), right.dtype, self._target)
         width = vectors * self._target.lanes(right.dtype)
-        batch = sorted(right.loops.difference(depth, [column]))
+        # Batches that share an operand, as a group of attention heads does, share its panels.
+        digits, joined = iteration.split(sorted(right.loops.difference(depth, [column])), iteration.formulas_in(right))
+        right = rewrite(right, values=joined)
+        batch = [digit for digit in digits if digit in right.loops]
         shape = [*map(extent, batch), ceildiv(extent(column), width), *map(extent, depth), width]
 
         def element(i: Sequence[Size]) -> Expr:
@@ -253,8 +256,9 @@ class Schedule:
         if key not in self._packed:
             self._packed[key] = define(shape, location, element)
             self._packed[key].strides = row_major_strides(shape)
-            self.add_loops(self._packed[key], "pack")
-        return vectors, flatten(self._packed[key].load([*(v.formula for v in batch), *[0] * (len(depth) + 2)]))
+            self.add_loops(self._packed[key], "pack", may_alias=not self._packed[key].frozen)
+        places = iteration.digits_of(joined)
+        return vectors, flatten(self._packed[key].load([*(places[v] for v in batch), *[0] * (len(depth) + 2)]))
 
 
 def _paddings(nodes: Sequence[Node]) -> dict[Node, Padding]:
