@@ -51,3 +51,16 @@ def test_an_op_without_a_rule_is_left_to_upstream():
         )
 
     assert_matches_eager(gradient, sample(1, 2, 4, 6))
+
+
+def test_an_input_that_is_resized_in_place_is_refused():
+    with pytest.raises(confluir.UnsupportedError, match=r"'out' is resized in place, from \[3, 4\] to \[12\]"):
+        confluir.compile(lambda out: torch.arange(12.0, out=out), (torch.zeros(3, 4),))
+
+
+def test_what_torch_cannot_trace_is_unsupported_and_a_wrong_program_is_not():
+    with pytest.raises(confluir.UnsupportedError, match="tracing failed"):
+        confluir.compile(lambda x, dim: torch.ops.aten.cumsum(x, dim.item()), (torch.ones(2, 3), torch.tensor(1)))
+    with pytest.raises(confluir.CompileError, match="tracing failed") as caught:
+        confluir.compile(lambda x: x @ x, (torch.ones(2, 3),))
+    assert not isinstance(caught.value, confluir.UnsupportedError)

@@ -66,9 +66,16 @@ def _where(condition: Tensor, a: Tensor, b: Tensor) -> TensorType:
     return TensorType(_shape_of(condition, a, b), result_type(a, b))
 
 
-@infers("to.dtype", "view.dtype")
+@infers("to.dtype")
 def _converted(x: Tensor, dtype: DType | int, *_: Any) -> TensorType:
     return TensorType(x.shape, dtypes.lookup(dtype))
+
+
+@infers("view.dtype")
+def _reinterpreted(x: Tensor, code: DType | int) -> TensorType:
+    dtype = dtypes.lookup(code)
+    last = [size * max(x.dtype.bits, 8) // max(dtype.bits, 8) for size in x.shape[-1:]]
+    return TensorType((*x.shape[:-1], *last), dtype)
 
 
 @infers("full")

@@ -101,3 +101,21 @@ def test_overlapping_windows_from_dynamic_strides():
         return x.as_strided((x.shape[0], x.shape[1] - 2, 3), (x.stride(0), 1, 1))
 
     assert_matches_eager(function, sample(2, 6), dynamic_shapes={"x": {1: "n"}}, also=[(sample(2, 9),)])
+
+
+def test_a_view_as_a_type_of_another_size():
+    def function(x, raw):
+        narrower = x.view(torch.int8), x.view(torch.int16), x.double().view(torch.int32), x.half().view(torch.uint8)
+        return (
+            *narrower,
+            (raw > 0).view(torch.uint8),
+            (raw > 0).view(torch.int32),
+            raw.view(torch.int64),
+            raw.view(torch.int16),
+            x.view(torch.uint8).view(torch.float32),
+        )
+
+    raw = torch.randint(-128, 128, (2, 16), dtype=torch.int8)
+    assert_matches_eager(
+        function, torch.randn(3, 5), raw, dynamic_shapes={"x": {1: "n"}}, also=[(torch.randn(3, 37), raw)]
+    )

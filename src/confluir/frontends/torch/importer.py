@@ -18,7 +18,7 @@ from confluir.frontends.torch.nodes import NodeImporter, dtype_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.source_lines import frames_of
 from confluir.frontends.torch.structure import to_numpy
-from confluir.ir import locations
+from confluir.ir import locations, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.tensor import Tensor
 from confluir.lowering.pipelines import lower, pipeline_to_codegen
@@ -59,6 +59,7 @@ def import_program(
     specs = [_input_spec(node, name, sizes) for node, name in zip(sizes.inputs, sizes.names, strict=True)]
     specs += [_stored_spec(name.removeprefix(weight_prefix), tensor) for name, tensor in stored.values()]
     arguments = [*sizes.inputs, *(nodes[name] for name in stored)]
+    targets = [node.name for node in sizes.inputs] + [name for name, _ in state.values()]
     with Builder(specs) as builder:
         importer = importer_type(builder, sizes, dict(zip(arguments, builder.arguments, strict=True)))
         importer.values.update({nodes[name]: importer.values[nodes[first]] for name, first in aliases.items()})
@@ -70,11 +71,12 @@ def import_program(
                 importer.add(node)
         returned = [] if importer.refusals else [importer.values[n] for n in [node for _, node in updates] + results]
         tensors = [numbers.to_tensor(value) for value in returned]
+        for (target, _), value in zip(updates, tensors, strict=False):
+            _keep_shape(specs[targets.index(target)], value)
         module = builder.finish(tensors)
     if importer.refusals:
         _report(importer.refusals, Unit(module, replace(signature, inputs=tuple(specs)), ()))
 
-    targets = [node.name for node in sizes.inputs] + [name for name, _ in state.values()]
     inputs, kept = len(sizes.inputs), len(sizes.inputs) + len(state)
     signature = replace(
         signature,
@@ -95,6 +97,15 @@ def _report(refusals: list[Refusal], rest: Unit) -> NoReturn:
     with contextlib.suppress(CompileError):
         lower(rest, pipeline_to_codegen("torch"), refusals)
     raise refuse(refusals, "the torch dialect")
+
+
+def _keep_shape(spec: Spec, value: Tensor) -> None:
+    """`out=` and `resize_` change the shape of the caller's own tensor, which an update cannot."""
+    pairs = list(zip(spec.shape, value.shape, strict=False))
+    if len(spec.shape) != value.rank or any(isinstance(old - new, int) and old != new for old, new in pairs):
+        raise UnsupportedError(f"{spec.name!r} is resized in place, from {list(spec.shape)} to {list(value.shape)}")
+    for old, new in pairs:
+        shapes.same_size(old, new)
 
 
 def _live_nodes(graph: Any, results: list[Any], effects: tuple[Any, ...]) -> set[Any]:

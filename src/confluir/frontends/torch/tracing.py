@@ -31,6 +31,18 @@ _BEYOND_EXPORT = (
     fake_tensor.UnsupportedOperatorException,
     symbolic_shapes.PendingUnbackedSymbolNotFound,
 )
+# It has no class for packed weights, a missing kernel, a symbol where it wants a number, or a fault of its own.
+_SIGNS_OF_BEYOND_EXPORT = ("__obj_flatten__", "could not find kernel for", "instead found type 'Sym", "INTERNAL ASSERT")
+
+
+class _Untraceable(UnsupportedError, CompileError):
+    """Known by its message alone, so callers may expect either class."""
+
+
+def _kind_of(error: Exception) -> type[Error]:
+    if isinstance(error, _BEYOND_EXPORT):
+        return UnsupportedError
+    return _Untraceable if any(sign in str(error) for sign in _SIGNS_OF_BEYOND_EXPORT) else CompileError
 
 
 @dataclass(frozen=True)
@@ -125,8 +137,7 @@ class Tracer:
             for position, name in enumerate(self._call.names):
                 message = message.replace(f"L['leaves'][{position}]", name)
             where = f" at {line}" if (line := line_of(error)) else ""
-            kind = UnsupportedError if isinstance(error, _BEYOND_EXPORT) else CompileError
-            raise kind(f"tracing failed{where}: {type(error).__name__}: {message}") from error
+            raise _kind_of(error)(f"tracing failed{where}: {type(error).__name__}: {message}") from error
 
     def _run(self, leaves: Sequence[Any], *, logged: bool, lines: bool) -> Run:
         owner, call = self._owner, self._call

@@ -2,12 +2,13 @@
 
 import math
 import operator
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from confluir import dtypes
-from confluir.errors import UnsupportedError
+from confluir.dtypes import DType
+from confluir.formula import Size
 from confluir.ir.context import create
 from confluir.ir.tensor import Operand, Tensor, TensorType, result_type
 from confluir.ir.types import element_type
@@ -177,10 +178,26 @@ def convert(out: TensorType, x: Tensor, *_: Any) -> Tensor:
 
 @linalg_rule("view.dtype")
 def reinterpret(out: TensorType, x: Tensor, _: int) -> Tensor:
-    if x.dtype.bits != out.dtype.bits:
-        raise UnsupportedError(f"{x.dtype} and {out.dtype} differ in size")
-    type_ = element_type(out.dtype)
-    return tabulate(out, lambda at, i: Scalar(create("arith.bitcast", type_, [at.read(x, i).value]), out.dtype))
+    """Between types of different sizes, the last dimension holds the parts of an element, lowest first."""
+    narrow, wide = sorted(max(dtype.bits, 8) for dtype in (x.dtype, out.dtype))
+    count = wide // narrow
+
+    def cast(value: Scalar, dtype: DType) -> Scalar:
+        if dtypes.bool_ in (value.dtype, dtype):  # a byte in memory, but one bit here
+            return value.to(dtype)
+        return Scalar(create("arith.bitcast", element_type(dtype), [value.value]), dtype)
+
+    def element(at: Any, i: Sequence[Size]) -> Scalar:
+        if count == 1:
+            return cast(at.read(x, i), out.dtype)
+        part, whole = dtypes.lookup(f"uint{narrow}"), dtypes.lookup(f"uint{wide}")
+        if x.dtype.bits == wide:
+            bits = cast(at.read(x, [*i[:-1], i[-1] // count]), whole)
+            return cast((bits >> at.integer(i[-1] % count * narrow).to(whole)).to(part), out.dtype)
+        parts = [cast(at.read(x, [*i[:-1], i[-1] * count + n]), part).to(whole) << n * narrow for n in range(count)]
+        return cast(reduce(operator.or_, parts), out.dtype)
+
+    return tabulate(out, element)
 
 
 @linalg_rule("full")
