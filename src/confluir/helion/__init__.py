@@ -1,6 +1,6 @@
 """Helion kernels as MLIR, and on the CPU. Importing this module enables `@helion.kernel(backend="confluir")`."""
 
-from confluir.frontends.helion.internals import register_backend
+from confluir.frontends.helion.backend import register_backend
 from confluir.helion.host_code import compile_config
 from confluir.helion.printing import generate_mlir, to_code, validate_with_helion_opt
 from confluir.helion.tuning import autotune

@@ -1,10 +1,9 @@
-"""Every use of Helion's private API. The version is pinned, and an upgrade should need changes here alone."""
+"""Reads a bound kernel through Helion's private API. An upgrade should need changes here and in `backend.py` alone."""
 
 import ast
 import contextlib
-import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,8 @@ import helion
 import helion.language as hl
 import sympy
 import torch
-from helion._compiler import device_ir, type_propagation
 from helion._compiler import variable_origin as origins
-from helion._compiler.ast_extension import LoopType, statement_from_string
-from helion._compiler.aten_lowering import Lowering
-from helion._compiler.backend import Backend, BackendState
-from helion._compiler.backend_registry import register_compiler_backend
+from helion._compiler.ast_extension import LoopType
 from helion._compiler.compile_environment import (
     CompileEnvironment,
     FixedBlockSizeSource,
@@ -30,7 +25,7 @@ from helion.language._decorators import is_api_func
 
 BACKEND = "confluir"
 
-_BoundKernel = sys.modules["helion.runtime.kernel"].BoundKernel
+BoundKernel = sys.modules["helion.runtime.kernel"].BoundKernel
 _ROLES = {
     origins.BlockSizeOrigin: "size",
     origins.GridOrigin: "begin",
@@ -42,108 +37,8 @@ _ROLES = {
 }
 
 
-def register_backend(
-    compile_config: Callable[[Any, Any], Any], to_code: Callable[[Any, Any], str], autotune: Callable[..., Any]
-) -> None:
-    class Confluir(Backend):
-        name = BACKEND
-        function_decorator = constexpr_type = default_launcher_name = ""
-        library_imports: Mapping[str, str] = {}
-        max_tensor_numel = None
-        state = BackendState.BETA
-        pad_factory_tensors_to_power_of_2 = False
-
-        def dtype_str(self, dtype: torch.dtype) -> str:
-            return str(dtype)
-
-        acc_type = dtype_str
-
-        def static_rdim_size(self, numel: int) -> int:
-            return numel
-
-        def pre_inductor_lowering(self, node: Any) -> Any:
-            return Lowering()  # keeps aten nodes as they were traced
-
-        def autotune(self, bound_kernel: Any, args: Sequence[Any], *, force: bool = True, **_: Any) -> Any:
-            return autotune(bound_kernel, args, force or bound_kernel.settings.force_autotune)
-
-    def with_config(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-        def method(self: Any, config: Any = None, **_: Any) -> Any:
-            return function(self, self._require_implicit_config() if config is None else self._normalize_config(config))
-
-        return method
-
-    register_compiler_backend(Confluir)
-    _override(_BoundKernel, "compile_config", lambda self: self.env, with_config(compile_config))
-    _override(_BoundKernel, "to_code", lambda self: self.env, with_config(to_code))
-    _override(CompileEnvironment, "try_concretize_symint", lambda self: self, _whole_dimension)
-    # On a GPU all top-level loops are one launch. Here each is a call of its own, so anything may stand between them.
-    _override(type_propagation, "_check_no_stmts_between_loops", _current_environment, lambda body: None)
-    _override(device_ir, "_install_dependency_phases", _current_environment, lambda *args: None)
-    start_typing = type_propagation._create_type_propagation
-    _override(
-        type_propagation,
-        "_create_type_propagation",
-        _current_environment,
-        lambda host, *args: start_typing(_with_fresh_names(host), *args),
-    )
-
-
-def _with_fresh_names(host: Any) -> Any:
-    """Helion knows a host value by its first name, so a variable assigned again between loops gets a new one."""
-    loops = [number for number, statement in enumerate(host.body) if isinstance(statement, ast.For)]
-    bound, body = set(host.params.arguments), []
-    for number, statement in enumerate(host.body):
-        if loops and loops[0] < number < loops[-1] and number not in loops:
-            for old in sorted(_assigned(statement) & bound):
-                new = f"{old}__{number}"
-                with statement:
-                    body.append(statement_from_string(f"{new} = {old}"))
-                for node in (node for later in host.body[number:] for node in ast.walk(later)):
-                    if isinstance(node, ast.Name) and node.id == old:
-                        node.id = new
-        bound |= set() if number in loops else _assigned(statement)
-        body.append(statement)
-    host.body[:] = body
-    return host
-
-
-def _assigned(node: ast.AST) -> set[str]:
-    if isinstance(node, ast.Name):
-        return {node.id} if isinstance(node.ctx, ast.Store) else set()
-    children = () if isinstance(node, ast.comprehension) else ast.iter_child_nodes(node)
-    return {name for child in children for name in _assigned(child)}
-
-
-def _whole_dimension(environment: Any, size: Any) -> Any:
-    """Helion would bake the first call's width into `x[tile, :]`, and be silently wrong for the next."""
-    if not isinstance(size, torch.SymInt) or environment.specialize_expr(size.node.expr).is_Integer:
-        return environment.size_hint(size)
-    # It may have to meet a size that `hl.specialize` made a constant, and then has to be one too.
-    constants = {environment.specialize_expr(name) for name in environment.specialized_vars}
-    if size.node.has_hint() and environment.size_hint(size) in constants:
-        environment.specialized_vars.update(size.node.expr.free_symbols)
-        return environment.size_hint(size)
-    return environment.allocate_reduction_dimension(size).var
-
-
-def _current_environment(_: Any) -> Any:
-    return CompileEnvironment.current()
-
-
-def _override(owner: Any, name: str, environment_of: Callable[[Any], Any], ours: Callable[..., Any]) -> None:
-    """Other backends keep the original."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def function(first: Any, *args: Any, **kwargs: Any) -> Any:
-        return (ours if environment_of(first).backend_name == BACKEND else original)(first, *args, **kwargs)
-
-    setattr(owner, name, function)
-
-
 def is_bound_kernel(value: Any) -> bool:
-    return isinstance(value, _BoundKernel)
+    return isinstance(value, BoundKernel)
 
 
 def rebind(bound: Any) -> Any:

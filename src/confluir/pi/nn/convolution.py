@@ -40,12 +40,8 @@ class _ConvNd(Module):
         require_one_of(
             "padding_mode", padding_mode, ["zeros"] + ["reflect", "replicate", "circular"] * (not self.transposed)
         )
-        self.in_channels, self.out_channels, self.groups, self.padding_mode = (
-            in_channels,
-            out_channels,
-            groups,
-            padding_mode,
-        )
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.groups, self.padding_mode = groups, padding_mode
         self.kernel_size, self.stride = each(kernel_size, self._rank, "kernel_size"), each(stride, self._rank, "stride")
         self.dilation, self.output_padding = each(dilation, self._rank, "dilation"), (0,) * self._rank
         self.padding: Any = padding if isinstance(padding, str) else each(padding, self._rank, "padding")

@@ -12,6 +12,19 @@ class _Loss(Configured):
         return self._apply_function(input, target)
 
 
+class _ReducedLoss(_Loss):
+    size_average: Any = None
+    reduce: Any = None
+    reduction: str = "mean"
+
+
+class _WeightedLoss(_Loss):
+    weight: Tensor | None = None
+    size_average: Any = None
+    reduce: Any = None
+    reduction: str = "mean"
+
+
 class _PairLoss(Configured):
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return self._apply_function(input1, input2, target)
@@ -22,22 +35,15 @@ class _Distance(Configured):
         return self._apply_function(x1, x2)
 
 
-class L1Loss(_Loss, function=F.l1_loss):
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class L1Loss(_ReducedLoss, function=F.l1_loss):
+    pass
 
 
-class MSELoss(_Loss, function=F.mse_loss):
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class MSELoss(_ReducedLoss, function=F.mse_loss):
+    pass
 
 
-class SmoothL1Loss(_Loss, function=F.smooth_l1_loss):
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class SmoothL1Loss(_ReducedLoss, function=F.smooth_l1_loss):
     beta: float = 1.0
 
 
@@ -63,25 +69,15 @@ class CrossEntropyLoss(_Loss, function=F.cross_entropy):
     label_smoothing: float = 0.0
 
 
-class BCELoss(_Loss, function=F.binary_cross_entropy):
-    weight: Tensor | None = None
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class BCELoss(_WeightedLoss, function=F.binary_cross_entropy):
+    pass
 
 
-class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits):
-    weight: Tensor | None = None
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class BCEWithLogitsLoss(_WeightedLoss, function=F.binary_cross_entropy_with_logits):
     pos_weight: Tensor | None = None
 
 
-class KLDivLoss(_Loss, function=F.kl_div):
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class KLDivLoss(_ReducedLoss, function=F.kl_div):
     log_target: bool = False
 
 
@@ -94,17 +90,12 @@ class PoissonNLLLoss(_Loss, function=F.poisson_nll_loss):
     reduction: str = "mean"
 
 
-class SoftMarginLoss(_Loss, function=F.soft_margin_loss):
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class SoftMarginLoss(_ReducedLoss, function=F.soft_margin_loss):
+    pass
 
 
-class MultiLabelSoftMarginLoss(_Loss, function=F.multilabel_soft_margin_loss):
-    weight: Tensor | None = None
-    size_average: Any = None
-    reduce: Any = None
-    reduction: str = "mean"
+class MultiLabelSoftMarginLoss(_WeightedLoss, function=F.multilabel_soft_margin_loss):
+    pass
 
 
 class MultiMarginLoss(_Loss, function=F.multi_margin_loss):

@@ -7,10 +7,17 @@ from confluir.pi.nn import functional as F
 from confluir.pi.nn.layer import Configured, Unary
 
 
-class _MaxPool(Unary):
+class _Pool(Unary):
     kernel_size: Any
     stride: Any = None
     padding: Any = 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.stride = self.kernel_size if self.stride is None else self.stride
+
+
+class _MaxPool(_Pool):
     dilation: Any = 1
     return_indices: bool = False
     ceil_mode: bool = False
@@ -28,10 +35,7 @@ class MaxPool3d(_MaxPool, function=F.max_pool3d):
     pass
 
 
-class _AvgPool(Unary):
-    kernel_size: Any
-    stride: Any = None
-    padding: Any = 0
+class _AvgPool(_Pool):
     ceil_mode: bool = False
     count_include_pad: bool = True
 

@@ -10,7 +10,7 @@ from confluir.pi.core.ops import aten
 from confluir.pi.core.sizes import Size, demand_equal
 from confluir.pi.core.symbolic import demand, unwrap
 from confluir.pi.core.tensor import Tensor
-from confluir.pi.nn.functional.sizes import each
+from confluir.pi.nn.functional.sizes import each, for_each_rank
 
 _BAG_MODES = ("sum", "mean", "max")
 
@@ -86,7 +86,7 @@ def same_padding(kernel_size: Sequence[int], dilation: Sequence[int]) -> list[in
     return [amount for total in reversed(totals) for amount in (total // 2, total - total // 2)]
 
 
-def _convolution(rank: int) -> Any:
+def _conv(rank: int) -> Any:
     def convolve(
         input: Tensor,
         weight: Tensor,
@@ -109,11 +109,10 @@ def _convolution(rank: int) -> Any:
             input, weight, bias, stride, each(padding, rank, "padding"), dilation, groups
         )
 
-    convolve.__name__ = convolve.__qualname__ = f"conv{rank}d"
     return convolve
 
 
-def _transposed_convolution(rank: int) -> Any:
+def _conv_transpose(rank: int) -> Any:
     def convolve(
         input: Tensor,
         weight: Tensor,
@@ -136,12 +135,11 @@ def _transposed_convolution(rank: int) -> Any:
             demand(unwrap(size - 1), f"the padding to leave something, but a size is {size}")
         return result if batched is input else result.squeeze(0)
 
-    convolve.__name__ = convolve.__qualname__ = f"conv_transpose{rank}d"
     return convolve
 
 
-conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))
+conv1d, conv2d, conv3d = for_each_rank(_conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = for_each_rank(_conv_transpose)
 
 
 def _patches(image: Sequence[Any], *settings: Any) -> tuple[list[int], list[Tensor]]:

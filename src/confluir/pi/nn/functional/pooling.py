@@ -1,6 +1,5 @@
 """Pools in one to three dimensions."""
 
-from collections.abc import Callable
 from typing import Any
 
 from confluir.pi.core.arguments import require_rank
@@ -9,14 +8,7 @@ from confluir.pi.core.ops import aten
 from confluir.pi.core.sizes import Size
 from confluir.pi.core.symbolic import demand, unwrap
 from confluir.pi.core.tensor import Tensor
-from confluir.pi.nn.functional.sizes import each
-
-
-def _for_each_rank(make: Callable[[int], Any]) -> list[Any]:
-    functions = [make(rank) for rank in (1, 2, 3)]
-    for rank, function in enumerate(functions, 1):
-        function.__name__ = function.__qualname__ = f"{make.__name__.lstrip('_')}{rank}d"
-    return functions
+from confluir.pi.nn.functional.sizes import each, for_each_rank
 
 
 def _window(x: Tensor, rank: int, kernel_size: Any, stride: Any, padding: Any) -> list[tuple[Any, ...]]:
@@ -115,9 +107,9 @@ def _max_unpool(rank: int) -> Any:
     return unpool
 
 
-max_pool1d, max_pool2d, max_pool3d = _for_each_rank(_max_pool)
-avg_pool1d, avg_pool2d, avg_pool3d = _for_each_rank(_avg_pool)
-lp_pool1d, lp_pool2d, lp_pool3d = _for_each_rank(_lp_pool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _for_each_rank(_adaptive_avg_pool)
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _for_each_rank(_adaptive_max_pool)
-max_unpool1d, max_unpool2d, max_unpool3d = _for_each_rank(_max_unpool)
+max_pool1d, max_pool2d, max_pool3d = for_each_rank(_max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank(_avg_pool)
+lp_pool1d, lp_pool2d, lp_pool3d = for_each_rank(_lp_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank(_adaptive_avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank(_adaptive_max_pool)
+max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank(_max_unpool)

@@ -1,0 +1,191 @@
+"""What the steps of a pipeline do, and the tests of whether each is needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch_mlir import ir
+from torch_mlir.passmanager import PassManager
+
+from confluir.errors import CompileError
+from confluir.ir import locations
+from confluir.ir.context import main_function, nested_ops, to_bytecode
+from confluir.ir.inference import INFERENCE
+from confluir.ir.passes import run_passes
+from confluir.lowering import custom_ops
+from confluir.lowering.complex.splitting import split_complex
+from confluir.lowering.for_export import ExportRules
+from confluir.lowering.linalg.naming import with_named_ops
+from confluir.lowering.registry import ops_with_rules
+from confluir.lowering.rewrite import apply_rules
+from confluir.lowering.unit import Unit
+from confluir.lowering.unsupported import (
+    CONTROL_OPS,
+    REFUSAL,
+    Refusal,
+    failing_alone,
+    op_name,
+    refuse,
+    statements,
+    torch_ops,
+    why_no_native_code,
+)
+
+_PLUMBING = ("torch.constant.", "torch.prim.List", "torch.vtensor.", "torch.tensor_static_info_cast", "torch.runtime.")
+UPSTREAM_DECOMPOSE = "func.func(canonicalize,torch-decompose-complex-ops,canonicalize,cse)"
+_TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
+_VERIFY_LINALG = "torch-verify-linalg-on-tensors-backend-contract"
+
+
+class Refusals(list[Refusal]):
+    """Collected across steps, and reported by the one that would have to get rid of the ops."""
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    run: Callable[[Unit, Refusals], Unit]
+    needed: Callable[[Unit], bool] = lambda unit: True
+
+
+def op_names(unit: Unit) -> set[str]:
+    return {op.name for op in nested_ops(main_function(unit.module))}
+
+
+def has_torch_ops(unit: Unit) -> bool:
+    return any(name.startswith(("torch.", "torch_c.")) for name in op_names(unit))
+
+
+def has_foreign_ops(unit: Unit) -> bool:
+    return bool(custom_ops.foreign_ops(unit.module))
+
+
+def has_ops_without_rule(unit: Unit) -> bool:
+    ops = statements(main_function(unit.module))
+    names = {op_name(op) for op in ops if op.name.startswith("torch.") and not op.name.startswith(_PLUMBING)}
+    return not names <= ops_with_rules()
+
+
+def our_rules(to_linalg: bool) -> Callable[[Unit, Refusals], Unit]:
+    def run(unit: Unit, refusals: Refusals) -> Unit:
+        unit, refused = apply_rules(unit, to_linalg=to_linalg)
+        refusals += refused
+        return unit
+
+    return run
+
+
+def with_passes(*passes: str) -> Callable[[Unit, Refusals], Unit]:
+    return lambda unit, _: unit.with_module(run_passes(unit.module, passes))
+
+
+def _control_flow(unit: Unit) -> list[Refusal]:
+    """What is left to blame when each op lowers by itself."""
+    ops = [op for op in nested_ops(main_function(unit.module)) if op.name in (*CONTROL_OPS, "torch.runtime.assert")]
+    return [Refusal(op_name(op), locations.describe(op.location)) for op in ops]
+
+
+def upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> Callable[[Unit, Refusals], Unit]:
+    """Passes that can fail on an op, in which case the error lists all such ops."""
+
+    def run(unit: Unit, refusals: Refusals) -> Unit:
+        everything = list(torch_ops(unit.module))
+        ops = [op for op in everything if not (keeps_custom and custom_ops.is_custom(op))]
+        is_open = len(ops) < len(everything) or has_foreign_ops(unit)
+        if is_open and not refusals:  # no final check will find these
+            refusals += failing_alone([op for op in ops if op.name == "torch.operator"], passes)
+        try:
+            if not refusals:
+                return unit.with_module(
+                    run_passes(unit.module, custom_ops.without_contract(passes) if is_open else passes)
+                )
+        except CompileError as error:
+            refusals += failing_alone(ops, passes) or _control_flow(unit)
+            if not refusals:
+                raise CompileError(f"lowering to {goal} failed: {error}") from None
+        else:
+            # The earlier refusals kept these from being decomposed.
+            refusals += failing_alone([op for op in ops if REFUSAL not in op.attributes], [UPSTREAM_DECOMPOSE, *passes])
+        raise refuse(refusals, goal)
+
+    return run
+
+
+def upstream_to_linalg(unit: Unit, refusals: Refusals) -> Unit:
+    pipeline = _TO_LINALG
+    if "func.call" in op_names(unit):  # of a provider's graph, which the pipeline's last pass would reject
+        expanded = str(PassManager.parse(f"builtin.module({pipeline})"))
+        pipeline = expanded.removeprefix("builtin.module(").removesuffix(f",{_VERIFY_LINALG})")
+    return upstream("linalg", [pipeline])(unit, refusals)
+
+
+def decompose(unit: Unit, refusals: Refusals) -> Unit:
+    if refusals:
+        return unit
+    # The primitives have to survive: our lowering of them is the one that gets every dtype right.
+    decompose = f"torch-decompose-complex-ops{{legal-ops={','.join(INFERENCE)},aten.sym_constrain_range}}"
+    reduce = "" if "torch.operator" in op_names(unit) else "torch-reduce-op-variants,"  # which fails on any of those
+    passes = [f"func.func({reduce}canonicalize,{decompose},canonicalize)"]
+    try:
+        return unit.with_module(run_passes(unit.module, passes))
+    except CompileError:
+        return unit  # the step that has to remove the ops will name them
+
+
+def refuse_by_name(unit: Unit, refusals: Refusals) -> Unit:
+    """Comes first, while these ops still have the names that the user knows."""
+    ruled = ops_with_rules()
+    unit = unit.with_module(ir.Module.parse(to_bytecode(unit.module)))  # the marks must not reach the caller's module
+    for op in torch_ops(unit.module):
+        if op_name(op) not in ruled and (reason := why_no_native_code(op_name(op))):
+            op.attributes[REFUSAL] = ir.UnitAttr.get()
+            refusals.append(Refusal(op_name(op), locations.describe(op.location), reason))
+    return unit
+
+
+def refuse_unsigned(unit: Unit, refusals: Refusals) -> Unit:
+    """Upstream's lowering to linalg treats many unsigned values as signed, and says nothing."""
+    for op in torch_ops(unit.module):
+        is_unsigned = any(",ui" in str(value.type) for value in [*op.operands, *op.results])
+        if is_unsigned and not op.name.startswith(_PLUMBING) and REFUSAL not in op.attributes:
+            op.attributes[REFUSAL] = ir.UnitAttr.get()
+            refusals.append(Refusal(op_name(op), locations.describe(op.location), "not with unsigned integers"))
+    return unit
+
+
+def name_linalg_ops(unit: Unit, _: Refusals) -> Unit:
+    try:
+        return unit.with_module(with_named_ops(unit.module))
+    except CompileError:  # upstream takes some broadcasting contractions for a batch_matmul, and then rejects that
+        return unit
+
+
+def on_a_copy(change: Callable[[ir.Module], None]) -> Callable[[Unit, Refusals], Unit]:
+    def run(unit: Unit, _: Refusals) -> Unit:
+        module = ir.Module.parse(to_bytecode(unit.module))
+        change(module)
+        return unit.with_module(module)
+
+    return run
+
+
+def export_rules(output_type: str) -> Callable[[Unit, Refusals], Unit]:
+    def run(unit: Unit, refusals: Refusals) -> Unit:
+        types = [value.type for op in torch_ops(unit.module) for value in [*op.operands, *op.results]]
+        rules = ExportRules(output_type, has_f64=any(str(type_).endswith(",f64>") for type_ in set(types)))
+        unit, refused = apply_rules(unit, to_linalg=False, rules=rules)
+        refusals += refused
+        return unit
+
+    return run
+
+
+def split_alone(unit: Unit, refusals: Refusals) -> Unit:
+    split = split_complex(unit, refusals)
+    if refusals:
+        raise refuse(refusals, "real arithmetic")
+    return split
+
+
+def has_named_linalg_ops(unit: Unit) -> bool:
+    plain = ("linalg.generic", "linalg.yield", "linalg.index", "linalg.fill")
+    return any(name.startswith("linalg.") and name not in plain for name in op_names(unit))
