@@ -115,11 +115,11 @@ _BY_KEY: dict[str | int, DType] = {
 }
 
 
-def lookup(key: "str | int | DType") -> DType:
-    """The dtype with this NumPy, PyTorch or MLIR name, or this ScalarType code."""
+def lookup(key: Any) -> DType:
+    """The dtype with this NumPy, PyTorch or MLIR name, or this ScalarType code; or ours for one of theirs."""
     if isinstance(key, DType):
         return key
-    if key not in _BY_KEY:
+    if key not in _BY_KEY and (key := str(key).removeprefix("torch.")) not in _BY_KEY:
         raise UnsupportedError(f"dtype {key} is not supported; these are: {', '.join(d.name for d in ALL + COMPLEX)}")
     return _BY_KEY[key]
 

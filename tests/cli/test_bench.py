@@ -39,6 +39,7 @@ def test_a_difference_from_eager_is_an_error(error_of, factory):
         ([10**6], [10**6 + 1], np.inf),
         ([1.0], [[1.0]], np.inf),
         ([], [], 0),
+        ([2j, 4], [1j, 4], 0.25),
     ],
 )
 def test_relative_error(actual, expected, error):

@@ -90,3 +90,19 @@ def test_files_that_do_not_hold_numbers(error_of, name):
     Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-4])
     Path("cut.npz").write_bytes(Path("named.npz").read_bytes()[:-40])
     assert name in error_of(f"run add.mlir -i {name}")
+
+
+@pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
+def test_complex_numbers_are_read_made_up_shown_and_compared(cli, factory):
+    np.save("z.npy", np.full(8, 3 + 4j, np.complex64))
+    source = factory("lambda z: z * z.conj() / z, torch.randn(8, dtype=torch.complex64)")
+    cli(f"compile {source} -o z.cfl")
+    assert cli("run z.cfl -i z.npy").out.endswith("3-4j ...  (magnitude: min 5, mean 5, max 5)\n")
+    cli("run z.cfl -o made_up.npy")
+    assert np.load("made_up.npy").imag.all()
+    assert "matches eager" in cli(f"bench {source} --seconds 0").out
+
+
+def test_a_function_on_pi_tensors(cli, factory):
+    source = factory("lambda x: confluir.pi.relu(x - 1), confluir.pi.ones(1, 3)")
+    assert cli(f"run {source} -i a.npy").out == "output: float32[1, 3]  0 1 2\n"

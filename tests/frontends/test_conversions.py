@@ -31,3 +31,10 @@ def test_numbers_taken_from_tensors_follow_each_call():
 def test_what_cannot_stay_symbolic_is_unsupported(function):
     with pytest.raises(confluir.UnsupportedError, match=r"test_conversions\.py"):
         confluir.compile(function, (torch.ones(2),))
+
+
+def test_rounding_a_number_that_depends_on_data():
+    x = torch.tensor([2.5, 3.5, -0.6])
+    assert_matches_eager(lambda x: [x * round(item) for item in x.tolist()], x)
+    with pytest.raises(confluir.UnsupportedError, match="round to some digits"):
+        confluir.compile(lambda x: x * round(x[0].item(), 2), (x,))

@@ -51,3 +51,16 @@ def test_a_faulty_rule_is_a_compile_error(scale, fault):
 def test_rule_wants_op_names():
     with pytest.raises(TypeError, match="takes op names"):
         confluir.rule(lambda x: x)
+
+
+def test_a_rule_reads_as_pytorch_does():
+    def written_once(x, factor):
+        rows = x.shape[0]
+        on_the_left = 2**x + 7 // x + 7 % x + (6 & x) + (8 | x) + (5 ^ x) + (1 << x) + (64 >> x) + rows // x + rows % x
+        return (on_the_left + x.narrow(1, -1, 1)).to(torch.float64) * factor
+
+    op = torch.library.custom_op("both::ways", written_once, mutates_args=(), schema="(Tensor x, float f) -> Tensor")
+    op.register_fake(lambda x, _: x.double())
+    confluir.rule("both.ways")(written_once)
+    x = torch.arange(1, 13).view(4, 3)
+    assert_matches_eager(lambda x: op(x, 0.5), x, dynamic_shapes=[{0: "rows"}], also=[(x[:3],)])

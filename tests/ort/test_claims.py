@@ -59,6 +59,12 @@ def test_ops_can_be_left_on_request():
     assert list(confluir.ort.explain(session).left.values()) == ["Sin: it is in leave_ops"]
 
 
+def test_onnx_runtimes_own_ops_can_be_left_too():
+    model = parse("g (float[n] x) => (float[n] y) { a = Exp(x) y = com.microsoft.QuickGelu(a) }")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert claimed_ops(checked_session(model, {"x": floats(3)}, leave_ops="QuickGelu")) == [["Exp"]]
+
+
 def test_strings_and_sequences_stay_with_onnx_runtime():
     model = parse(
         """g (string[n] text, seq(float[3]) items) => (float[n] y, seq(float[3]) more) {

@@ -117,3 +117,10 @@ def test_every_problem_is_reported_and_nothing_is_loaded(tmp_path):
     for path, message in [(tmp_path / "absent", "no file"), (tmp_path / "damaged", "cannot read"), (3, "a mapping")]:
         with pytest.raises(confluir.InputError, match=message):
             model.load_state_dict(path)
+
+
+def test_a_pool_knows_its_stride_and_a_function_is_known_by_its_tensors():
+    pool = nn.MaxPool2d(2)
+    assert (pool.stride, nn.AvgPool2d(3).stride, nn.AvgPool2d(3, 1).stride) == (2, 3, 1)
+    x = pi.arange(4.0).view(1, 2, 2)
+    assert confluir.compile(lambda x: pool(x) * pool.stride, (x,))(x).item() == 6

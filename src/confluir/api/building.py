@@ -1,6 +1,5 @@
 """From a captured program to an executable, by way of the cache."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import forget_results
 from confluir.frontends.captured import Captured
 from confluir.ir.context import working_in
+from confluir.ir.dumps import is_dumping
 from confluir.ir.passes import interruptible
 from confluir.lowering.pipelines import Step, lower, pipeline_to_codegen
 from confluir.lowering.registry import ops_with_users_rules
@@ -60,7 +60,7 @@ def _may_meet_users_rules(unit: Unit) -> bool:
 
 def _code_for(unit: Unit, steps: Sequence[Step], target: Target, plain_loops: bool) -> tuple[Binary, Signature]:
     cache = Cache.from_environment()
-    if not cache.limit or os.environ.get("CONFLUIR_DUMP_DIR"):
+    if not cache.limit or is_dumping():
         return generate(lower(unit, steps), target, plain_loops=plain_loops)
     lacking = sorted(target.features - cpu_flags())  # which decides how the weights are prepared
     key = cache_key.key_of(unit, target, [[step.name for step in steps], plain_loops, lacking])

@@ -1,15 +1,14 @@
 """The two entry points: from any source to a `Program`, or on to an `Executable`."""
 
 import contextlib
-import inspect
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from confluir.api import kinds
 from confluir.api.admission import check_limits
 from confluir.api.building import build
 from confluir.api.program import Program
@@ -74,12 +73,9 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
         raise InputError(f"kwargs: expected a mapping of example arguments, got {type(kwargs).__name__}")
     if isinstance(source, type):
         raise InputError(f"source: expected an instance, got the class {source.__name__}")
-    if isinstance(source, str | os.PathLike) and Path(source).suffix == ".pt":
+    if kinds.is_file_of(source, ".pt"):
         source = _torch_frontend("torchscript").load_script(Path(source))
-    is_traced = callable(source) and not _is_instance(source, "torch.export", "ExportedProgram")
-    is_onnx = _is_instance(source, "onnx", "ModelProto") or (
-        isinstance(source, str | os.PathLike) and Path(source).suffix == ".onnx"
-    )
+    is_traced, is_onnx, is_script = kinds.is_traced(source), kinds.is_onnx(source), kinds.is_script(source)
     if dynamic_shapes is not None and not (is_traced or is_onnx):
         raise InputError("dynamic_shapes: the sizes of a program that is already captured cannot be changed")
     if isinstance(source, Program):
@@ -89,21 +85,20 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
             captured = _capture_onnx(source, args, kwargs, dynamic_shapes)
         elif isinstance(source, str | os.PathLike):
             captured = _read(Path(source))
-        elif is_script(source) and frontend not in (None, "torchscript"):
+        elif is_script and frontend not in (None, "torchscript"):
             raise InputError(f"frontend: TorchScript needs 'torchscript' or None, got {frontend!r}")
-        elif is_traced and _is_pi(source, frontend):
+        elif is_traced and _is_pi(source, frontend, [*args, *(kwargs or {}).values()]):
             captured = import_module("confluir.pi.capture").capture_callable(source, args, kwargs or {}, dynamic_shapes)
-        elif is_traced and (is_script(source) or frontend == "torchscript"):
+        elif is_traced and (is_script or frontend == "torchscript"):
             captured = _torch_frontend("torchscript").capture_script(source, args, kwargs or {}, dynamic_shapes)
         elif is_traced and frontend == "lazy":
             captured = _torch_frontend("lazy.capture").capture_lazily(source, args, kwargs or {}, dynamic_shapes)
         elif is_traced:
             captured = _torch_frontend().capture_callable(source, args, kwargs or {}, dynamic_shapes)
-        elif _is_instance(source, "torch.export", "ExportedProgram"):
+        elif kinds.is_exported(source):
             captured = _torch_frontend().capture_exported(source)
         else:
-            kinds = "a module, function, ExportedProgram, ONNX model, Program or path"
-            raise InputError(f"source: expected {kinds}, got {type(source).__name__}")
+            raise InputError(f"source: expected {kinds.DESCRIPTION}, got {type(source).__name__}")
         return checked(captured)
 
 
@@ -134,24 +129,13 @@ def _read(path: Path) -> Captured:
     raise UnsupportedError(f"source: expected a .pt2, .pt, .onnx, .mlir or .mlirbc file, got {path}")
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
-def is_script(source: Any) -> bool:
-    classes = [("torch.jit", "ScriptModule"), ("torch", "ScriptFunction"), ("torch", "ScriptMethod")]
-    return any(_is_instance(source, module, name) for module, name in classes)
-
-
-def _is_pi(source: Any, frontend: str | None) -> bool:
+def _is_pi(source: Any, frontend: str | None, example: list[Any]) -> bool:
     """A module, or a method of one, has only one framework's frontends."""
-    owner = source.__self__ if inspect.ismethod(source) else source
-    is_pi_module = _is_instance(owner, "confluir.pi.nn", "Module")
-    if is_pi_module and frontend not in (None, "pi"):
+    if kinds.is_pi_module(source) and frontend not in (None, "pi"):
         raise InputError(f"frontend: a pi.nn.Module needs 'pi' or None, got {frontend!r}")
-    if frontend == "pi" and _is_instance(owner, "torch.nn", "Module"):
+    if frontend == "pi" and kinds.is_torch_module(source):
         raise InputError("frontend: 'pi' takes a pi.nn.Module or a function, but the source is a torch.nn.Module")
-    return is_pi_module or frontend == "pi"
+    return frontend == "pi" or (frontend is None and kinds.is_pi(source, example))
 
 
 def _torch_frontend(name: str = "torch") -> Any:

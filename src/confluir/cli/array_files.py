@@ -71,6 +71,6 @@ def _input_name(member: str) -> str | None:
 
 def _read_array(file: IO[bytes], path: str) -> np.ndarray:
     array = np.lib.format.read_array(file, allow_pickle=False)
-    if array.dtype.name not in {dtype.name for dtype in dtypes.ALL}:
-        raise InputError(f"{path}: expected booleans, integers or floats, got dtype {array.dtype}")
+    if array.dtype.name not in {dtype.name for dtype in dtypes.ALL + dtypes.COMPLEX}:
+        raise InputError(f"{path}: expected booleans or numbers, got dtype {array.dtype}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)

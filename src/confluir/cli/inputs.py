@@ -32,6 +32,8 @@ def random_arrays(specs: Sequence[Spec], sizes: Mapping[Symbol, Size]) -> list[n
         if spec.number is not None:
             return np.array(substitute(spec.number, sizes))
         shape = tuple(int(substitute(size, sizes)) for size in spec.shape)
+        if spec.dtype.is_complex:
+            return np.asarray(generator.standard_normal((*shape, 2)) @ [1, 1j], spec.dtype.numpy)
         # Integers are often indices or masks, and 0 and 1 suit both.
         values = generator.standard_normal(shape) if spec.dtype.is_float else generator.integers(2, size=shape)
         return np.asarray(values).astype(spec.dtype.numpy)

@@ -84,7 +84,7 @@ def prepare_job(options: argparse.Namespace, *, may_be_compiled: bool = False) -
         import_module("confluir.frontends.torch")
     start = time.perf_counter()
     with quiet_on_failure():
-        program = capture(source.model, example.args, example.kwargs, dynamic_shapes=shapes)
+        program = capture(source.model, *example, dynamic_shapes=shapes, frontend="pi" if source.is_pi else None)
     seconds = time.perf_counter() - start
 
     if source.is_traced:
@@ -118,7 +118,7 @@ def _example_to_trace(
         name: x if isinstance(x, np.ndarray) else x.detach() for name, x in zip(call.names, call.leaves, strict=True)
     }
     if files is not None and source.example is not None:
-        expected = {name: dtypes.lookup(str(tensor.dtype).removeprefix("torch.")) for name, tensor in tensors.items()}
+        expected = {name: dtypes.lookup(tensor.dtype) for name, tensor in tensors.items()}
         tensors = dict(zip(tensors, map(convert, inputs.matched(files, expected)), strict=True))
     args, kwargs = call.rebuild(list(tensors.values()))
     return Arguments(tuple(args), kwargs), dynamic_shapes(

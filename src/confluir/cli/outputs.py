@@ -20,22 +20,22 @@ def named_arrays(results: Tree, returned: Any) -> dict[str, np.ndarray]:
 
 def summary(array: np.ndarray) -> str:
     first = array.flat[:_VALUES_SHOWN].tolist()
-    shown = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in first]
+    shown = [f"{value:.6g}" if isinstance(value, float | complex) else str(value) for value in first]
     text = f"{array.dtype}{list(array.shape)}  {' '.join(shown)}".rstrip()
     if array.size <= _VALUES_SHOWN:
         return text
-    wide = array.astype(np.float64)
+    of, wide = ("magnitude: ", np.abs(array)) if array.dtype.kind == "c" else ("", array.astype(np.float64))
     with np.errstate(all="ignore"):
-        return f"{text} ...  (min {wide.min():.4g}, mean {wide.mean():.4g}, max {wide.max():.4g})"
+        return f"{text} ...  ({of}min {wide.min():.4g}, mean {wide.mean():.4g}, max {wide.max():.4g})"
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """The largest difference as a share of the largest finite expected value; infinite if they differ in kind."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return np.inf
-    if not dtypes.lookup(expected.dtype.name).is_float:
+    if not (dtype := dtypes.lookup(expected.dtype.name)).is_float and not dtype.is_complex:
         return 0.0 if np.array_equal(actual, expected) else np.inf
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    actual, expected = (x.astype(np.complex128 if dtype.is_complex else np.float64) for x in (actual, expected))
     finite = np.isfinite(expected) & np.isfinite(actual)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
         return np.inf

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import confluir
+from confluir.api import kinds
 from confluir.cli.noise import quiet_on_failure
 from confluir.errors import Error, InputError
 
@@ -31,25 +32,24 @@ class Source:
 
     @property
     def is_exported(self) -> bool:
-        return _is_instance(self.model, "torch.export", "ExportedProgram")
+        return kinds.is_exported(self.model)
 
     @property
     def is_onnx(self) -> bool:
-        return _is_instance(self.model, "onnx", "ModelProto") or (
-            isinstance(self.model, str | os.PathLike) and Path(self.model).suffix == ".onnx"
-        )
+        return kinds.is_onnx(self.model)
 
     @property
     def is_compiled(self) -> bool:
-        return isinstance(self.model, str | os.PathLike) and Path(self.model).suffix == ".cfl"
+        return kinds.is_file_of(self.model, ".cfl")
 
     @property
     def is_pi(self) -> bool:
-        return _is_instance(self.model, "confluir.pi.nn", "Module")
+        args, kwargs = self.example or Arguments((), {})
+        return self.is_traced and kinds.is_pi(self.model, [*args, *kwargs.values()])
 
     @property
     def is_traced(self) -> bool:
-        return callable(self.model) and not self.is_exported
+        return kinds.is_traced(self.model)
 
     @property
     def is_torch(self) -> bool:
@@ -103,12 +103,8 @@ def _produce(home: str, name: str) -> Any:
         if not hasattr(found, attribute):
             raise InputError(f"{home} does not define {name!r}")
         found = getattr(found, attribute)
-    if (
-        not callable(found)
-        or Source(found).is_exported
-        or Source(found).is_pi
-        or _is_instance(found, "torch.nn", "Module")
-    ):
+    is_module = any(kinds.is_instance(found, home, "Module") for home in ("torch.nn", "confluir.pi.nn"))
+    if is_module or not kinds.is_traced(found):
         return found
     with users_code(f"calling {home}:{name}()"):
         return found()
@@ -140,10 +136,10 @@ def _search_first(folder: Path) -> None:
 def _interpret(product: Any, factory: str) -> Source:
     model, *rest = product if isinstance(product, tuple | list) and product else [product]
     expected = "source, (source, args), (source, kwargs) or (source, args, kwargs)"
-    is_known = callable(model) or Source(model).is_onnx or isinstance(model, str | os.PathLike | confluir.Program)
+    is_known = callable(model) or kinds.is_onnx(model) or isinstance(model, str | os.PathLike | confluir.Program)
     if not is_known or inspect.isclass(model):
-        kinds = "a module, function, ExportedProgram, ONNX model, Program or path"
-        raise InputError(f"{factory} must return {expected}, where source is {kinds}; got {type(model).__name__}")
+        wanted = f"{expected}, where source is {kinds.DESCRIPTION}"
+        raise InputError(f"{factory} must return {wanted}; got {type(model).__name__}")
     match rest:
         case []:
             return _source(model, None)
@@ -157,7 +153,8 @@ def _interpret(product: Any, factory: str) -> Source:
 
 
 def _as_tuple(args: Any, factory: str) -> tuple[Any, ...]:
-    if isinstance(args, np.ndarray) or any(_is_instance(args, home, "Tensor") for home in ("torch", "confluir.pi")):
+    is_tensor = any(kinds.is_instance(args, home, "Tensor") for home in ("torch", "confluir.pi"))
+    if is_tensor or isinstance(args, np.ndarray):
         return (args,)
     if not isinstance(args, tuple | list | None):
         raise InputError(f"{factory}: expected a tuple or one tensor as args, got {type(args).__name__}")
@@ -165,21 +162,17 @@ def _as_tuple(args: Any, factory: str) -> tuple[Any, ...]:
 
 
 def _source(model: Any, example: Arguments | None) -> Source:
-    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".pt2" and importlib.util.find_spec("torch"):
+    if kinds.is_file_of(model, ".pt2") and importlib.util.find_spec("torch"):
         # `capture` takes the path too, but would keep neither the example inputs nor the eager program.
         from confluir.frontends.torch import load_exported
 
         with quiet_on_failure():
             model = load_exported(Path(model))
-    if isinstance(model, str | os.PathLike) and Path(model).suffix == ".pt" and importlib.util.find_spec("torch"):
+    if kinds.is_file_of(model, ".pt") and importlib.util.find_spec("torch"):
         from confluir.frontends.torchscript import load_script
 
         with quiet_on_failure():
             model = load_script(Path(model))
-    if example is None and Source(model).is_exported and model.example_inputs:
+    if example is None and kinds.is_exported(model) and model.example_inputs:
         example = Arguments(*model.example_inputs)
     return Source(model, example)
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

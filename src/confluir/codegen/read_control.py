@@ -19,6 +19,7 @@ from confluir.codegen.read_scalars import evaluate_map
 from confluir.codegen.regions import Body, Measure, Region
 from confluir.errors import UnsupportedError
 from confluir.formula import UNBOUNDED, Size, Symbol, ceildiv, minimum, row_major_strides
+from confluir.ir.context import count_uses
 from confluir.ir.helion_dialects import PARALLEL
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class ControlReader:
         if not all(value in own for value in passed):
             raise UnsupportedError("the condition of a while loop can only pass on its own arguments")
         # An argument that the test reads, or that it does not pass on, is not one that the step merely fills.
-        stand_ins = [step.arguments[passed.index(x)] if x in passed and _uses(x) == 1 else x for x in own]
+        stand_ins = [step.arguments[passed.index(x)] if x in passed and count_uses(x) == 1 else x for x in own]
         carried = self._carry(list(op.operands), stand_ins, step)
         self._values.update(zip(own, [self._values[value] for value in stand_ins], strict=True))
         self._values.update(zip(step.arguments, [self._values[value] for value in passed], strict=True))
@@ -180,11 +181,9 @@ def _homes(yielded: Sequence[Any], carried: Sequence[tuple[Node, Node] | None]) 
 def _only_fills(following: ir.Value, argument: ir.Value) -> bool:
     """Whether `following` is `argument` with a slice replaced, and nothing else uses either."""
     is_insertion = isinstance(following, ir.OpResult) and following.owner.operation.name == "tensor.insert_slice"
-    return is_insertion and following.owner.operands[1] == argument and _uses(argument) == _uses(following) == 1
-
-
-def _uses(value: ir.Value) -> int:
-    return sum(1 for _ in value.uses)
+    return (
+        is_insertion and following.owner.operands[1] == argument and count_uses(argument) == count_uses(following) == 1
+    )
 
 
 def _storage_like(node: Node) -> Node:

@@ -160,13 +160,13 @@ class Formula:
         return -self + other
 
     def __floordiv__(self, other: Size) -> Size:
-        return _divide(self, other)[0]
+        return _divide(self, other)[0] if isinstance(other, int | Formula) else NotImplemented
 
     def __rfloordiv__(self, other: int) -> Size:
         return _divide(other, self)[0]
 
     def __mod__(self, other: Size) -> Size:
-        return _divide(self, other)[1]
+        return _divide(self, other)[1] if isinstance(other, int | Formula) else NotImplemented
 
     def __rmod__(self, other: int) -> Size:
         return _divide(other, self)[1]

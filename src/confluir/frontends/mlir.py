@@ -12,7 +12,7 @@ from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.formula import estimate, symbol
 from confluir.frontends.captured import Captured
 from confluir.ir import literals
-from confluir.ir.context import create, main_function, nested_ops, to_bytecode, verify
+from confluir.ir.context import count_uses, create, main_function, nested_ops, to_bytecode, verify
 from confluir.ir.passes import read_file
 from confluir.ir.types import is_tensor, read_tensor_type, scalar_dtype, torch_tensor_type
 from confluir.lowering.unit import Unit
@@ -89,8 +89,7 @@ def _captured(module: ir.Module) -> Captured:
 def _drop_shape_annotations(function: ir.OpView) -> None:
     """Upstream's importer can add these; they compute nothing."""
     for op in reversed(list(function.regions[0].blocks[0])):
-        is_used = any(True for result in op.results for _ in result.uses)
-        if op.operation.name in ("torch.bind_symbolic_shape", "torch.symbolic_int") and not is_used:
+        if op.operation.name in ("torch.bind_symbolic_shape", "torch.symbolic_int") and not count_uses(*op.results):
             op.erase()
 
 

@@ -76,6 +76,10 @@ def nested_ops(op: ir.Operation) -> Iterator[ir.Operation]:
                 yield from nested_ops(inner)
 
 
+def count_uses(*values: ir.Value) -> int:
+    return sum(1 for value in values for _ in value.uses)
+
+
 def captured_values(op: ir.Operation) -> list[ir.Value]:
     """The values from outside that `op` uses, as operands or from within its regions."""
     ops = list(nested_ops(op))

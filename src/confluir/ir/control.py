@@ -16,7 +16,7 @@ from confluir.formula import UNBOUNDED, Formula, Size, Symbol, is_nonnegative, l
 from confluir.ir import ops, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.context import create
-from confluir.ir.tensor import Number, Tensor, active_builder, as_tensor, number_dtype
+from confluir.ir.tensor import Number, Tensor, active_builder, as_tensor, number_dtype, typed_like
 from confluir.ir.types import element_type, torch_tensor_type, torch_type
 
 Truth = Tensor | Number | bool
@@ -70,7 +70,7 @@ def cond(predicate: Truth, then: Callable[[], Sequence[Any]], otherwise: Callabl
                 values = [builder.as_own(tensor) for tensor in yielded]
                 create("scf.yield" if builder.builtin else "torch.prim.If.yield", None, values)
         op = _with_blocks("scf.if" if builder.builtin else "torch.prim.If", values, [test], blocks)
-    results = iter(_typed(op.results, yielded))
+    results = iter(typed_like(op.results, yielded))
     return [merge.unpacked(results) for merge in merges]
 
 
@@ -96,11 +96,11 @@ def repeat(count: Size, body: Callable[[Size, list[Any]], Sequence[Any]], initia
         with builder.region(draft, block, conditional=True):
             position, *arguments = block.arguments
             step = builder.define_size(_fresh_symbol(0, count - 1), position)
-            following = _conformed(body(step, _unboxed(_typed(arguments, starts), initial)), starts)
+            following = _conformed(body(step, _unboxed(typed_like(arguments, starts), initial)), starts)
             ending = ("scf.yield", []) if builder.builtin else ("torch.prim.Loop.condition", bounds[1:])
             create(ending[0], None, ending[1] + [builder.as_own(x) for x in following])
         op = _with_blocks("scf.for" if builder.builtin else "torch.prim.Loop", values, bounds + values, [block])
-    return _unboxed(_typed(op.results, starts), initial)
+    return _unboxed(typed_like(op.results, starts), initial)
 
 
 def loop_while(
@@ -140,9 +140,9 @@ def _torch_while(first: Tensor, step: Callable[..., Any], starts: list[Tensor], 
         with builder.region(draft, block, conditional=True):
             position, *arguments = block.arguments
             boxed = create("torch.prim.NumToTensor.Scalar", torch_tensor_type((), dtypes.int64), [position])
-            again, following = step(Tensor(boxed, (), dtypes.int64), _typed(arguments, starts))
+            again, following = step(Tensor(boxed, (), dtypes.int64), typed_like(arguments, starts))
             create("torch.prim.Loop.condition", None, [_truth(again), *map(builder.as_torch, following)])
-        return _typed(_with_blocks("torch.prim.Loop", values, operands, [block]).results, starts)
+        return typed_like(_with_blocks("torch.prim.Loop", values, operands, [block]).results, starts)
 
 
 def _scf_while(first: Tensor, step: Callable[..., Any], starts: list[Tensor], limit: Size) -> list[Tensor]:
@@ -155,12 +155,12 @@ def _scf_while(first: Tensor, step: Callable[..., Any], starts: list[Tensor], li
     values = [builder.as_builtin(x) for x in starts]
     with _draft(2, [value.type for value in values]) as (draft, (test, block)):
         with builder.region(draft, test):
-            create("scf.condition", None, [_truth(_typed(test.arguments, starts)[0]), *test.arguments])
+            create("scf.condition", None, [_truth(typed_like(test.arguments, starts)[0]), *test.arguments])
         with builder.region(draft, block, conditional=True):
-            _, position, *carried = _typed(block.arguments, starts)
+            _, position, *carried = typed_like(block.arguments, starts)
             again, following = step(position, carried)
             create("scf.yield", None, [builder.as_builtin(x) for x in state(again, position + 1, following)])
-        return _typed(_with_blocks("scf.while", values, values, [test, block]).results, starts)[2:]
+        return typed_like(_with_blocks("scf.while", values, values, [test, block]).results, starts)[2:]
 
 
 class _Merge:
@@ -265,10 +265,6 @@ def _boxed(x: Any) -> Tensor:
 
 def _unboxed(tensors: Sequence[Tensor], originals: Sequence[Any]) -> list[Any]:
     return [x if isinstance(original, Tensor) else Number(x) for x, original in zip(tensors, originals, strict=True)]
-
-
-def _typed(values: Sequence[ir.Value], like: Sequence[Tensor]) -> list[Tensor]:
-    return [Tensor(value, x.shape, x.dtype) for value, x in zip(values, like, strict=True)]
 
 
 @contextmanager

@@ -56,6 +56,12 @@ def cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     return tensors[0] if len(tensors) == 1 else emit("cat", list(tensors), dim)
 
 
+def equal_parts(x: Tensor, count: int) -> list[Tensor]:
+    """Along the last dimension, as the gates of a recurrent layer lie."""
+    width = x.shape[-1] // count
+    return [x.narrow(-1, part * width, width) for part in range(count)]
+
+
 def pad(x: Tensor, before: Sequence[Size], after: Sequence[Size], value: float = 0) -> Tensor:
     """Pad the last `len(before)` dimensions; a negative amount crops."""
     amounts = [amount for pair in reversed(list(zip(before, after, strict=True))) for amount in pair]

@@ -43,6 +43,10 @@ def as_tensor(value: Operand, dtype: DType) -> Tensor:
     return value.to(dtype) if isinstance(value, Tensor) else emit("full", [], value, dtype=dtype)
 
 
+def typed_like(values: Sequence[ir.Value], models: Sequence[Tensor]) -> list[Tensor]:
+    return [Tensor(value, x.shape, x.dtype) for value, x in zip(values, models, strict=True)]
+
+
 def result_type(*operands: Operand) -> DType:
     """PyTorch's promotion: rank-0 tensors, then Python numbers, count only if they are of a higher category."""
     tiers: list[DType | None] = [None, None, None]
@@ -67,8 +71,12 @@ def number_dtype(value: Number | Formula | float) -> DType:
     return dtypes.bool_ if isinstance(value, bool) else dtypes.float64 if isinstance(value, float) else dtypes.int64
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda self, other: binary(name, other, self) if reflected else binary(name, self, other)
+def _operator(name: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: binary(name, self, other)
+
+
+def _reflected(method: Callable[[Tensor, Operand], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: method(_tensor_like(other, self), self)
 
 
 def _bitwise(name: str) -> Callable[[Tensor, Operand], Tensor]:
@@ -149,6 +157,7 @@ class Tensor:
         return self.reshape([*self.shape[:dim], 1, *self.shape[dim:]])
 
     def narrow(self, dim: int, start: Size, length: Size) -> Tensor:
+        start = start + self.shape[self.axis(dim)] if isinstance(start, int) and start < 0 else start
         return emit("slice.Tensor", self, dim, start, start + length, 1)
 
     def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
@@ -173,17 +182,19 @@ class Tensor:
     def __floordiv__(self, other: Operand) -> Tensor:
         return emit(f"div.{'Tensor' if isinstance(other, Tensor) else 'Scalar'}_mode", self, other, "floor")
 
-    __add__, __radd__ = _operator("add"), _operator("add")
-    __mul__, __rmul__ = _operator("mul"), _operator("mul")
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
-    __mod__ = _operator("remainder")
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __truediv__, __mod__ = _operator("sub"), _operator("div"), _operator("remainder")
+    __rsub__, __rtruediv__, __rmod__ = _reflected(__sub__), _reflected(__truediv__), _reflected(__mod__)
+    __rpow__, __rfloordiv__ = _reflected(__pow__), _reflected(__floordiv__)
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __eq__: Any = _operator("eq")
     __ne__: Any = _operator("ne")
     __hash__ = object.__hash__
     __and__, __or__, __xor__ = _bitwise("and"), _bitwise("or"), _bitwise("xor")
     __lshift__, __rshift__ = _bitwise("left_shift"), _bitwise("right_shift")
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __rlshift__, __rrshift__ = _reflected(__lshift__), _reflected(__rshift__)
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("bitwise_not")
     abs, floor, sqrt, rsqrt = _unary("abs"), _unary("floor"), _unary("sqrt"), _unary("rsqrt")
     exp, expm1, log, log1p = _unary("exp"), _unary("expm1"), _unary("log"), _unary("log1p")

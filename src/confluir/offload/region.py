@@ -31,7 +31,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * max(dtypes.lookup(self.dtype).bits // 8, 1)
+        return prod(self.shape) * dtypes.lookup(self.dtype).itemsize
 
     @property
     def address(self) -> Address:

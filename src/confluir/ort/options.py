@@ -9,6 +9,7 @@ import onnx
 
 from confluir.codegen.target import target_named
 from confluir.errors import InputError
+from confluir.frontends.onnx.registry import converters
 from confluir.offload.discovery import find_provider
 from confluir.runtime.host import thread_count
 
@@ -32,7 +33,8 @@ def read_options(settings: Mapping[str, str]) -> Options:
             raise InputError(f"unknown provider option {key!r}; these are known: {', '.join(_KNOWN)}")
     options = {key: objects.get(value, value) for key, value in given.items() if value != "None"}
     leave_ops = frozenset(re.findall(r"\w+", options.pop("leave_ops", "")))  # "A,B", or a list as Python prints it
-    if unknown := sorted(op for op in leave_ops if not onnx.defs.has(op)):
+    converted = {name.rpartition(".")[2] for name in converters()}  # ONNX Runtime's own ops have no schemas
+    if unknown := sorted(op for op in leave_ops - converted if not onnx.defs.has(op)):
         raise InputError(f"leave_ops: ONNX has no op called {', '.join(unknown)}")
     if str(options.get("threads")).isdecimal():
         options["threads"] = int(options["threads"])

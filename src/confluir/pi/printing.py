@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from torch_mlir import ir
 
-from confluir.ir.context import new_context, verify, working_in
+from confluir.ir.context import count_uses, new_context, verify, working_in
 from confluir.ir.tensor import Tensor as Value
 from confluir.ir.types import is_tensor, read_tensor_type
 from confluir.pi.core.recording import Recording
@@ -21,6 +21,6 @@ def mlir_mod_ctx() -> Iterator[ir.Module]:
             yield builder.module
         finally:
             results = [value for op in recording.block for value in op.results if is_tensor(value.type)]
-            unused = [value for value in results if not any(True for _ in value.uses)]
+            unused = [value for value in results if not count_uses(value)]
             builder.finish([Value(value, *read_tensor_type(value.type)) for value in unused])  # type: ignore[arg-type]
     verify(builder.module, "pi")

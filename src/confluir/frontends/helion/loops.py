@@ -23,7 +23,7 @@ from confluir.formula import (
 from confluir.ir.builder import Builder
 from confluir.ir.context import create
 from confluir.ir.helion_dialects import PARALLEL
-from confluir.ir.tensor import Tensor
+from confluir.ir.tensor import Tensor, typed_like
 from confluir.ir.types import element_type
 
 Carried = Sequence[Tensor]
@@ -62,9 +62,9 @@ class Loops:
             loop.attributes[PARALLEL] = ir.UnitAttr.get()
         with builder.region(loop.operation, loop.body):
             number = builder.define_size(counter, loop.induction_variable)
-            results = body(number, _like(loop.inner_iter_args, carried))
+            results = body(number, typed_like(loop.inner_iter_args, carried))
             create("scf.yield" if bound is None else "affine.yield", None, self._conformed(results, carried))
-        return _like(loop.results, carried)
+        return typed_like(loop.results, carried)
 
     def repeat(
         self, carried: Carried, test: Callable[[Carried], Tensor], body: Callable[[Carried], Carried]
@@ -74,11 +74,11 @@ class Loops:
         before, after = (region.blocks.append(*(value.type for value in starts)) for region in loop.regions)
         with self._builder.region(loop.operation, before):
             scf.ConditionOp(
-                self._element(test(_like(before.arguments, carried)).to(dtypes.bool_)), list(before.arguments)
+                self._element(test(typed_like(before.arguments, carried)).to(dtypes.bool_)), list(before.arguments)
             )
         with self._builder.region(loop.operation, after):
-            scf.YieldOp(self._conformed(body(_like(after.arguments, carried)), carried))
-        return _like(loop.results, carried)
+            scf.YieldOp(self._conformed(body(typed_like(after.arguments, carried)), carried))
+        return typed_like(loop.results, carried)
 
     def branch(self, test: Tensor, then: Callable[[], Carried], otherwise: Callable[[], Carried]) -> Carried:
         """The results' types are only known once the first side is built, so it is built in a placeholder."""
@@ -95,7 +95,7 @@ class Loops:
         for source, destination in zip(draft.regions, op.regions, strict=True):
             source.blocks[0].append_to(destination)
         draft.erase()
-        return _like(op.results, models)
+        return typed_like(op.results, models)
 
     def _element(self, x: Tensor) -> ir.Value:
         return create("tensor.extract", element_type(x.dtype), [self._builder.as_builtin(x.reshape([]))])
@@ -142,7 +142,3 @@ def _options(size: Size) -> list[Size]:
         if scale > 0 and len(factors) == 1 and isinstance(atom := factors[0], Operation) and atom.name == "min":
             return [option for side in (atom.left, atom.right) for option in _options(substitute(size, {atom: side}))]
     return [size]
-
-
-def _like(values: Sequence[ir.Value], models: Carried) -> list[Tensor]:
-    return [Tensor(value, model.shape, model.dtype) for value, model in zip(values, models, strict=True)]

@@ -11,7 +11,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import Size, Symbol
 from confluir.ir import control, schemas
 from confluir.ir.builder import Builder
-from confluir.ir.context import nested_ops
+from confluir.ir.context import count_uses, nested_ops
 from confluir.ir.inference import INFERENCE
 from confluir.ir.tensor import Tensor, active_builder
 from confluir.ir.types import torch_tensor_type
@@ -80,7 +80,7 @@ class OnnxBuilder(Builder):
         """Without the ops that computed shapes, which formulas have replaced."""
         module = super().finish(results)
         for op in reversed(list(nested_ops(module.operation))):
-            if len(op.results) and not any(True for result in op.results for _ in result.uses):
+            if len(op.results) and not count_uses(*op.results):
                 op.erase()
         return module
 

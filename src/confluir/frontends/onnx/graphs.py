@@ -21,11 +21,10 @@ from confluir.frontends.onnx.ordering import label, ordered, reads, subgraphs
 from confluir.frontends.onnx.small_types import tensor_or_encoded
 from confluir.ir.tensor import Tensor
 from confluir.lowering.unsupported import Refusal
+from confluir.runtime.limits import MAX_CONTROL_DEPTH
 
 # Takes the values of a graph's inputs, and returns those of its outputs.
 Subgraph = Callable[..., list[Any]]
-
-_DEEPEST_NESTING = 32
 
 
 @dataclass(frozen=True)
@@ -156,8 +155,8 @@ class Scope:
         return [results.get(name) for name in function.output[:count]]
 
     def _inner(self, **changes: Any) -> Scope:
-        if self.depth == _DEEPEST_NESTING:
-            raise CompileError(f"functions and subgraphs are nested over {_DEEPEST_NESTING} deep, or call themselves")
+        if self.depth == MAX_CONTROL_DEPTH:
+            raise CompileError(f"functions and subgraphs are nested over {MAX_CONTROL_DEPTH} deep, or call themselves")
         return replace(self, depth=self.depth + 1, **changes)
 
 

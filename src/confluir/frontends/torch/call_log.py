@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.types import py_sym_types
 
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.source_lines import current_line
 from confluir.runtime.tree import Path, Tree
 
-_SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 _MATTER_WITHOUT_RESULT = ("__setitem__", "item", "tolist")
 
 
@@ -22,7 +22,9 @@ class CallLog(CaptureMode):
         self.tokens: list[Any] = []
         # Holding on to each tensor keeps its id from being reused.
         self._origins = {id(tensor): (key, tensor) for key, tensor in [*enumerate(inputs), *stored.items()]}
-        sizes = [size for value in inputs for size in getattr(value, "shape", [value]) if isinstance(size, _SYMBOLIC)]
+        sizes = [
+            size for value in inputs for size in getattr(value, "shape", [value]) if isinstance(size, py_sym_types)
+        ]
         self._guards = sizes[0].node.shape_env.guards if sizes else []
         self._guards_of_torch = set(range(len(self._guards)))
         self._lines: dict[int, str | None] = {}
@@ -68,7 +70,7 @@ class CallLog(CaptureMode):
         return [guard.expr for number, guard in enumerate(self._guards) if number not in self._guards_of_torch]
 
     def evaluated(self, value_of: Callable[[Any], Any]) -> list[Any]:
-        return [value_of(token) if isinstance(token, _SYMBOLIC) else token for token in self.tokens]
+        return [value_of(token) if isinstance(token, py_sym_types) else token for token in self.tokens]
 
     def _origin(self, tensor: torch.Tensor) -> Any:
         return self._origins.setdefault(id(tensor), (("outside", id(tensor)), tensor))[0]
@@ -83,7 +85,7 @@ class CallLog(CaptureMode):
                 yield from self._tokens(part)
         elif isinstance(value, np.ndarray):
             yield value.tobytes()
-        elif isinstance(value, int | float | _SYMBOLIC) or callable(value):
+        elif isinstance(value, (int, float, *py_sym_types)) or callable(value):
             yield "nan" if isinstance(value, float) and np.isnan(value) else value
         else:
             yield repr(value)

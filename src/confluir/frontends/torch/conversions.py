@@ -16,14 +16,14 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
+from torch.types import py_sym_types
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PREFIX = "_confluir_symbolic_"
 _LARGEST_ARGUMENT = 255  # of an instruction without a prefix
 
 
 def _convert(builtin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if len(args) != 1 or kwargs or not isinstance(x := args[0], (torch.Tensor, *_SYMBOLIC)):
+    if len(args) != 1 or kwargs or not isinstance(x := args[0], (torch.Tensor, *py_sym_types)):
         return builtin(*args, **kwargs)
     x = x.item() if isinstance(x, torch.Tensor) else x
     if isinstance(x, torch.SymBool):

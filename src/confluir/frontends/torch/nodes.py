@@ -26,7 +26,7 @@ _ATEN = torch.ops.aten
 
 
 def dtype_of(dtype: torch.dtype) -> dtypes.DType:
-    return dtypes.lookup(str(dtype).removeprefix("torch."))
+    return dtypes.lookup(dtype)
 
 
 def _yields_default_float(node: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from confluir import dtypes
+from confluir.errors import UnsupportedError
 from confluir.formula import Formula, Size, is_equal, is_nonnegative, is_unequal, maximum, minimum, product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Number, Tensor, as_tensor, emit, number_dtype
@@ -83,6 +84,10 @@ def evaluate(function: Any, operands: list[Any]) -> Any:
         for operand in rest:
             total = evaluate(operator.add, [total, operand])
         return total
+    if function is round and len(operands) > 1:
+        if operands[1] is not None:  # Python rounds the exact decimal value, which scaling by a power of ten does not
+            raise UnsupportedError("round to some digits is not supported; use torch.round(x, decimals=...)")
+        operands = operands[:1]
     if function in _ON_CONDITIONS and all(isinstance(operand, Condition) for operand in operands):
         return Condition(_ON_CONDITIONS[function](*(operand.formula for operand in operands)))
     if all(isinstance(operand, int | Formula) for operand in operands):

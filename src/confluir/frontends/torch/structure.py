@@ -37,7 +37,7 @@ def _unflattened(cls: type, context: Any, items: Any) -> Any:
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """Without a copy, if the tensor is dense."""
-    dtype = dtypes.lookup(str(tensor.dtype).removeprefix("torch."))
+    dtype = dtypes.lookup(tensor.dtype)
     dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
     return dense.view(torch.int16).numpy().view(dtype.numpy) if dtype is dtypes.bfloat16 else dense.numpy()
 
@@ -56,7 +56,7 @@ def _as_example(name: str, leaf: Any) -> Any:
         came = f"{'a nested tensor' if leaf.is_nested else leaf.layout} on {leaf.device}"
         raise InputError(f"input {name!r}: expected a dense tensor on the cpu, got {came}")
     try:
-        dtypes.lookup(str(leaf.dtype).removeprefix("torch."))
+        dtypes.lookup(leaf.dtype)
     except UnsupportedError as error:
         raise UnsupportedError(f"input {name!r}: {error}") from None
     return to_torch(leaf) if isinstance(leaf, np.ndarray) else leaf

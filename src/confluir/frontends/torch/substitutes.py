@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.types import py_sym_types
 
 from confluir.errors import UnsupportedError
 from confluir.frontends.torch.least_squares import lstsq
@@ -92,7 +93,6 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
 
 
 _OPERATORS = (torch._ops.OpOverloadPacket, torch._ops.OpOverload)
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "eq", "ne", "lt", "le", "gt", "ge")},
     "div": operator.truediv,
@@ -103,7 +103,9 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 
 def _are_symbolic_numbers(args: Sequence[Any]) -> bool:
-    return any(isinstance(x, _SYMBOLIC) for x in args) and all(isinstance(x, (int, float, *_SYMBOLIC)) for x in args)
+    return any(isinstance(x, py_sym_types) for x in args) and all(
+        isinstance(x, (int, float, *py_sym_types)) for x in args
+    )
 
 
 def _on_numbers(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

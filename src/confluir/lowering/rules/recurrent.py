@@ -16,19 +16,14 @@ Cell = Callable[[Tensor, Sequence[Tensor]], list[Tensor]]
 _MAX_UNROLLED_STEPS = 128
 
 
-def _gates(x: Tensor, count: int) -> list[Tensor]:
-    width = x.shape[-1] // count
-    return [x.narrow(-1, gate * width, width) for gate in range(count)]
-
-
 def _lstm(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-    admit, keep, candidate, reveal = _gates(given + recalled, 4)
+    admit, keep, candidate, reveal = ops.equal_parts(given + recalled, 4)
     memory = keep.sigmoid() * states[1] + admit.sigmoid() * candidate.tanh()
     return [reveal.sigmoid() * memory.tanh(), memory]
 
 
 def _gru(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-    (*new_gates, new), (*old_gates, old) = _gates(given, 3), _gates(recalled, 3)
+    (*new_gates, new), (*old_gates, old) = ops.equal_parts(given, 3), ops.equal_parts(recalled, 3)
     reset, keep = ((a + b).sigmoid() for a, b in zip(new_gates, old_gates, strict=True))
     candidate = (new + reset * old).tanh()
     return [(states[0] - candidate) * keep + candidate]

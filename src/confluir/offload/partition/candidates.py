@@ -8,7 +8,7 @@ from torch_mlir import ir
 
 from confluir.ir import locations, ops, schemas
 from confluir.ir.builder import Builder
-from confluir.ir.context import main_function
+from confluir.ir.context import count_uses, main_function
 from confluir.ir.tensor import Tensor
 from confluir.ir.types import is_tensor, torch_tensor_type
 from confluir.lowering.registry import RuleSet
@@ -56,7 +56,7 @@ def find_candidates(unit: Unit, kept: Collection[str]) -> tuple[Unit, list[Candi
         module = builder.finish(replay.run(replay.block, builder.arguments))
     # An op that is kept went through its rule too, for the formulas of its sizes.
     for op in reversed(list(body_of(module))):
-        if op.results and not op.regions and not any(count_uses(value) for value in op.results):
+        if op.results and not op.regions and not count_uses(*op.results):
             replay.candidates.pop(op.results[0], None)
             op.erase()
     return unit.with_module(module, tuple(builder.guards.values())), list(replay.candidates.values())
@@ -64,10 +64,6 @@ def find_candidates(unit: Unit, kept: Collection[str]) -> tuple[Unit, list[Candi
 
 def body_of(module: ir.Module) -> ir.Block:
     return main_function(module).regions[0].blocks[0]
-
-
-def count_uses(value: ir.Value) -> int:
-    return sum(1 for _ in value.uses)
 
 
 def frozen_values(unit: Unit) -> set[ir.Value]:

@@ -13,10 +13,11 @@ from torch_mlir import ir
 from confluir.errors import CompileError, UnsupportedError
 from confluir.formula import Size, Symbol, estimate, is_nonnegative, substitute, symbols
 from confluir.ir import schemas
+from confluir.ir.context import count_uses
 from confluir.ir.tensor import Tensor as Value
 from confluir.lowering.unit import Unit
 from confluir.offload.cache import compiled_graph
-from confluir.offload.partition.candidates import Candidate, count_uses, frozen_values
+from confluir.offload.partition.candidates import Candidate, frozen_values
 from confluir.offload.patterns import Op, Pattern
 from confluir.offload.provider import Provider
 from confluir.offload.region import Operation, Region, Tensor

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from confluir.ir.context import clone, create
-from confluir.offload.partition.candidates import body_of, count_uses
+from confluir.ir.context import clone, count_uses, create
+from confluir.offload.partition.candidates import body_of
 from confluir.offload.partition.matching import Match
 
 _PLUMBING = ("torch.constant.", "torch.prim.ListConstruct", "torch.tensor_static_info_cast")

@@ -40,16 +40,17 @@ class _Cell(NamedTuple):
         return [self._apply(0, given + self._recalled(hidden, 0, 1))]
 
     def gru(self, given: Tensor, hidden: Tensor) -> list[Tensor]:
-        new, old = _gates(given, 3), _gates(self._recalled(hidden, 0, 2 + self.is_variant), 2 + self.is_variant)
+        count = 2 + self.is_variant
+        new, old = ops.equal_parts(given, 3), ops.equal_parts(self._recalled(hidden, 0, count), count)
         keep, reset = (self._apply(0, new[gate] + old[gate]) for gate in (0, 1))
         recalled = reset * old[2] if self.is_variant else self._recalled(reset * hidden, 2, 1)
         return [(1 - keep) * self._apply(1, new[2] + recalled) + keep * hidden]
 
     def lstm(self, given: Tensor, hidden: Tensor, memory: Tensor) -> list[Tensor]:
-        sums = _gates(given + self._recalled(hidden, 0, 4), 4)
+        sums = ops.equal_parts(given + self._recalled(hidden, 0, 4), 4)
 
         def gate(number: int, seen: Tensor) -> Tensor:
-            peek = None if self.peepholes is None else _gates(self.peepholes, 3)[number]
+            peek = None if self.peepholes is None else ops.equal_parts(self.peepholes, 3)[number]
             return self._apply(0, sums[number] if peek is None else sums[number] + peek * seen)
 
         admit = gate(0, memory)
@@ -69,11 +70,6 @@ class _Kind(NamedTuple):
     gates: int
     states: int
     activations: list[str]
-
-
-def _gates(x: Tensor, count: int) -> list[Tensor]:
-    width = x.shape[-1] // count
-    return [x.narrow(-1, gate * width, width) for gate in range(count)]
 
 
 def _function(name: str, parameters: dict[str, Iterator[float]]) -> Callable[[Tensor], Tensor]:
@@ -142,7 +138,7 @@ def _layer(
     zeros, results = ops.full([len(ways), batch, width], 0, sequence.dtype), []
     initial = [zeros if state is None else state.transpose(0, layout) for state in (hidden, memory)[: kind.states]]
     for way, is_reversed in enumerate(ways):
-        input_bias, state_bias = (None, None) if bias is None else _gates(part(bias, way, 2 * rows), 2)
+        input_bias, state_bias = (None, None) if bias is None else ops.equal_parts(part(bias, way, 2 * rows), 2)
         cell = _Cell(
             part(recall, way, rows, width),
             state_bias,
