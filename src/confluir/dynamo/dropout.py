@@ -44,6 +44,11 @@ def _bernoulli(x: torch.Tensor, probability: float = 0.5, *, generator: Any = No
     return _chosen(x.shape, probability).to(x.dtype)
 
 
+def _rrelu(x: torch.Tensor, noise: Any, low: Any = 1 / 8, high: Any = 1 / 3, train: bool = False, *_: Any) -> Any:
+    """It is tagged as random even when it draws nothing."""
+    return NotImplemented if train else (torch.nn.functional.leaky_relu(x, (low + high) / 2), noise.clone())
+
+
 def _without_example(draw: Any) -> Any:
     """Numbers that wait for no tensor can be drawn before native code starts, and so do not split it."""
 
@@ -59,6 +64,7 @@ def _without_example(draw: Any) -> Any:
 RANDOM_DECOMPOSITIONS = {
     _ATEN.native_dropout.default: _dropout,
     _ATEN.bernoulli.p: _bernoulli,
+    _ATEN.rrelu_with_noise_functional.default: _rrelu,
     _ATEN.rand_like.default: _without_example(torch.rand),
     _ATEN.randn_like.default: _without_example(torch.randn),
 }

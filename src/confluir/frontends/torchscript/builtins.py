@@ -22,6 +22,7 @@ from confluir.frontends.torchscript.values import (
     Object,
     number_type,
     parts_of,
+    settled,
     unboxed,
 )
 
@@ -109,7 +110,7 @@ def evaluate(machine: Interpreter, instruction: Instruction, operands: list[Any]
     # An op without a result is there for its effect, such as writing a file, which must not happen now.
     if (operator := find_operator(name)) is None or not operator._schema.returns:
         raise UnsupportedError("this op of TorchScript is not supported")
-    return operator(*(rows.spell_out(x) if isinstance(x, list) else x for x in operands))
+    return operator(*(rows.spell_out(x) if isinstance(x, list) else settled(x) for x in operands))
 
 
 def _constant(value: Any) -> Any:
@@ -161,5 +162,6 @@ _DETAILED: dict[str, Callable[..., Any]] = {
     "prim.isinstance": lambda types, value: any(_is_instance(value, type_) for type_ in types),
     "prim.ConstantChunk": lambda settings, x: unboxed(x).chunk(*settings),
     "prim.PythonOp": _refuse("it calls the Python function {}, which is no part of the TorchScript"),
+    "aten.to_mkldnn": _refuse("oneDNN's layouts are not supported; give the module without optimize_for_inference"),
     "prim.CallMethod": _refuse("the method {} belongs to an interface or to a C++ class"),
 }

@@ -56,6 +56,12 @@ def _index(items: list[Any], wanted: Any) -> int:
     return [bool(_equal(each, wanted)) for each in items].index(True)
 
 
+def _sorted(items: list[Any], reverse: bool = False) -> list[Any]:
+    if not (all(map(number_type, items)) and any(map(depends_on_data, items))):
+        return sorted(items, reverse=reverse)
+    return list(map(item, torch.stack(list(map(boxed, items))).sort(descending=reverse).values.unbind()))
+
+
 _SHARED: dict[str, Callable[..., Any]] = {
     "aten.len": len,
     "aten.eq": _equal,
@@ -80,8 +86,8 @@ _ON_LISTS: dict[str, Callable[..., Any]] = {
     "aten.mul_": lambda items, times: operator.imul(items, int(times)),
     "aten.select": lambda items, at: items[at],
     "aten.slice": lambda items, *bounds: items[slice(*map(key, bounds))],
-    "aten.sort": lambda items, reverse: items.sort(reverse=reverse),
-    "aten.sorted": sorted,
+    "aten.sort": lambda items, reverse: operator.setitem(items, slice(None), _sorted(items, reverse)),
+    "aten.sorted": _sorted,
     "aten.index": _index,
     "aten.remove": lambda items, wanted: operator.delitem(items, _index(items, wanted)),
     "aten.count": lambda items, wanted: sum(numbers.to_int(_equal(each, wanted)) for each in items),

@@ -11,7 +11,7 @@ from confluir.frontends.torch.source_lines import Frames
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SCRIPTED_LINE = re.compile(r'File "(.*)", line (\d+)')
-_TRACED_LINE = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
+_TRACED_LINE = re.compile(r"^(\S.*)\((\d+)\): [\w<>]+$", re.MULTILINE)
 _CALLER = "caller"
 
 

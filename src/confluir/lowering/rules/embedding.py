@@ -1,13 +1,20 @@
 """Embeddings beyond the plain lookup. Of the bags, upstream lowers only the plain sum."""
 
 from confluir import dtypes
+from confluir.formula import Size
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
 from confluir.lowering.rules.reductions import vector_norm
 from confluir.lowering.rules.searching import searchsorted
 
-_SUM, _MEAN, _MAX = range(3)
+SUM, MEAN, MAX = range(3)
+
+
+def bags_of(indices: Tensor, offsets: Tensor, bags: Size, padding_index: int) -> Tensor:
+    """The bag of each index. What belongs to none goes to a spare one."""
+    bag = searchsorted(offsets, ops.arange(indices.shape[0]), right=True) - 1
+    return bag.where(indices != padding_index, bags)
 
 
 @rule("aten._embedding_bag", "aten._embedding_bag_forward_only")
@@ -27,14 +34,12 @@ def embedding_bag(
     rows = ops.widen(emit("embedding", table, indices))
     if weights is not None:
         rows = rows * ops.widen(weights).unsqueeze(1)
-    # What belongs to no bag goes to a spare one.
-    bag = searchsorted(offsets, ops.arange(indices.shape[0]), right=True) - 1
-    bag = bag.where(indices != padding_index, bags)
+    bag = bags_of(indices, offsets, bags, padding_index)
     counts = emit("scatter_add", ops.full([bags + 1], 0, rows.dtype), 0, bag, ops.full(bag.shape, 1, rows.dtype))
-    start = ops.full([bags + 1, width], dtypes.float32.lowest if mode == _MAX else 0, rows.dtype)
+    start = ops.full([bags + 1, width], dtypes.float32.lowest if mode == MAX else 0, rows.dtype)
     targets = bag.unsqueeze(1).expand(rows.shape)
-    total = emit("scatter_reduce.two", start, 0, targets, rows, "amax" if mode == _MAX else "sum", True)
-    result = (total / counts.unsqueeze(1) if mode == _MEAN else total).where(counts.unsqueeze(1) > 0, 0)
+    total = emit("scatter_reduce.two", start, 0, targets, rows, "amax" if mode == MAX else "sum", True)
+    result = (total / counts.unsqueeze(1) if mode == MEAN else total).where(counts.unsqueeze(1) > 0, 0)
     return [result.narrow(0, 0, bags).to(table.dtype), None, None, None]
 
 

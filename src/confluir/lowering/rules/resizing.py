@@ -16,9 +16,11 @@ from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
 from confluir.lowering.registry import rule
 
+CUBIC_SHARPNESS = -0.75
+
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     dim: int
     old: Size
     new: Size
@@ -38,9 +40,17 @@ class _Axis:
     def grows_by(self, times: int) -> Tensor:
         return as_tensor(self.new - times * self.old, dtypes.int64) == 0
 
+    def repeats(self) -> int | None:
+        """How often the nearest neighbour repeats each element, if that is the same for all."""
+        times = self.new // self.old
+        is_even = isinstance(times, int) and self.new == times * self.old and self.factor in (None, times)
+        return times if isinstance(times, int) and is_even else None
+
+    def inside(self, positions: Tensor) -> Tensor:
+        return ops.clamp(positions.to(dtypes.int64), 0, self.old - 1)
+
     def take(self, x: Tensor, positions: Tensor) -> Tensor:
-        inside = ops.clamp(positions.to(dtypes.int64), 0, self.old - 1)
-        taken = emit("index_select", x, self.dim, inside.reshape([inside.numel]))
+        taken = emit("index_select", x, self.dim, self.inside(positions).reshape([positions.numel]))
         return taken.reshape([*x.shape[: self.dim], *positions.shape, *x.shape[self.dim + 1 :]])
 
     def weigh(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
@@ -51,60 +61,78 @@ class _Axis:
         return values.reshape(values.shape + (1,) * (x.rank - 1 - self.dim))
 
 
-def _nearest(offset: float, x: Tensor, axis: _Axis) -> Tensor:
-    times = axis.new // axis.old
-    if isinstance(times, int) and axis.new == times * axis.old and axis.factor in (None, times):
-        repeated = x.unsqueeze(axis.dim + 1)
-        repeated = repeated.expand(shapes.replaced(repeated.shape, axis.dim + 1, times))
-        return repeated.reshape(shapes.replaced(x.shape, axis.dim, axis.new))
+Taps = list[tuple[Tensor, Tensor]]  # positions in the input and their weights, each with an element for each output
+
+
+def nearest_positions(offset: float, axis: Axis, *, has_shortcuts: bool) -> Tensor:
     outputs = ops.arange(axis.new)
     positions = ((outputs.to(dtypes.float32) + offset) * axis.step(dtypes.float32)).to(dtypes.int64)
-    if axis.factor and not offset and x.rank > 3:  # PyTorch then disregards the factor
+    if axis.factor and not offset and has_shortcuts:  # PyTorch then disregards the factor
         positions = ops.where(axis.grows_by(1), outputs, ops.where(axis.grows_by(2), outputs // 2, positions))
-    return axis.take(x, positions)
+    return positions
 
 
-def _linear(x: Tensor, axis: _Axis) -> Tensor:
-    sources = ops.where(axis.grows_by(1), ops.arange(axis.new).to(x.dtype), ops.maximum(axis.sources(x.dtype), 0))
+def _nearest(offset: float, x: Tensor, axis: Axis) -> Tensor:
+    if (times := axis.repeats()) is None:
+        return axis.take(x, nearest_positions(offset, axis, has_shortcuts=x.rank > 3))
+    repeated = x.unsqueeze(axis.dim + 1)
+    repeated = repeated.expand(shapes.replaced(repeated.shape, axis.dim + 1, times))
+    return repeated.reshape(shapes.replaced(x.shape, axis.dim, axis.new))
+
+
+def linear_taps(axis: Axis, dtype: DType) -> Taps:
+    sources = ops.where(axis.grows_by(1), ops.arange(axis.new).to(dtype), ops.maximum(axis.sources(dtype), 0))
     left = sources.floor()
-    right = ops.where(axis.grows_by(1), left, left + 1)
-    return axis.weigh(x, left, 1 - (sources - left)) + axis.weigh(x, right, sources - left)
+    return [(left, 1 - (sources - left)), (ops.where(axis.grows_by(1), left, left + 1), sources - left)]
 
 
-def cubic_filter(distance: Tensor, sharpness: float = -0.75) -> Tensor:
+def cubic_filter(distance: Tensor, sharpness: float = CUBIC_SHARPNESS) -> Tensor:
     """Keys's kernel, for a distance that is not negative."""
     near = ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * sharpness
     return ops.where(distance < 1, near, ops.where(distance >= 2, 0, far))
 
 
-def _cubic(x: Tensor, axis: _Axis) -> Tensor:
-    sources = axis.sources(x.dtype)
-    taps = [sources.floor() + offset for offset in (-1, 0, 1, 2)]
-    first, *rest = (axis.weigh(x, tap, cubic_filter(abs(sources - tap))) for tap in taps)
+def cubic_taps(axis: Axis, dtype: DType) -> Taps:
+    sources = axis.sources(dtype)
+    positions = [sources.floor() + offset for offset in (-1, 0, 1, 2)]
+    return [(position, cubic_filter(abs(sources - position))) for position in positions]
+
+
+def _filtered(taps: Callable[[Axis, DType], Taps], x: Tensor, axis: Axis) -> Tensor:
+    first, *rest = (axis.weigh(x, *tap) for tap in taps(axis, x.dtype))
     return sum(rest, first)
 
 
-def _antialiased(radius: int, kernel: Callable[[Tensor], Tensor], x: Tensor, axis: _Axis) -> Tensor:
-    """When shrinking, the kernel is stretched to cover every input."""
+def stretched_taps(radius: int, axis: Axis, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
+    """For each output, a row of positions, of their weights, and of whether they count.
+
+    When shrinking, the kernel is stretched to cover every input. A radius of 1 is linear, and one of 2 cubic.
+    """
+    step = axis.step(dtype)
+    stretch = ops.maximum(step, 1)
+    centres = ((ops.arange(axis.new).to(dtype) + 0.5) * step).unsqueeze(1)
+    widest = 2 * radius * ceildiv(axis.old, maximum(axis.new - axis.align_corners, 1)) + 1
+    taps = ops.maximum((centres - stretch * radius + 0.5).floor(), 0) + ops.arange(widest).to(dtype)
+    counts = taps < ops.minimum((centres + stretch * radius + 0.5).floor(), axis.old)
+    distance = abs(taps - centres + 0.5) / stretch
+    weights = (ops.maximum(1 - distance, 0) if radius == 1 else cubic_filter(distance, -0.5)).where(counts, 0)
+    return taps, weights / weights.sum(1, keepdim=True), counts
+
+
+def _antialiased(radius: int, x: Tensor, axis: Axis) -> Tensor:
     if axis.new == axis.old:
         return x
-    step = axis.step(x.dtype)
-    stretch = ops.maximum(step, 1)
-    centres = ((ops.arange(axis.new).to(x.dtype) + 0.5) * step).unsqueeze(1)
-    widest = 2 * radius * ceildiv(axis.old, maximum(axis.new - axis.align_corners, 1)) + 1
-    taps = ops.maximum((centres - stretch * radius + 0.5).floor(), 0) + ops.arange(widest).to(x.dtype)
-    end = ops.minimum((centres + stretch * radius + 0.5).floor(), axis.old)
-    weights = kernel(abs(taps - centres + 0.5) / stretch).where(taps < end, 0)
-    weighed = axis.weigh(x, taps, weights / weights.sum(1, keepdim=True))
-    filtered = weighed.where(axis.aligned(taps < end, x), 0).sum(axis.dim + 1)  # an infinity times 0 would be NaN
+    taps, weights, counts = stretched_taps(radius, axis, x.dtype)
+    weighed = axis.weigh(x, taps, weights)
+    filtered = weighed.where(axis.aligned(counts, x), 0).sum(axis.dim + 1)  # an infinity times 0 would be NaN
     return (
         filtered if axis.factor is None else ops.where(axis.grows_by(1), axis.take(x, ops.arange(axis.new)), filtered)
     )
 
 
 def _resize(
-    along: Callable[[Tensor, _Axis], Tensor],
+    along: Callable[[Tensor, Axis], Tensor],
     x: Tensor,
     sizes: Sequence[Size] | None,
     align_corners: bool,
@@ -117,7 +145,7 @@ def _resize(
         new = shapes.scaled(old, factor) if sizes is None else sizes[dim - 2]
         for size in (old, new):
             shapes.require(size - 1, f"a size of {size} to be at least 1, to interpolate")
-        x = along(x, _Axis(dim, old, new, factor, align_corners))
+        x = along(x, Axis(dim, old, new, factor, align_corners))
     return x
 
 
@@ -125,7 +153,7 @@ def _pick(offset: float, x: Tensor, sizes: Sequence[Size] | None, *factors: Sequ
     return _resize(partial(_nearest, offset), x, sizes, False, *factors)
 
 
-def _blend(along: Callable[[Tensor, _Axis], Tensor], x: Tensor, *settings: object) -> Tensor:
+def _blend(along: Callable[[Tensor, Axis], Tensor], x: Tensor, *settings: object) -> Tensor:
     if not x.dtype.is_float:
         raise UnsupportedError("PyTorch blends integers in a fixed point of its own; convert them to float first")
     return _resize(along, ops.widen(x), *settings).to(x.dtype)  # type: ignore[arg-type]
@@ -138,11 +166,9 @@ def _overloads(*names: str) -> list[str]:
 for _rank in (1, 2, 3):
     rule(*_overloads(f"upsample_nearest{_rank}d"))(partial(_pick, 0))
     rule(*_overloads(f"_upsample_nearest_exact{_rank}d"))(partial(_pick, 0.5))
-rule(*_overloads("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"))(partial(_blend, _linear))
-rule(*_overloads("upsample_bicubic2d"))(partial(_blend, _cubic))
-rule(*_overloads("_upsample_bilinear2d_aa"))(
-    partial(_blend, partial(_antialiased, 1, lambda distance: ops.maximum(1 - distance, 0)))
+rule(*_overloads("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"))(
+    partial(_blend, partial(_filtered, linear_taps))
 )
-rule(*_overloads("_upsample_bicubic2d_aa"))(
-    partial(_blend, partial(_antialiased, 2, partial(cubic_filter, sharpness=-0.5)))
-)
+rule(*_overloads("upsample_bicubic2d"))(partial(_blend, partial(_filtered, cubic_taps)))
+rule(*_overloads("_upsample_bilinear2d_aa"))(partial(_blend, partial(_antialiased, 1)))
+rule(*_overloads("_upsample_bicubic2d_aa"))(partial(_blend, partial(_antialiased, 2)))

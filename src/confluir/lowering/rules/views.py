@@ -10,7 +10,8 @@ from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, emit, result_
 from confluir.lowering.registry import rule
 
 
-@rule("aten.alias", "aten.clone", "aten.contiguous", "aten.detach", "aten.lift_fresh_copy", "aten.lift_fresh")
+@rule("aten.alias", "aten.clone", "aten.contiguous", "aten.detach", "aten.lift_fresh")
+@rule("aten.detach_copy", "aten.lift_fresh_copy")
 def identity(x: Tensor, *_: Any) -> Tensor:
     return x
 

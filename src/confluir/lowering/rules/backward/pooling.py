@@ -57,6 +57,6 @@ def _bounds(window: Tensor, length: Size, count: Size) -> Sequence[Tensor]:
 
 for _rank in (2, 3):
     _names = f"aten.max_pool{_rank}d_with_indices_backward", f"aten.adaptive_max_pool{_rank}d_backward"
-    rule(*_names)(partial(_max_pool_backward, _rank))
+    rule(*_names, f"aten.fractional_max_pool{_rank}d_backward")(partial(_max_pool_backward, _rank))
     rule(f"aten.avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))
     rule(f"aten._adaptive_avg_pool{_rank}d_backward")(partial(_adaptive_average_pool_backward, _rank))
