@@ -2,8 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import confluir.lazy
 from tests.dynamo.comparison import assert_gradients_match, leaves
-from tests.helpers import kernel_kinds
+from tests.helpers import assert_matches_eager, assert_same, kernel_kinds
 
 
 def test_convolutions(built):
@@ -90,6 +91,81 @@ def test_embeddings_and_losses():
         )
 
     assert_gradients_match(losses, *leaves([5, 8], [4, 5], [2, 5, 3, 2]))
+
+
+def test_losses_and_activations_that_torch_or_upstream_get_wrong():
+    labels = torch.tensor([[1, 2, -1], [1, -1, 0], [2, 1, 0], [-1, 0, 0]])
+
+    def source(x):
+        margins = F.multilabel_margin_loss(x[0], labels[0], reduction="none")
+        return margins, F.multilabel_margin_loss(x, labels), F.rrelu(x)
+
+    assert_gradients_match(source, *leaves([4, 3]))
+    assert_matches_eager(source, torch.randn(4, 3))
+
+
+def lookups(x, table, weights):
+    indices, offsets = torch.tensor([1, 2, 4, 4, 0, 2]), torch.tensor([0, 2, 2, 6])
+    return (
+        F.embedding_bag(indices, table, offsets, padding_idx=2),
+        F.embedding_bag(indices, table, offsets, mode="max", include_last_offset=True, padding_idx=0),
+        F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=weights),
+        x.masked_scatter(x > 0, torch.cat([x, x]) * 2),
+        F.hardshrink(x) + F.softshrink(x, 0.3),
+        F.multilabel_margin_loss(x.detach(), torch.tensor([[1, -1, 0]] * 4)),
+    )
+
+
+def distances(x, table, _):
+    others = torch.cat([table, x[:1].detach()])
+    return *(torch.cdist(x, others, p) for p in (0.5, 1, 2, 3, float("inf"))), F.pdist(x), F.pdist(table, 1.5)
+
+
+def samples(x, grid, volume, points):
+    cases = [("bilinear", "zeros", False), ("bilinear", "reflection", False), ("bilinear", "border", True)]
+    cases += [("nearest", "zeros", True), ("bicubic", "reflection", True)]
+    return *(F.grid_sample(x, grid, *case) for case in cases), F.grid_sample(
+        volume, points, "bilinear", "reflection", True
+    )
+
+
+def resizes(x, _, volume, __):
+    return (
+        F.interpolate(x, scale_factor=(2, 1.7)),
+        F.interpolate(x[0], scale_factor=2.1),
+        F.interpolate(x, (3, 7), mode="nearest-exact"),
+        F.interpolate(x, (7, 2), mode="bilinear"),
+        F.interpolate(x, (5, 6), mode="bicubic", align_corners=True),
+        F.interpolate(x, (2, 7), mode="bilinear", antialias=True),
+        F.interpolate(x, (5, 2), mode="bicubic", antialias=True),
+        F.interpolate(volume, scale_factor=1.5, mode="trilinear"),
+    )
+
+
+ROWS, IMAGES = ([4, 3], [5, 3], [6]), ([2, 3, 5, 4], [2, 3, 6, 2], [1, 2, 2, 3, 4], [1, 2, 2, 3, 3])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "shapes"), [(lookups, ROWS), (distances, ROWS), (samples, IMAGES), (resizes, IMAGES)]
+)
+def test_rarer_gradients_in_a_lazy_trace(source, shapes):
+    """There they reach our rules whole, where torch.compile has torch's decompositions of some."""
+    inputs = leaves(*shapes)
+
+    def run():
+        results = source(*inputs)
+        total = sum((result * result.detach().cos()).sum() for result in results)
+        return results, torch.autograd.grad(total, inputs, materialize_grads=True)
+
+    with confluir.lazy.tracing(fallback=False):
+        actual = run()
+    assert_same(actual, run())
+
+
+@pytest.mark.slow
+def test_bags_and_masks():
+    assert_gradients_match(lookups, *leaves(*ROWS))
 
 
 def test_attention(built):

@@ -11,6 +11,7 @@ from torch._guards import TracingContext
 from confluir.dynamo import fallback
 from confluir.dynamo.dropout import RANDOM_DECOMPOSITIONS
 from confluir.dynamo.options import Options
+from confluir.dynamo.preparation import prepared
 from confluir.dynamo.runner import Runner
 from confluir.frontends.torch.decompositions import below_autograd
 from confluir.ir.passes import start_workers
@@ -26,12 +27,13 @@ def backend(
     """`mode` names one of Inductor's presets, and changes nothing here."""
     chosen = Options.read(options or {})
     start_workers()
-    return aot_autograd(
-        inference_compiler=partial(_inference, chosen),
-        fw_compiler=partial(_forward, chosen),
-        bw_compiler=lambda graph, _: _boxed(Runner(graph, chosen)),
-        decompositions=below_autograd() | RANDOM_DECOMPOSITIONS,
-    )(module, example_inputs)
+    with prepared(module):
+        return aot_autograd(
+            inference_compiler=partial(_inference, chosen),
+            fw_compiler=partial(_forward, chosen),
+            bw_compiler=lambda graph, _: _boxed(Runner(graph, chosen)),
+            decompositions=below_autograd() | RANDOM_DECOMPOSITIONS,
+        )(module, example_inputs)
 
 
 backend.reset = fallback.forget  # type: ignore[attr-defined]  # torch.compiler.reset calls it

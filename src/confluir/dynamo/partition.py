@@ -38,9 +38,10 @@ def why_eager(node: Any) -> str | None:
         return "it is a Python function"
     if is_random(op):
         return "it draws random numbers"
-    if hasattr(op, "_schema") and op._schema.is_mutable:
+    is_made_functional = node.target is torch.ops.higher_order.auto_functionalized
+    if hasattr(op, "_schema") and op._schema.is_mutable and not is_made_functional:
         return "it updates a tensor in place"
-    if op is not node.target or kinds.is_assertion(node) or value_of(node) is None:
+    if (op is not node.target and not is_made_functional) or kinds.is_assertion(node) or value_of(node) is None:
         return "it has an effect"
     for tensor in (tensor for part in (node, *node.all_input_nodes) for tensor in kinds.tensors_of(part)):
         if not is_native(tensor):

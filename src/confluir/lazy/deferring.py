@@ -166,6 +166,8 @@ def _is_borrowed(tensor: torch.Tensor) -> bool:
 
 
 def _may_lower(op: Any) -> bool:
+    if op.namespace != "aten" and op._schema.is_mutable:  # which torch.func.functionalize refuses
+        return False
     name = _family(name_of(op))
     return name in _aten_families() or any(_family(ruled) == name for ruled in ops_with_rules())
 

@@ -7,11 +7,14 @@ from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._export import config as export_config
 from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
+from confluir.frontends.torch import margin_loss
 from confluir.frontends.torch.attention_gradients import attention_backward
+from confluir.frontends.torch.bags import embedding_bag
 from confluir.lowering.registry import ops_to_leave_whole, ops_with_rules
 
 # Of torch's other decompositions, many only rename an op to a prim that we lack too, or are not functional.
@@ -43,7 +46,9 @@ def decompose(exported: Any) -> Any:
     ruled = ops_to_leave_whole()
     table = {op: function for op, function in (_core(exported) | _beyond_core()).items() if name_of(op) not in ruled}
     try:
-        with warnings.catch_warnings(), torch.no_grad():
+        # The newer wrapper of an op that updates tensors hands it the storages behind them, which a rule cannot take.
+        older_wrapper = export_config.patch(enable_auto_functionalized_v2_for_export=False)
+        with warnings.catch_warnings(), torch.no_grad(), older_wrapper:
             warnings.simplefilter("ignore", FutureWarning)  # torch trips over its own deprecations
             program = exported.run_decompositions(table)
         # The check that follows a factorization comes wrapped in a token, which only serves to keep it in order.
@@ -60,6 +65,7 @@ def below_autograd() -> dict[Any, Any]:
     table |= {op: partial(one_by_one, op) for op in _foreach_ops()}
     table |= {op: partial(_copy_of, view) for op, view in _views().items()}
     table = {op: function for op, function in table.items() if name_of(op) not in ruled and not op._schema.is_mutable}
+    table[torch.ops.aten._embedding_bag.default] = embedding_bag
     return table | {op: partial(_unmixed, op) for op in attrgetter(*_NORMALIZATIONS)(torch.ops.aten)}
 
 
@@ -97,6 +103,8 @@ def _beyond_core() -> dict[Any, Any]:
     chosen = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
     chosen[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention_backward
     chosen[torch.ops.aten.threshold_backward.default] = _threshold_backward
+    chosen[torch.ops.aten.multilabel_margin_loss.default] = margin_loss.loss
+    chosen[torch.ops.aten.multilabel_margin_loss_forward.default] = margin_loss.loss_and_labels
     return _views() | {op: function for op, function in chosen.items() if not op._schema.is_mutable}
 
 

@@ -16,7 +16,9 @@ def _pulls(grad: Tensor, a: Tensor, b: Tensor, order: float, distances: Tensor) 
     elif order == 2:
         slopes = (differences / distances).where(distances != 0, 0)
     elif order != 1:
-        slopes = (slopes * (abs(differences) / distances) ** (order - 1)).where((differences != 0) & (distances != 0), 0)
+        slopes = (slopes * (abs(differences) / distances) ** (order - 1)).where(
+            (differences != 0) & (distances != 0), 0
+        )
     return (slopes * ops.widen(grad).unsqueeze(-1)).sum(-2).to(a.dtype)
 
 

@@ -44,7 +44,7 @@ def embedding_bag_backward(
     weights: Tensor | None,
     padding_index: int,
 ) -> Tensor:
-    if is_sparse or by_frequency:  # PyTorch's kernel takes the frequencies from the wrong rows
+    if is_sparse or by_frequency:
         raise UnsupportedError("not with sparse or scale_grad_by_freq")
     if mode == MAX:
         shares = widen(grad).where(bag_sizes.narrow(0, 0, grad.shape[0]).unsqueeze(1) > 0, 0)

@@ -51,7 +51,9 @@ def _blended(
     return total.to(grad.dtype)
 
 
-def _picked(offset: float, grad: Tensor, sizes: Sequence[Size], shape: Sequence[Size], *factors: float | None) -> Tensor:
+def _picked(
+    offset: float, grad: Tensor, sizes: Sequence[Size], shape: Sequence[Size], *factors: float | None
+) -> Tensor:
     return _blended(partial(_nearest, offset), grad, sizes, shape, False, *factors)
 
 
