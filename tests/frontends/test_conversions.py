@@ -38,3 +38,14 @@ def test_rounding_a_number_that_depends_on_data():
     assert_matches_eager(lambda x: [x * round(item) for item in x.tolist()], x)
     with pytest.raises(confluir.UnsupportedError, match="round to some digits"):
         confluir.compile(lambda x: x * round(x[0].item(), 2), (x,))
+
+
+def test_code_that_outlives_the_capture_is_unharmed():
+    kept = []
+
+    def source(x):
+        kept.append(lambda y: float(y))
+        return x * kept[-1](x[0])
+
+    assert_matches_eager(source, torch.tensor([2.0, 3.0]))
+    assert {convert(torch.tensor(3)) for convert in kept} == {3.0}

@@ -74,3 +74,14 @@ def test_control_flow_survives_a_file(output_type, tmp_path):
     x = torch.rand(6)
     confluir.capture(source, (x,)).save(tmp_path / "loop.mlir", output_type)
     assert_same(confluir.compile(tmp_path / "loop.mlir")(x), source(x))
+
+
+@pytest.mark.parametrize("output_type", ["tosa", "stablehlo"])
+def test_exports_without_regions_name_the_loop_and_the_branch(output_type):
+    def source(x):
+        (y,) = while_loop(lambda x: x.sum() < 50, lambda x: (x * 2,), (x,))
+        return torch.cond(y.sum() > 60, torch.sin, torch.cos, (y,))
+
+    program = confluir.capture(source, (torch.rand(6, 2),), dynamic_shapes=[{0: "n"}])
+    with pytest.raises(confluir.UnsupportedError, match=r"prim.Loop at .*test_control.*linalg-on-tensors.*\n +prim.If"):
+        program.mlir(output_type)

@@ -212,3 +212,13 @@ def test_workers_of_a_data_loader_run_eagerly():
         data = torch.utils.data.TensorDataset(torch.arange(4.0) * 2)
         batches = [x for (x,) in torch.utils.data.DataLoader(data, 2, num_workers=1)]
     assert torch.cat(batches).tolist() == [0, 2, 4, 6]
+
+
+def test_quantized_results_are_left_to_eager():
+    def source(x):
+        return torch.quantize_per_tensor(x * 2, 0.1, 0, torch.qint8).dequantize()
+
+    x = torch.randn(5)
+    with pytest.warns(UserWarning, match="quantize_per_tensor"), confluir.lazy.tracing():
+        result = source(x)
+    assert_same(result, source(x))

@@ -7,7 +7,8 @@ from torch_mlir.dialects import arith, linalg
 
 import confluir
 from examples.custom_ops import in_dialect
-from tests.helpers import assert_matches_eager
+from tests.dynamo.comparison import compiled
+from tests.helpers import assert_matches_eager, assert_same
 
 OUTPUT_TYPES = ["torch", "linalg-on-tensors", "tosa", "stablehlo"]
 
@@ -68,3 +69,32 @@ def test_a_rule_may_emit_upstream_ops_that_compile():
     assert_matches_eager(
         lambda x: square(x + 1) + x, torch.rand(5), dynamic_shapes=[{0: "n"}], also=[(torch.rand(70),)]
     )
+
+
+@torch.library.custom_op("kept::accumulate", mutates_args=("total", "counts"))
+def accumulate(x: torch.Tensor, total: torch.Tensor, counts: list[torch.Tensor], scale: float = 2.0) -> torch.Tensor:
+    total += x * scale
+    for count in counts:
+        count += 1
+    return total.sum()
+
+
+accumulate.register_fake(lambda x, *_: x.new_empty(()))
+
+
+def test_own_ops_may_update_their_arguments():
+    def source(x, totals, count):
+        return accumulate(x, totals[1], [count]) + totals.sum()
+
+    arguments = torch.randn(3), torch.randn(2, 3), torch.tensor(4)
+    text = confluir.capture(source, arguments).mlir("linalg-on-tensors")
+    assert re.search(r"call @kept\.accumulate.*-> \(tensor<f32>, tensor<3xf32>, tensor<i64>\)", text)
+
+    @confluir.rule("kept.accumulate")
+    def lowered(x, total, counts, scale):
+        total = total + x * scale
+        return total.sum(), total, *(count + 1 for count in counts)
+
+    assert_matches_eager(source, *arguments)
+    copies = [x.clone() for x in arguments]
+    assert_same((compiled(source)(*copies), *copies), (source(*arguments), *arguments))

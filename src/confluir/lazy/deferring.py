@@ -28,6 +28,8 @@ from confluir.lowering.unsupported import Refusal, refuse
 _MOST_STEPS = 20_000
 # These move memory or hand it to others, and compute nothing.
 _PLUMBING = ("aten::resize", "aten::set_", "c10d::", "_c10d_functional::", "profiler::")
+# Fake tensors take their results for plain ones.
+_QUANTIZERS = ("aten.quantize_per_", "aten._make_per_")
 
 _of_parameters: WeakSet[torch.UntypedStorage] = WeakSet()
 
@@ -169,6 +171,8 @@ def _may_lower(op: Any) -> bool:
     if op.namespace != "aten" and op._schema.is_mutable:  # which torch.func.functionalize refuses
         return False
     name = _family(name_of(op))
+    if name.startswith(_QUANTIZERS):
+        return False
     return name in _aten_families() or any(_family(ruled) == name for ruled in ops_with_rules())
 
 

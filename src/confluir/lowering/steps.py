@@ -142,6 +142,21 @@ def refuse_by_name(unit: Unit, refusals: Refusals) -> Unit:
     return unit
 
 
+def has_control_flow(unit: Unit) -> bool:
+    return not op_names(unit).isdisjoint(CONTROL_OPS)
+
+
+def refuse_control_flow(unit: Unit, refusals: Refusals) -> Unit:
+    """Upstream lowers no region to TOSA or StableHLO, and would blame an op inside it, or none."""
+    unit = unit.with_module(run_passes(unit.module, ["func.func(canonicalize)"]))
+    for op in (view.operation for view in main_function(unit.module).regions[0].blocks[0]):
+        if op.name in CONTROL_OPS and REFUSAL not in op.attributes:
+            op.attributes[REFUSAL] = ir.UnitAttr.get()
+            reason = 'branches and loops can be exported to "torch" and "linalg-on-tensors" only'
+            refusals.append(Refusal(op_name(op), locations.describe(op.location), reason))
+    return unit
+
+
 def refuse_unsigned(unit: Unit, refusals: Refusals) -> Unit:
     """Upstream's lowering to linalg treats many unsigned values as signed, and says nothing."""
     for op in torch_ops(unit.module):

@@ -2,6 +2,9 @@
 
 Python insists that these return plain numbers, so no tensor class or mode can intercept them. Where one has stopped a
 trace, its function runs for the next attempt with those calls, and nothing else, bound to the stand-ins here.
+
+Other threads, and closures that the attempt leaves behind, may run that code too, and for any length of time. So on a
+real value a stand-in is the builtin, and it stays among the builtins for good, under a name that no source can spell.
 """
 
 import dis
@@ -16,14 +19,20 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.types import py_sym_types
 
-_PREFIX = "_confluir_symbolic_"
+_PREFIX = "confluir."
 _LARGEST_ARGUMENT = 255  # of an instruction without a prefix
 
 
+def _is_traced(x: torch.Tensor) -> bool:
+    return torch.compiler.is_dynamo_compiling() or is_fake(x)
+
+
 def _convert(builtin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if len(args) != 1 or kwargs or not isinstance(x := args[0], (torch.Tensor, *py_sym_types)):
+    x: Any = args[0] if len(args) == 1 and not kwargs else None
+    if not (isinstance(x, py_sym_types) or (isinstance(x, torch.Tensor) and _is_traced(x))):
         return builtin(*args, **kwargs)
     x = x.item() if isinstance(x, torch.Tensor) else x
     if isinstance(x, torch.SymBool):
@@ -45,9 +54,7 @@ def keep_conversions_symbolic(error: BaseException, undo: ExitStack) -> bool:
             continue
         for function in [_by_name(frame), *gc.get_referrers(frame.f_code)]:
             if isinstance(function, FunctionType) and function.__code__ is frame.f_code:
-                for name in _STAND_INS.keys() - function.__globals__.keys():
-                    function.__globals__[name] = _STAND_INS[name]
-                    undo.callback(function.__globals__.pop, name)
+                function.__builtins__.update(_STAND_INS)
                 undo.callback(setattr, function, "__code__", function.__code__)
                 function.__code__, changed = code, True
     return changed
@@ -65,7 +72,7 @@ def _by_name(frame: FrameType) -> Any:
 def _rebound(code: CodeType, shadowing: dict[str, Any]) -> CodeType | None:
     """`code` with its calls of the conversions, and those of the code nested in it, sent to the stand-ins."""
     names, instructions = (*code.co_names, *_STAND_INS), bytearray(code.co_code)
-    for load, following in pairwise(dis.get_instructions(code)):
+    for load, following in pairwise(each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"):
         # The lowest bit marks a name that is about to be called, unlike the `float` of `isinstance(x, float)`.
         is_call = (
             load.opname == "LOAD_GLOBAL"

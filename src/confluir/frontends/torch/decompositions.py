@@ -12,9 +12,8 @@ from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
-from confluir.frontends.torch import margin_loss
+from confluir.frontends.torch import bags, margin_loss
 from confluir.frontends.torch.attention_gradients import attention_backward
-from confluir.frontends.torch.bags import embedding_bag
 from confluir.lowering.registry import ops_to_leave_whole, ops_with_rules
 
 # Of torch's other decompositions, many only rename an op to a prim that we lack too, or are not functional.
@@ -45,6 +44,7 @@ def name_of(op: Any) -> str:
 def decompose(exported: Any) -> Any:
     ruled = ops_to_leave_whole()
     table = {op: function for op, function in (_core(exported) | _beyond_core()).items() if name_of(op) not in ruled}
+    table |= bags.DECOMPOSITIONS if bags.uses_all_results(exported.graph) else {}
     try:
         # The newer wrapper of an op that updates tensors hands it the storages behind them, which a rule cannot take.
         older_wrapper = export_config.patch(enable_auto_functionalized_v2_for_export=False)
@@ -65,7 +65,7 @@ def below_autograd() -> dict[Any, Any]:
     table |= {op: partial(one_by_one, op) for op in _foreach_ops()}
     table |= {op: partial(_copy_of, view) for op, view in _views().items()}
     table = {op: function for op, function in table.items() if name_of(op) not in ruled and not op._schema.is_mutable}
-    table[torch.ops.aten._embedding_bag.default] = embedding_bag
+    table[bags.TRAINING] = bags.DECOMPOSITIONS[bags.TRAINING]
     return table | {op: partial(_unmixed, op) for op in attrgetter(*_NORMALIZATIONS)(torch.ops.aten)}
 
 

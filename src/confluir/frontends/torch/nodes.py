@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
 from torch_mlir import ir
 
 from confluir import dtypes
@@ -70,6 +71,8 @@ class NodeImporter:
     def _convert(self, node: Any) -> Any:
         target = node.target
         args = [self._argument(argument) for argument in node.args]
+        if target is torch.ops.higher_order.auto_functionalized:
+            return self._updating_operator(node)
         if isinstance(target, torch._ops.HigherOrderOperator):
             results = import_higher_order(target.name(), args)
             for result, example in zip(results, node.meta.get("val", ()), strict=False):
@@ -130,6 +133,17 @@ class NodeImporter:
         returns_list = [str(result.type) for result in schema.returns] == ["List[Tensor]"]
         results = self._results(name, operands, kinds, examples, returns_list)
         return results if isinstance(example, tuple | list) else results[0]
+
+    def _updating_operator(self, node: Any) -> Any:
+        """A custom op that updates tensors, as one that returns their new values after its own results."""
+        (op,), (examples, nesting) = node.args, tree_flatten(node.meta["val"])
+        if not all(isinstance(item, torch.Tensor | None) for item in examples):
+            raise UnsupportedError("it returns something other than tensors")
+        arguments = op._schema.arguments
+        operands = [self._argument(node.kwargs.get(item.name, item.default_value)) for item in arguments]
+        kinds, tensors = [str(item.type) for item in arguments], [item for item in examples if item is not None]
+        results = iter(self._results(name_of(op), operands, kinds, tensors, returns_list=False))
+        return tree_unflatten([None if item is None else next(results) for item in examples], nesting)
 
     def _results(
         self, name: str, operands: list[Any], kinds: list[str], examples: list[Any], returns_list: bool

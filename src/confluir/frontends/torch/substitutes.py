@@ -66,6 +66,33 @@ def _linear_cross_entropy(*args: Any, options: Any = None, **kwargs: Any) -> Any
     return functional.linear_cross_entropy(*args, **kwargs)
 
 
+def _unique_consecutive(
+    input: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, op: Any
+) -> Any:
+    """Fake tensors get the shape wrong for a dimension that is counted from the end."""
+    if dim is None or not -input.ndim <= dim < 0:
+        return NotImplemented
+    return op(input, return_inverse, return_counts, dim + input.ndim)
+
+
+def _convolution_backward(*args: Any, **kwargs: Any) -> Any:
+    """Fake tensors need the sizes of the bias, which the kernel works out."""
+    op = torch.ops.aten.convolution_backward.default
+    given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
+    if given.get("bias_sizes") is not None or "out0" in given:
+        return NotImplemented
+    return op(**given | {"bias_sizes": [given["grad_output"].shape[1]]})
+
+
+def _and_packet(op: Any) -> tuple[Any, Any]:
+    return op, op.default
+
+
+_UNIQUE_CONSECUTIVE = (
+    *(torch.unique_consecutive, torch.Tensor.unique_consecutive),
+    *_and_packet(torch.ops.aten.unique_consecutive),
+)
+
 # torch cannot make a program functional that holds these, since they are views and not of aten.
 _PRIMITIVE_VIEWS: dict[str, Callable[..., Any]] = {
     "squeeze": lambda a, dimensions: a.squeeze(tuple(dimensions)),
@@ -80,6 +107,8 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     functional.max_pool1d: _max_pool1d,
     **{getattr(torch.ops.prims, name): view for name, view in _PRIMITIVE_VIEWS.items()},
     **{getattr(torch.ops.prims, name).default: view for name, view in _PRIMITIVE_VIEWS.items()},
+    **{op: partial(_unique_consecutive, op=op) for op in _UNIQUE_CONSECUTIVE},
+    **dict.fromkeys(_and_packet(torch.ops.aten.convolution_backward), _convolution_backward),
     torch.linspace: _linspace,
     torch.linalg.lstsq: lstsq,
     functional.linear_cross_entropy: _linear_cross_entropy,

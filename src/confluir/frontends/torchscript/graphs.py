@@ -13,6 +13,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SCRIPTED_LINE = re.compile(r'File "(.*)", line (\d+)')
 _TRACED_LINE = re.compile(r"^(\S.*)\((\d+)\): [\w<>]+$", re.MULTILINE)
 _CALLER = "caller"
+_DEEPEST_CALLS = 32
 
 
 def prepared(graph: Any, is_module: Any) -> Any:
@@ -20,13 +21,17 @@ def prepared(graph: Any, is_module: Any) -> Any:
     graph = graph.copy()
     torch._C._jit_pass_inline_fork_wait(graph)
     hidden = []
-    for node in list(_nodes(graph)):
-        if node.kind() == "prim::CallMethod" and is_module(node.inputsAt(0).type()):
-            hidden.append(_replace(graph, node, "confluir::CallMethod"))
-        elif node.kind() == "prim::CallFunction":
-            # Inlining forgets the call's line. A print is a marker that no pass removes.
-            graph.create("prim::Print", [], 0).s_(_CALLER, node.sourceRange()).insertBefore(node)
-    torch._C._jit_pass_inline(graph)
+    # With the executor's optimizations off, a callee comes with its own calls still in it.
+    for _ in range(_DEEPEST_CALLS):
+        for node in list(_nodes(graph)):
+            if node.kind() == "prim::CallMethod" and is_module(node.inputsAt(0).type()):
+                hidden.append(_replace(graph, node, "confluir::CallMethod"))
+            elif node.kind() == "prim::CallFunction":
+                # Inlining forgets the call's line. A print is a marker that no pass removes.
+                graph.create("prim::Print", [], 0).s_(_CALLER, node.sourceRange()).insertBefore(node)
+        torch._C._jit_pass_inline(graph)
+        if not (graph.findNode("prim::CallFunction") or graph.findNode("prim::CallMethod")):
+            break
     for node in hidden:
         _replace(graph, node, "prim::CallMethod")
     # This settles the likes of `if inplace:` in torch.nn.functional, which would keep tensors mutable.

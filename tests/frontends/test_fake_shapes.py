@@ -1,0 +1,25 @@
+"""Ops whose results torch's fake tensors describe wrongly, or in part."""
+
+import torch
+
+from tests.helpers import assert_matches_eager
+
+aten = torch.ops.aten
+
+
+def test_results_that_serve_a_backward_pass():
+    def source(table, indices, offsets, image, kernel):
+        bags = [aten._embedding_bag(table, indices, offsets, False, mode, False, None, True, 2) for mode in range(3)]
+        settings = [1], [0], [1], False, [0], 1, [True] * 3
+        gradients = aten.convolution_backward(image[:, :2, 1:], image, kernel, None, *settings)
+        return bags, aten.embedding_bag(table, indices, offsets), gradients
+
+    rows = torch.randn(5, 3), torch.tensor([1, 2, 4, 3, 0, 2]), torch.tensor([0, 2, 2, 6])
+    assert_matches_eager(source, *rows, torch.randn(2, 3, 4), torch.randn(2, 3, 2))
+
+
+def test_unique_along_a_dimension_from_the_end():
+    def source(x):
+        return x.unique_consecutive(dim=-1) + 1, torch.unique_consecutive(x.T, True, True, dim=-2)
+
+    assert_matches_eager(source, torch.tensor([[1, 1, 2], [3, 3, 4]]), also=[(torch.ones(2, 3, dtype=torch.int64),)])

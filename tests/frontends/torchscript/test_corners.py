@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+import confluir
+from tests.helpers import assert_matches_eager
+
+
+def inner(x):
+    return x + 1
+
+
+def outer(x):
+    return inner(x) * 2
+
+
+def test_calls_within_calls_when_the_executor_does_not_optimize():
+    def source(x):
+        values: list[int] = x.tolist()
+        return outer(x), sorted(values)[0]
+
+    with torch.jit.optimized_execution(False):
+        assert_matches_eager(torch.jit.script(source), torch.tensor([3, 1, 2]), also=[(torch.tensor([0, 5, -4]),)])
+
+
+@pytest.mark.slow
+def test_nested_loops_over_a_dynamic_size_with_continue():
+    @torch.jit.script
+    def suppress(points, scores):
+        order, dead = scores.argsort(descending=True), torch.zeros(points.size(0), dtype=torch.bool)
+        kept: list[int] = []
+        for rank in range(points.size(0)):
+            if dead[order[rank]]:
+                continue
+            kept.append(int(order[rank]))
+            for other in range(rank + 1, points.size(0)):
+                if (points[order[rank]] - points[order[other]]).abs().sum() < 2:
+                    dead[order[other]] = True
+        return torch.tensor(kept)
+
+    also = [(torch.randn(9, 2), torch.randn(9))]
+    assert_matches_eager(suppress, torch.randn(5, 2), torch.randn(5), dynamic_shapes=[{0: "n"}] * 2, also=also)
+
+
+def test_a_line_that_looks_like_a_frame_of_a_trace():
+    @torch.jit.script
+    def source(x):
+        for _ in range(100): x = x.sin()  # fmt: skip  # noqa: E701
+        return x
+
+    with pytest.raises(confluir.UnsupportedError, match=r"prim.Loop at .*test_corners.py:\d+"):
+        confluir.capture(source, (torch.ones(2),)).mlir("stablehlo")
+
+
+def test_a_module_in_onednns_layouts_is_refused():
+    module = torch.jit.optimize_for_inference(torch.jit.script(torch.nn.Conv2d(2, 2, 1).eval()))
+    with pytest.raises(confluir.UnsupportedError, match="optimize_for_inference"):
+        confluir.capture(module, (torch.ones(1, 2, 3, 3),))
