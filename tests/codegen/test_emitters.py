@@ -81,6 +81,11 @@ def test_static_matmul():
     assert_matches_plain_loops(lambda *x: [a @ b.mT for a, b in zip(x[::2], x[1::2], strict=True)], *operands)
 
 
+def test_blocks_of_rows_that_are_no_multiple_of_a_tile():
+    layer = nn.Linear(300, 200)
+    assert_matches_plain_loops(lambda *inputs: list(map(layer, inputs)), *(randn(m, 300) for m in (100, 101, 524)))
+
+
 def test_few_rows_against_weights_from_memory():
     # Depths that the streams do not divide: one is shorter than their number, and one takes several cache blocks.
     layers = nn.Sequential(nn.Linear(1031, 700), nn.Linear(700, 5), nn.Linear(5, 40_000), nn.Linear(40_000, 17))

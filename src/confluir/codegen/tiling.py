@@ -12,6 +12,7 @@ from confluir.formula import Size, ceildiv, estimate, extent, maximum, product
 _MAX_TILE_ROWS = 8  # each may need a register for its address
 _LOOP_TASK_OPS = 1 << 16  # a microsecond or two, which is what handing out a task is worth
 _TASK_MULTIPLIES = 1 << 18
+_MIN_BLOCK_ROWS = 48  # fewer would not hide the time to fetch a panel
 _MAX_BLOCK_ROWS = 256
 _MAX_BLOCK_SQUARES = 56
 _EXPENSIVE_OP = 8
@@ -120,18 +121,26 @@ def tile_contraction(kernel: ContractionKernel, target: Target) -> ContractionTi
     if (pieces := ceildiv(estimate(depth) * row_bytes, target.l2_bytes // 4)) > 1:
         chunk = ceildiv(estimate(extent(item.depth[0])), pieces)
 
-    streams = estimate(panels * depth) * row_bytes > target.l2_bytes // 2
-    if streams:
-        blocks = maximum(ceildiv(rows, _MAX_BLOCK_ROWS), 1)
-        if estimate(panels * extent(kernel.batch) * blocks) < _MIN_TASKS // 4:
-            blocks *= 2
-        block_rows = maximum(ceildiv(rows, blocks * height), 1) * height
+    # Even panels that would fit in L2 are not there yet: the other layers have pushed them out.
+    if streams := estimate(panels * depth) * row_bytes > target.l2_bytes // 8:
+        block_rows = _streamed_rows(rows, height, panels * extent(kernel.batch))
     else:
         tiles = ceildiv(_TASK_MULTIPLIES, max(estimate(depth), 1) * width * height)
         block_rows = min(tiles, _MAX_BLOCK_ROWS // height) * height
     scratch = (height if chunk is None else block_rows) * row_bytes
     grid = extent(kernel.batch), ceildiv(rows, block_rows), panels
     return ContractionTiling(height, block_rows, chunk, streams, grid, scratch)
+
+
+def _streamed_rows(rows: Size, height: int, panels: Size) -> Size:
+    """The rows that share one pass over the panels."""
+    blocks = maximum(ceildiv(rows, _MAX_BLOCK_ROWS), 1)
+    # With an even number of blocks, a core keeps to the rows that it wrote in the kernel before.
+    if estimate(rows) >= 2 * _MIN_BLOCK_ROWS or estimate(panels * blocks) < _MIN_TASKS // 4:
+        blocks = 2 * maximum(ceildiv(rows, 2 * _MAX_BLOCK_ROWS), 1)
+    if isinstance(rows, int) and rows % blocks == 0 and rows // blocks >= _MIN_BLOCK_ROWS // 2:
+        return rows // blocks
+    return maximum(ceildiv(rows, blocks * height), 1) * height
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ def emit_contraction(
     start, end = share(scope, block, tiling.block_rows, all_rows)
     panel = scope.address(item.panels) + panel_number * scope.size(depth_of(item) * width)
     sums = scratch.of(panel.dtype)
+    to_tile = tiling.block_rows if isinstance(all_rows, int) and all_rows % tiling.block_rows == 0 else all_rows
 
     def run_tiles(span: tuple[Value, Value] | None) -> None:
         def run_tile(first: Value) -> None:
@@ -50,7 +51,7 @@ def emit_contraction(
                 emit_epilogue(scope, kernel, tile, first, count, panel_number)
 
             def run(prefetch: microkernel.Prefetch | None = None, streams: int = 1) -> None:
-                microkernel.for_each_height(scope, all_rows, height, first, count, partial(multiply, prefetch, streams))
+                microkernel.for_each_height(scope, to_tile, height, first, count, partial(multiply, prefetch, streams))
 
             def run_one_of_many() -> None:
                 run(_prefetch(scope, kernel, tiling, panel, span, (first - start) / height))
