@@ -150,3 +150,25 @@ def test_an_update_is_made_in_place_only_once_the_old_values_have_been_read():
     x, y, z = (torch.randn(40, 40) for _ in range(3))
     executable = assert_matches_eager(source, x, y, z, also=[(x.t(), y, z.t())])
     assert 0 in executable._binary.in_place
+
+
+def test_writes_at_a_position_that_a_tensor_holds():
+    class Ring(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rows", torch.zeros(3, 4))
+            self.register_buffer("count", torch.tensor(0))
+
+        def forward(self, x, at):
+            self.rows[self.count % 3] = x
+            self.count += 1
+            y, z = self.rows * 2, self.rows * 3
+            y[..., at] += x[None, :3].squeeze(0)
+            y[at:] = 7
+            z[:, at : at + 1] = x[:3].view(1, 3, 1)
+            return y, z, z.narrow(1, at, 1)
+
+    calls = [(torch.randn(4), torch.tensor(at)) for at in (1, 3, -2, 0)]
+    executable = assert_matches_eager(Ring(), *calls[0], also=calls[1:])
+    with pytest.raises(confluir.InputError):
+        executable(torch.randn(4), torch.tensor(4))

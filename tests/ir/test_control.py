@@ -85,3 +85,18 @@ def test_exports_without_regions_name_the_loop_and_the_branch(output_type):
     program = confluir.capture(source, (torch.rand(6, 2),), dynamic_shapes=[{0: "n"}])
     with pytest.raises(confluir.UnsupportedError, match=r"prim.Loop at .*test_control.*linalg-on-tensors.*\n +prim.If"):
         program.mlir(output_type)
+
+
+def test_a_size_of_one_is_admitted_if_the_bodies_stay_the_same():
+    def source(x):
+        def body(x):
+            return (torch.cond(x.sum() > 5, lambda x: x * 2, lambda x: x + x.new_ones(x.shape[0], 1), (x,)),)
+
+        return while_loop(lambda x: x.sum() < 20, body, (x,))
+
+    def special(x):
+        return torch.cond(x.sum() > 0, lambda x: x * 2 if x.shape[0] == 1 else x * 3, torch.cos, (x,))
+
+    assert_matches_eager(source, torch.ones(3, 2), dynamic_shapes=[{0: "n"}], also=[(torch.ones(1, 2),)])
+    with pytest.raises(confluir.InputError, match="got n = 1"):
+        confluir.compile(special, (torch.ones(3, 2),), dynamic_shapes=[{0: "n"}])(torch.ones(1, 2))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.types import py_sym_types
 
+from confluir.frontends.torch.bodies import spelled_out
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.source_lines import current_line
 from confluir.runtime.tree import Path, Tree
@@ -40,7 +41,8 @@ class CallLog(CaptureMode):
         if name == "contiguous":  # whether it copies depends on sizes, and changes no value
             self._origins.setdefault(id(result), (self._origin(args[0]), result))
         elif made or name in _MATTER_WITHOUT_RESULT:
-            self.add(function, args, kwargs)
+            is_higher_order = isinstance(function, torch._ops.HigherOrderOperator) and args
+            self.add(function, spelled_out(args) if is_higher_order else args, kwargs)
             for tensor in made:
                 self._origins.setdefault(id(tensor), (("made at", len(self.tokens)), tensor))
                 self.add(tensor.shape, tensor.dtype)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.types import py_sym_types
 from torch.utils._pytree import tree_flatten, tree_unflatten
 from torch_mlir import ir
 
@@ -39,6 +40,11 @@ def _yields_default_float(node: Any) -> bool:
     return is_unusual and not any(torch.is_tensor(x) and (x.is_floating_point() or x.is_complex()) for x in sources)
 
 
+def _is_only_checked(node: Any) -> bool:
+    is_number = isinstance(node.meta.get("val"), py_sym_types)
+    return node.target is _ATEN._assert_scalar.default or (is_number and all(map(_is_only_checked, node.users)))
+
+
 class NodeImporter:
     # The ops that count even though nothing uses them.
     EFFECTS: tuple[Any, ...] = (_ATEN._assert_scalar.default, _ATEN._linalg_check_errors.default)
@@ -48,6 +54,9 @@ class NodeImporter:
         self.refusals: list[Refusal] = []
 
     def add(self, node: Any) -> None:
+        # torch checks where in memory a slice at a position from data starts. Left without a value, the check goes too.
+        if node.target is _ATEN.sym_storage_offset.default and _is_only_checked(node):
+            return
         with locations.from_frames(frames_of(node)) as location:
             try:
                 if self._is_computable(node):

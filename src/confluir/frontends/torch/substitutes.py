@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.types import py_sym_types
 
 from confluir.errors import UnsupportedError
+from confluir.frontends.torch import positions
 from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.recurrent import KINDS, as_one_op
@@ -109,6 +110,8 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{getattr(torch.ops.prims, name).default: view for name, view in _PRIMITIVE_VIEWS.items()},
     **{op: partial(_unique_consecutive, op=op) for op in _UNIQUE_CONSECUTIVE},
     **dict.fromkeys(_and_packet(torch.ops.aten.convolution_backward), _convolution_backward),
+    torch.Tensor.__setitem__: positions.assign,
+    **dict.fromkeys((torch.narrow, torch.Tensor.narrow), positions.narrow),
     torch.linspace: _linspace,
     torch.linalg.lstsq: lstsq,
     functional.linear_cross_entropy: _linear_cross_entropy,

@@ -101,7 +101,7 @@ class Tracer:
         def forward(leaves: Sequence[Any]) -> tuple[Any, ...]:
             is_dynamic = any(example.dynamic for example in examples)
             runs.append(self._run(leaves, logged=is_dynamic, lines=True))
-            return runs[0].outputs.leaves
+            return tuple(map(_without_views_by_data, runs[0].outputs.leaves))
 
         return self._export(forward, examples), runs[0]
 
@@ -166,6 +166,12 @@ class Tracer:
         if buffers:
             outputs = _assign_in_place([(held[name], now[name]) for name in buffers], outputs)
         return Run(tuple(leaves), outputs, log, frozenset(reassigned).difference(buffers))
+
+
+def _without_views_by_data(leaf: Any) -> Any:
+    """torch makes a view of an updated tensor again if it is a result, and then loses track of its sizes."""
+    is_view = isinstance(leaf, torch.Tensor) and leaf._is_view()
+    return leaf.clone() if is_view and symbolic_shapes.free_unbacked_symbols(leaf) else leaf
 
 
 def _fits(new: torch.Tensor, old: torch.Tensor) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from confluir.errors import UnsupportedError
+from confluir.frontends.torch.recurrent import KINDS
 from confluir.frontends.torchscript import containers, numbers, rows, tensors
 from confluir.frontends.torchscript.code import Instruction
 from confluir.frontends.torchscript.schemas import find_operator
@@ -163,5 +164,6 @@ _DETAILED: dict[str, Callable[..., Any]] = {
     "prim.ConstantChunk": lambda settings, x: unboxed(x).chunk(*settings),
     "prim.PythonOp": _refuse("it calls the Python function {}, which is no part of the TorchScript"),
     "aten.to_mkldnn": _refuse("oneDNN's layouts are not supported; give the module without optimize_for_inference"),
+    **dict.fromkeys((f"aten.{kind}.data" for kind in KINDS), _refuse("packed sequences are not supported; pad them")),
     "prim.CallMethod": _refuse("the method {} belongs to an interface or to a C++ class"),
 }

@@ -152,7 +152,9 @@ def _step(machine: Interpreter, body: Block, counter: torch.Tensor, steps: _Step
     torch._check(step >= 0)
     # At a count of 1, torch would take the step for the constant 0.
     if steps.most is not None and not steps.is_open and settled(steps.left <= 1) is not True:
-        torch._check(step < steps.left)
+        # For a count such as `n - 2`, torch would conclude that `n` is at least 3, though the loop may take no step.
+        is_plain = not isinstance(steps.left, torch.SymInt) or steps.left.node.expr.is_Symbol
+        torch._check(step < (steps.left if is_plain else rows.largest([steps.left, 1])))
     again, *following = machine.run(body, [step + steps.done if steps.done else step, *carried])
     return again, following
 
