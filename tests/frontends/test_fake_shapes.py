@@ -1,7 +1,9 @@
 """Ops whose results torch's fake tensors describe wrongly, or in part."""
 
+import pytest
 import torch
 
+import confluir
 from tests.helpers import assert_matches_eager
 
 aten = torch.ops.aten
@@ -23,3 +25,9 @@ def test_unique_along_a_dimension_from_the_end():
         return x.unique_consecutive(dim=-1) + 1, torch.unique_consecutive(x.T, True, True, dim=-2)
 
     assert_matches_eager(source, torch.tensor([[1, 1, 2], [3, 3, 4]]), also=[(torch.ones(2, 3, dtype=torch.int64),)])
+
+
+def test_packed_sequences_are_refused():
+    layer = torch.nn.GRU(2, 2)
+    with pytest.raises(confluir.UnsupportedError, match=r"packed sequence at .*test_fake_shapes"):
+        confluir.capture(lambda x: layer(torch.nn.utils.rnn.pack_padded_sequence(x, [3, 2]))[1], (torch.ones(3, 2, 2),))

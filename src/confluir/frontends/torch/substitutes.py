@@ -14,6 +14,7 @@ from confluir.frontends.torch import positions
 from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.recurrent import KINDS, as_one_op
+from confluir.frontends.torch.source_lines import current_line
 
 
 def _max_pool1d(
@@ -85,6 +86,11 @@ def _convolution_backward(*args: Any, **kwargs: Any) -> Any:
     return op(**given | {"bias_sizes": [given["grad_output"].shape[1]]})
 
 
+def _pack_padded_sequence(*_: Any, **__: Any) -> Any:
+    """What follows would fail on a fake tensor in place of a size, far from the cause."""
+    raise UnsupportedError(f"the packed sequence at {current_line()} is not supported; pad and mask it")
+
+
 def _and_packet(op: Any) -> tuple[Any, Any]:
     return op, op.default
 
@@ -112,6 +118,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(_and_packet(torch.ops.aten.convolution_backward), _convolution_backward),
     torch.Tensor.__setitem__: positions.assign,
     **dict.fromkeys((torch.narrow, torch.Tensor.narrow), positions.narrow),
+    torch._pack_padded_sequence: _pack_padded_sequence,
     torch.linspace: _linspace,
     torch.linalg.lstsq: lstsq,
     functional.linear_cross_entropy: _linear_cross_entropy,
