@@ -105,16 +105,16 @@ def test_tosa_is_free_of_f64(name):
 
 
 def inexpressible(x):
-    angle = x.asin()
-    return angle.cummax(0).values
+    bits = x.view(torch.int32)
+    return bits**bits
 
 
 def test_what_tosa_cannot_express_is_listed_with_its_lines():
     first = inexpressible.__code__.co_firstlineno
     with pytest.raises(confluir.UnsupportedError) as caught:
         confluir.capture(inexpressible, (torch.randn(5),)).mlir("tosa")
-    assert f"aten.asin at {__file__}:{first + 1}" in str(caught.value)
-    assert f"aten.cummax at {__file__}:{first + 2}" in str(caught.value)
+    assert f"aten.view.dtype at {__file__}:{first + 1}" in str(caught.value)
+    assert f"aten.pow.Tensor_Tensor at {__file__}:{first + 2}" in str(caught.value)
 
 
 class Stateful(nn.Module):

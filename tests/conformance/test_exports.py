@@ -1,11 +1,50 @@
 """Faults in exported IR that only another compiler would meet."""
 
+import math
+import shlex
+from pathlib import Path
+
 import pytest
 import torch
 
 import confluir
+from tests.helpers import assert_same
+
+CASES = f"--cases {shlex.quote(str(Path(__file__).with_name('export_cases.py')))}"
 
 
 @pytest.mark.parametrize("output_type", ["linalg-on-tensors", "tosa", "stablehlo"])
 def test_a_function_without_ops_loses_its_torch_types(output_type):
     assert "!torch" not in confluir.capture(lambda x: x, (torch.ones(3),)).mlir(output_type)
+
+
+def failures(results):
+    return {name: result["diagnostic"] for name, result in results.items() if result["status"] != "pass"}
+
+
+def test_tosa_computes_what_it_has_no_op_for(conform):
+    assert not failures(conform(f"{CASES} --ir tosa --exclude empty")[1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ir", ["tosa", "stablehlo"])
+def test_iree_agrees(conform, ir):
+    assert not failures(conform(f"{CASES} --backend iree --ir {ir}")[1])
+
+
+@pytest.mark.parametrize("ir", ["tosa", "stablehlo"])
+def test_iree_takes_our_empty_tensors(conform, ir):
+    assert not failures(conform(f"{CASES} --backend iree --ir {ir} -k empty")[1])
+
+
+def test_a_power_in_tosa_takes_any_base(tmp_path):
+    values = torch.tensor([-math.inf, -3.5, -1, -0.0, 0, 1, 2, 3, math.inf, math.nan])
+    args = values[:, None], values.clone()
+    confluir.capture(torch.pow, args).save(tmp_path / "pow.mlir", "tosa")
+    assert_same(confluir.compile(tmp_path / "pow.mlir")(*args), torch.pow(*args))
+
+
+@pytest.mark.parametrize("output_type", ["tosa", "stablehlo"])
+def test_what_depends_on_data_is_refused(output_type):
+    with pytest.raises(confluir.UnsupportedError, match=r"test_exports\.py"):
+        confluir.capture(lambda x: x.unique(), (torch.tensor(1.0),)).mlir(output_type)

@@ -27,6 +27,7 @@ from confluir.lowering.steps import (
     refuse_control_flow,
     refuse_unsigned,
     split_alone,
+    split_for_export,
     upstream,
     upstream_to_linalg,
     with_passes,
@@ -37,10 +38,10 @@ from confluir.lowering.unsupported import Refusal, torch_ops
 
 def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
     return [
-        _SPLIT_COMPLEX,
-        Step("export-rules", export_rules(output_type), has_ops_without_rule),
+        Step("split-complex", split_for_export(output_type), has_complex),
+        Step("aten-rules", export_rules(output_type, is_last=False), has_ops_without_rule),
         Step("upstream-decompositions", decompose, has_ops_without_rule),
-        Step("export-rules", export_rules(output_type), has_torch_ops),
+        Step("export-rules", export_rules(output_type, is_last=True), has_torch_ops),
         *[Step("refuse-control-flow", refuse_control_flow, has_control_flow)] * (output_type != "torch"),
         *[_CUSTOM_OPS_TO_CALLS] * (output_type != "torch"),
         *[Step("disguise-foreign-ops", on_a_copy(custom_ops.disguise), has_foreign_ops)] * (output_type == "stablehlo"),

@@ -32,6 +32,11 @@ from confluir.lowering.unsupported import (
 
 _PLUMBING = ("torch.constant.", "torch.prim.List", "torch.vtensor.", "torch.tensor_static_info_cast", "torch.runtime.")
 UPSTREAM_DECOMPOSE = "func.func(canonicalize,torch-decompose-complex-ops,canonicalize,cse)"
+_ON_NUMBERS = {
+    "torch.runtime.assert": "the dialect cannot check a condition at run time",
+    "torch.aten.item": "a size or a number depends on data",
+    "torch.aten.Int.Tensor": "a size or a number depends on data",
+}
 _TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
 _VERIFY_LINALG = "torch-verify-linalg-on-tensors-backend-contract"
 
@@ -78,10 +83,10 @@ def with_passes(*passes: str) -> Callable[[Unit, Refusals], Unit]:
     return lambda unit, _: unit.with_module(run_passes(unit.module, passes))
 
 
-def _control_flow(unit: Unit) -> list[Refusal]:
-    """What is left to blame when each op lowers by itself."""
-    ops = [op for op in nested_ops(main_function(unit.module)) if op.name in (*CONTROL_OPS, "torch.runtime.assert")]
-    return [Refusal(op_name(op), locations.describe(op.location)) for op in ops]
+def _run_time_numbers(unit: Unit) -> list[Refusal]:
+    """What is left to blame when each op lowers by itself: control flow, and numbers that are read from tensors."""
+    ops = [op for op in nested_ops(main_function(unit.module)) if op.name in (*CONTROL_OPS, *_ON_NUMBERS)]
+    return [Refusal(op_name(op), locations.describe(op.location), _ON_NUMBERS.get(op.name, "")) for op in ops]
 
 
 def upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> Callable[[Unit, Refusals], Unit]:
@@ -91,6 +96,7 @@ def upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> Ca
         everything = list(torch_ops(unit.module))
         ops = [op for op in everything if not (keeps_custom and custom_ops.is_custom(op))]
         is_open = len(ops) < len(everything) or has_foreign_ops(unit)
+        is_open |= goal == "TOSA" and "tensor.empty" in op_names(unit)  # a result with no elements
         if is_open and not refusals:  # no final check will find these
             refusals += failing_alone([op for op in ops if op.name == "torch.operator"], passes)
         try:
@@ -99,7 +105,7 @@ def upstream(goal: str, passes: Sequence[str], keeps_custom: bool = False) -> Ca
                     run_passes(unit.module, custom_ops.without_contract(passes) if is_open else passes)
                 )
         except CompileError as error:
-            refusals += failing_alone(ops, passes) or _control_flow(unit)
+            refusals += failing_alone(ops, passes) or _run_time_numbers(unit)
             if not refusals:
                 raise CompileError(f"lowering to {goal} failed: {error}") from None
         else:
@@ -183,15 +189,23 @@ def on_a_copy(change: Callable[[ir.Module], None]) -> Callable[[Unit, Refusals],
     return run
 
 
-def export_rules(output_type: str) -> Callable[[Unit, Refusals], Unit]:
+def _export_rule_set(unit: Unit, output_type: str, is_last: bool) -> ExportRules:
+    types = {value.type for op in torch_ops(unit.module) for value in [*op.operands, *op.results]}
+    has_f64 = any(str(type_).rstrip(">").endswith("f64") for type_ in types)
+    return ExportRules(output_type, has_f64=has_f64, is_last=is_last)
+
+
+def export_rules(output_type: str, *, is_last: bool) -> Callable[[Unit, Refusals], Unit]:
     def run(unit: Unit, refusals: Refusals) -> Unit:
-        types = [value.type for op in torch_ops(unit.module) for value in [*op.operands, *op.results]]
-        rules = ExportRules(output_type, has_f64=any(str(type_).endswith(",f64>") for type_ in set(types)))
-        unit, refused = apply_rules(unit, to_linalg=False, rules=rules)
+        unit, refused = apply_rules(unit, to_linalg=False, rules=_export_rule_set(unit, output_type, is_last))
         refusals += refused
         return unit
 
     return run
+
+
+def split_for_export(output_type: str) -> Callable[[Unit, Refusals], Unit]:
+    return lambda unit, refusals: split_complex(unit, refusals, _export_rule_set(unit, output_type, False))
 
 
 def split_alone(unit: Unit, refusals: Refusals) -> Unit:

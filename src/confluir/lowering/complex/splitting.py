@@ -44,13 +44,17 @@ _ACCEPTED = {*OPERATIONS, *(f"aten.{name}" for name in _INDIFFERENT.split()), "p
 
 
 class _ComplexRules(RuleSet):
+    def __init__(self, ordinary: RuleSet) -> None:
+        super().__init__(to_linalg=False)
+        self._ordinary = ordinary
+
     def __call__(self, name: str, operands: list[Any]) -> Any:
         if _holds_complex(operands) or (name in _WITH_DTYPE and INFERENCE[name](*operands).dtype.is_complex):
             if name in OPERATIONS:
                 return OPERATIONS[name](*operands)
             if not _is_accepted(name):
                 raise UnsupportedError(_REASON)
-        return super().__call__(name, operands)
+        return self._ordinary(name, operands)
 
 
 class _ComplexReplay(Replay):
@@ -81,8 +85,8 @@ def has_complex(unit: Unit) -> bool:
     return any(spec.dtype.is_complex for spec in unit.arguments) or any(map(_makes_complex, ops))
 
 
-def split_complex(unit: Unit, refusals: list[Refusal]) -> Unit:
-    rules = _ComplexRules(to_linalg=False)
+def split_complex(unit: Unit, refusals: list[Refusal], ordinary: RuleSet | None = None) -> Unit:
+    rules = _ComplexRules(ordinary or RuleSet(to_linalg=False))
     with Builder([spec.as_pairs for spec in unit.arguments], intercept=rules) as builder:
         pairs = zip(builder.arguments, unit.arguments, strict=True)
         arguments = [from_pairs(x) if spec.dtype.is_complex else x for x, spec in pairs]

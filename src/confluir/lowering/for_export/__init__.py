@@ -3,32 +3,40 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from confluir.lowering.for_export import element_types, indexing, pooling, stablehlo, tosa
+from confluir.lowering.for_export import element_types, empty, indexing, pooling, scans, stablehlo, tosa, windows
+from confluir.lowering.for_export.tosa.casts import WITHOUT_F64
+from confluir.lowering.for_export.tosa.elementwise import WITHOUT_BITS
 from confluir.lowering.registry import RuleSet
 
 Table = Mapping[str, Callable[..., Any]]
 
 _COMMON: list[Table] = [element_types.RULES, pooling.RULES]
+_BELOW_TORCH: list[Table] = [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES, scans.RULES, windows.RULES]
 _TABLES: dict[str, list[Table]] = {
     "torch": _COMMON,
-    "stablehlo": [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES, stablehlo.RULES],
-    "tosa": [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES, tosa.RULES],
+    "stablehlo": [empty.rules(empty.stablehlo_constant), *_BELOW_TORCH, stablehlo.RULES],
+    "tosa": [empty.rules(empty.uninitialized), *_BELOW_TORCH, tosa.RULES],
 }
 
 
 class ExportRules(RuleSet):
-    """The ordinary rules, then each table in turn. As there, a rule that emits its own op passes it on."""
+    """The ordinary rules, then each table in turn. As there, a rule that emits its own op passes it on.
 
-    def __init__(self, output_type: str, *, has_f64: bool) -> None:
+    A dialect's tables may be applied only once, so there are none but in the `is_last` run.
+    """
+
+    def __init__(self, output_type: str, *, has_f64: bool, is_last: bool) -> None:
         super().__init__(to_linalg=False)
-        narrows = output_type == "tosa" and not has_f64
-        self._tables: Sequence[Table] = [tosa.WITHOUT_F64] * narrows + _TABLES[output_type]
+        self._first: Table = {**WITHOUT_BITS, **({} if has_f64 else WITHOUT_F64)} if output_type == "tosa" else {}
+        self._tables: Sequence[Table] = _TABLES[output_type] if is_last else []
         self._rewriting: set[tuple[int, str]] = set()
 
     def __call__(self, name: str, operands: list[Any]) -> Any:
-        result = super().__call__(name, operands)
+        short = name.removeprefix("aten.")
+        result = self._first[short](*operands) if short in self._first else NotImplemented
+        result = super().__call__(name, operands) if result is NotImplemented else result
         for key in ((number, name) for number in range(len(self._tables))):
-            rewrite = self._tables[key[0]].get(name.removeprefix("aten."))
+            rewrite = self._tables[key[0]].get(short)
             if result is NotImplemented and rewrite and key not in self._rewriting:
                 self._rewriting.add(key)
                 try:

@@ -1,11 +1,10 @@
 """Upstream takes many unsigned values for signed, and promotes, converts and accumulates by rules of its own.
 
-So arithmetic is left to it only on operands of one type: a signed integer, f32 or f64.
+So arithmetic is left to it only on operands of one type: i32, i64, f32 or f64.
 """
 
-import operator
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
 from confluir.ir.inference import INFERENCE
-from confluir.ir.ops import where
+from confluir.ir.ops import full
 from confluir.ir.tensor import Operand, Tensor, TensorType, active_builder, as_tensor, emit, result_type
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -30,19 +29,20 @@ _UNARY = (
     *("abs", "neg", "relu", "gelu", "floor", "ceil", "round", "trunc", "sqrt", "rsqrt", "reciprocal", "erf", "sigmoid"),
     *("exp", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "amax", "amin", "sort"),
+    *("cummax", "cummin", "logcumsumexp"),
     *(f"max_pool{rank}d{variant}" for rank in (1, 2, 3) for variant in ("", "_with_indices")),
 )
-_MULTIPLIED_OUT = range(1, 9)
+_MULTIPLIED_OUT = range(-8, 9)
 _ACCUMULATING = ("sum.dim_IntList", "prod.dim_int", "cumsum", "cumprod")
 
 
-def _carrier(dtype: DType) -> DType:
+def carrier(dtype: DType) -> DType:
     """The type in which upstream computes on `dtype` correctly."""
     if dtype is dtypes.uint64:
         raise UnsupportedError("no signed type holds uint64")
-    if dtype.kind in ("bool", "uint"):
-        return dtypes.int32 if dtype.bits < 32 else dtypes.int64
-    return dtype.wide
+    if dtype.is_float or dtype is dtypes.int32:
+        return dtype.wide
+    return dtypes.int32 if dtype.bits < 32 else dtypes.int64
 
 
 def _as_inferred(result: Any, inferred: Any) -> Any:
@@ -56,16 +56,16 @@ def _unary(name: str, x: Tensor, *settings: Any) -> Any:
         return x
     inferred = INFERENCE[f"aten.{name}"](x, *settings)
     dtype = inferred.dtype if isinstance(inferred, TensorType) else x.dtype
-    return _as_inferred(emit(name, x.to(_carrier(dtype)), *settings), inferred)
+    return _as_inferred(emit(name, x.to(carrier(dtype)), *settings), inferred)
 
 
 def _binary(name: str, a: Tensor, b: Operand, *settings: Any) -> Tensor:
     inferred = INFERENCE[f"aten.{name}"](a, b, *settings)
     common = result_type(a, b) if name.partition(".")[0] in _COMPARISONS else inferred.dtype
-    carrier = common if name in _BITWISE and common is dtypes.bool_ else _carrier(common)
-    a = a.to(common).to(carrier)
+    wide = common if name in _BITWISE and common is dtypes.bool_ else carrier(common)
+    a = a.to(common).to(wide)
     if isinstance(b, Tensor):
-        b = (b if b.rank == 0 and common.is_float else b.to(common)).to(carrier)
+        b = (b if b.rank == 0 and common.is_float else b.to(common)).to(wide)
     elif isinstance(b, bool):
         b = int(b)
     return emit(name, a, b, *settings).to(inferred.dtype)
@@ -73,7 +73,7 @@ def _binary(name: str, a: Tensor, b: Operand, *settings: Any) -> Tensor:
 
 def _accumulating(name: str, x: Tensor, *settings: Any) -> Tensor:
     dtype = INFERENCE[f"aten.{name}"](x, *settings).dtype
-    x = x.to(dtype).to(dtypes.int64 if dtype.is_integer else _carrier(dtype))
+    x = x.to(dtype).to(dtypes.int64 if dtype.is_integer else carrier(dtype))
     return (emit(name, x, *settings[:-1]) if x.rank else x).to(dtype)
 
 
@@ -85,10 +85,10 @@ def _converted(x: Tensor, dtype: DType | int, *_: Any) -> Any:
         return x != 0
     if x.dtype.kind == "uint" and (dtype.is_float or dtype.bits > x.dtype.bits):
         # The mask undoes a sign extension.
-        result = _cast(x, _carrier(x.dtype)) & int(x.dtype.highest)
+        result = _cast(x, carrier(x.dtype)) & int(x.dtype.highest)
         return result if result.dtype is dtype else _cast(result, dtype)
     if dtype.kind == "uint" and not x.dtype.is_integer:
-        return _cast(_cast(x, _carrier(dtype)), dtype)
+        return _cast(_cast(x, carrier(dtype)), dtype)
     return NotImplemented
 
 
@@ -101,20 +101,20 @@ def _full(shape: Any, value: Any, dtype: DType | int | None, *_: Any) -> Any:
     if shape or not isinstance(value, int | float):
         return NotImplemented
     dtype = INFERENCE["aten.full"](shape, value, dtype).dtype
-    stored = _carrier(dtype) if dtype.kind == "uint" else dtype
+    stored = carrier(dtype) if dtype.kind == "uint" else dtype
     with np.errstate(all="ignore"):
         return active_builder.get().literal(np.array(value).astype(stored.numpy)).to(dtype)
 
 
 def _pad(x: Tensor, amounts: Any, value: float) -> Tensor:
     value = value if x.dtype.is_float else int(value)
-    return emit("constant_pad_nd", x if x.dtype.is_signed else x.to(_carrier(x.dtype)), amounts, value).to(x.dtype)
+    return emit("constant_pad_nd", x if x.dtype.is_signed else x.to(carrier(x.dtype)), amounts, value).to(x.dtype)
 
 
 def _where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     dtype = result_type(a, b)
-    carrier = _carrier(dtype) if dtype.kind == "uint" else dtype
-    return emit("where.self", condition, a.to(dtype).to(carrier), b.to(dtype).to(carrier)).to(dtype)
+    wide = carrier(dtype) if dtype.kind == "uint" else dtype
+    return emit("where.self", condition, a.to(dtype).to(wide), b.to(dtype).to(wide)).to(dtype)
 
 
 def _fmod(a: Tensor, b: Tensor) -> Tensor:
@@ -125,15 +125,25 @@ def _fmod(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _power(x: Tensor, exponent: Operand) -> Tensor:
-    """Upstream has no integer power, and TOSA's is undefined for a negative base."""
-    if isinstance(exponent, int | float) and exponent in _MULTIPLIED_OUT:
-        dtype = result_type(x, exponent)
-        return reduce(operator.mul, [x.to(dtype).to(_carrier(dtype))] * int(exponent)).to(dtype)
-    return _binary("pow.Tensor_Scalar", x, exponent)
+    """Upstream has no integer power, and many compilers' `pow` fails on a negative base."""
+    dtype = result_type(x, exponent)
+    if not isinstance(exponent, int | float):
+        return _binary("pow.Tensor_Scalar", x, exponent)
+    wide = x.to(dtype).to(carrier(dtype))
+    if abs(exponent) == 0.5:
+        return (wide.sqrt() if exponent > 0 else wide.rsqrt()).to(dtype)
+    if not (exponent in _MULTIPLIED_OUT if dtype.is_float else exponent >= 0):
+        return _binary("pow.Tensor_Scalar", x, exponent)
+    if exponent == 0:
+        return full(x.shape, 1, dtype)
+    result = wide = wide if exponent > 0 else emit("reciprocal", wide)
+    for digit in f"{abs(int(exponent)):b}"[1:]:
+        result = result * result * wide if digit == "1" else result * result
+    return result.to(dtype)
 
 
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-    operands = [None if tensor is None else tensor.to(_carrier(x.dtype)) for tensor in (x, weight, bias)]
+    operands = [None if tensor is None else tensor.to(carrier(x.dtype)) for tensor in (x, weight, bias)]
     return emit("convolution", *operands, *settings).to(x.dtype)
 
 
@@ -143,12 +153,6 @@ def _with_tensors(name: str, a: Tensor, b: Operand, *settings: Any) -> Tensor:
     if name in _SCALED and (isinstance(settings[0], bool) or settings[0] != 1):
         return emit(f"{name}.Tensor", a, b * settings[0])
     return emit(f"{name}.Tensor", a, b, *settings)
-
-
-def _remainder(a: Tensor, b: Tensor) -> Tensor:
-    """Upstream's StableHLO leaves it with the sign of the dividend."""
-    rest = emit("remainder.Tensor", a, b)
-    return where((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
 
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -169,5 +173,4 @@ RULES: dict[str, Callable[..., Any]] = {
 EXPLICIT_OPERANDS: dict[str, Callable[..., Any]] = {
     **{f"{name}.Scalar": partial(_with_tensors, name) for name in _WITH_SCALAR_FORM},
     **{f"{name}.Tensor": partial(_with_tensors, name) for name in _SCALED},
-    "remainder.Tensor": _remainder,
 }

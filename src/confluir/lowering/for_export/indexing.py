@@ -1,4 +1,4 @@
-"""Every gather as rows taken from a matrix. Upstream's other forms mishandle negative and broadcast indices."""
+"""Every gather and scatter as rows of a matrix. Upstream's other forms mishandle negative and broadcast indices."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,8 +33,22 @@ def _index(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return _rows(x, len(indices), _flat_positions(x, _from_the_front(x, indices)))
 
 
-def _index_put(x: Tensor, indices: Sequence[Tensor], *rest: Any) -> Tensor:
-    return emit("index_put.hacked_twin", x, _from_the_front(x, indices), *rest)
+def put_rows(
+    scatter: Callable[..., Tensor], x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool
+) -> Tensor:
+    """`index_put`, by a dialect's `scatter(table, positions, rows, kind)`."""
+    positions, trailing = _flat_positions(x, _from_the_front(x, indices)), x.shape[len(indices) :]
+    extents = positions.shape + trailing
+    values = values.reshape(values.shape[max(values.rank - len(extents), 0) :]).to(x.dtype).expand(extents)
+    table = x.reshape([product(x.shape[: len(indices)]), product(trailing)])
+    rows = values.reshape([positions.numel, product(trailing)])
+    return scatter(table, positions.reshape([positions.numel]), rows, "sum" * accumulate).reshape(x.shape)
+
+
+def positions_along(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Where in all of `x` a gather along `dim` reads."""
+    indices = [index.to(dtypes.int64) if axis == x.axis(dim) else ops.positions(index, axis) for axis in range(x.rank)]
+    return _flat_positions(x, indices)
 
 
 def _slice_scatter(x: Tensor, source: Tensor, dim: int, start: Size | None, end: Size | None, step: Size) -> Tensor:
@@ -51,10 +65,8 @@ def _slice_scatter(x: Tensor, source: Tensor, dim: int, start: Size | None, end:
 
 
 def _gather(x: Tensor, dim: int, index: Tensor, *_: Any) -> Any:
-    if x.rank == 0 or index.rank != x.rank:
-        return NotImplemented
-    indices = [index.to(dtypes.int64) if axis == x.axis(dim) else ops.positions(index, axis) for axis in range(x.rank)]
-    return _rows(x, x.rank, _flat_positions(x, indices))
+    x, ranked = x.reshape(x.shape or [1]), index.reshape(index.shape or [1])
+    return _rows(x, x.rank, positions_along(x, dim, ranked)).reshape(index.shape)
 
 
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Any:
@@ -65,7 +77,6 @@ def _index_select(x: Tensor, dim: int, index: Tensor) -> Any:
 
 RULES: dict[str, Callable[..., Any]] = {
     "index.Tensor_hacked_twin": _index,
-    "index_put.hacked_twin": _index_put,
     "slice_scatter": _slice_scatter,
     "gather": _gather,
     "index_select": _index_select,

@@ -11,7 +11,7 @@ from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, active_builder, emit
 
 
-def _overhangs(x: Tensor, windows: Sequence[shapes.Window], ceil_mode: bool) -> list[Size]:
+def overhangs(x: Tensor, windows: Sequence[shapes.Window], ceil_mode: bool) -> list[Size]:
     """How far the last window reaches past the end of each dimension."""
     pairs = zip(windows, x.shape[-len(windows) :], strict=True)
     return [maximum((w.positions(n, ceil_mode) - 1) * w.stride + w.span - w.padding - n, 0) for w, n in pairs]
@@ -26,7 +26,7 @@ def _max_pool(rank: int, x: Tensor, *settings: Any) -> Tensor:
     windows = shapes.windows(rank, *settings[:4])
     sizes, strides, padding, dilations = (list(column) for column in zip(*windows, strict=True))
     if settings[4]:
-        x, padding = ops.pad(x, padding, _overhangs(x, windows, True), x.dtype.lowest), [0] * rank
+        x, padding = ops.pad(x, padding, overhangs(x, windows, True), x.dtype.lowest), [0] * rank
     return emit(f"max_pool{rank}d", x, sizes, strides, padding, dilations, False)
 
 
@@ -34,7 +34,7 @@ def _average_pool(rank: int, x: Tensor, *settings: Any) -> Tensor:
     windows = shapes.windows(rank, *settings[:3])
     sizes, strides, padding, _ = (list(column) for column in zip(*windows, strict=True))
     ceil_mode, count_padding, divisor = settings[3], settings[4], settings[5] if rank > 1 else None
-    after = _overhangs(x, windows, ceil_mode)
+    after = overhangs(x, windows, ceil_mode)
 
     def average(padded: Tensor) -> Tensor:
         return emit(f"avg_pool{rank}d", padded, sizes, strides, [0] * rank)

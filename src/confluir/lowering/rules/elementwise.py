@@ -100,7 +100,7 @@ def signbit(x: Tensor) -> Tensor:
 def copysign(magnitude: Tensor, other: Operand) -> Tensor:
     dtype = result_type(magnitude, other, 1.0)
     positive = abs(magnitude.to(dtype))
-    return where(signbit(as_tensor(other, dtype)), -positive, positive)
+    return where(emit("signbit", as_tensor(other, dtype)), -positive, positive)
 
 
 @rule("aten.clamp", "aten.clamp.Tensor")
