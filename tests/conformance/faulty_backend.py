@@ -3,7 +3,8 @@
 import ctypes
 import os
 import re
-import time
+import subprocess
+from pathlib import Path
 
 import numpy as np
 
@@ -37,7 +38,9 @@ def run(fault, inputs):
     elif fault == "segfault":
         ctypes.string_at(0)
     elif fault == "hang":
-        time.sleep(1000)
+        with subprocess.Popen(["sleep", "1000"]) as simulator:
+            Path("pids.part").write_text(f"{os.getpid()} {simulator.pid}")
+            Path("pids.part").rename("pids")
     elif fault == "exit":
         os._exit(0)
     return {"dtype": [result.astype(np.float64)], "shape": [result[None]], "count": []}.get(fault, [result])

@@ -51,6 +51,17 @@ def test_a_helion_kernel(conform):
     assert statuses(conform("--case helion/add --backend reference")[1]) == {"skipped"}
 
 
+def test_a_torchvision_that_cannot_be_imported_is_skipped(conform, monkeypatch):
+    Path("site/torchvision").mkdir(parents=True)
+    Path("site/torchvision/__init__.py").write_text("raise RuntimeError('operator torchvision::nms does not exist')")
+    monkeypatch.syspath_prepend(Path("site").absolute())
+    monkeypatch.delitem(sys.modules, "torchvision", raising=False)
+    monkeypatch.delitem(sys.modules, "torchvision.models", raising=False)
+    (result,) = conform("--case models/torchvision.resnet18")[1].values()
+    assert result["status"] == "skipped"
+    assert "nms does not exist" in result["diagnostic"]
+
+
 @pytest.mark.slow
 def test_opinfo_and_its_gradients(conform):
     names = "-k add -k svd -k item -k equal -k rand_like"

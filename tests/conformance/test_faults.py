@@ -1,12 +1,19 @@
 """A backend that is broken on purpose."""
 
+import json
+import os
 import shlex
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from confluir.conformance.isolation import run_isolated
 from confluir.conformance.results import Outcome, Status
+from confluir.conformance.selection import Selection
 
 HERE = Path(__file__).parent
 BACKEND = f"--backend {shlex.quote(str(HERE / 'faulty_backend.py'))}"
@@ -45,6 +52,57 @@ def test_a_hang_costs_one_case(conform):
     conform(f"{FAULTY} -k hang -k none --bundle lab")  # so that the short limit is not spent on capturing
     _, results = conform(f"{BACKEND} --replay lab --timeout 2", status=1)
     assert [(r["status"], r["stage"]) for r in results.values()] == [("timeout", "run"), ("pass", "")]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] == "Z"
+    except OSError:
+        return True
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_reports_what_finished_and_leaves_nothing_behind(conform, number):
+    conform(f"{FAULTY} -k dtype -k hang -k none --bundle lab")
+    Path("scratch").mkdir()
+    script = (
+        "import signal, sys; from confluir.cli import main;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main(sys.argv[1:]))"
+    )
+    flags = shlex.split(f"conform {BACKEND} --replay lab --json partial.json")
+    with subprocess.Popen([sys.executable, "-c", script, *flags], env=os.environ | {"TMPDIR": "scratch"}) as process:
+        try:
+            eventually(Path("pids").exists)
+        finally:
+            process.send_signal(number)
+
+    assert process.returncode == 130
+    report = json.loads(Path("partial.json").read_text())
+    assert (report["is_complete"], [result["id"] for result in report["results"]]) == (False, ["own/dtype"])
+    eventually(lambda: all(map(has_ended, Path("pids").read_text().split())))
+    assert not list(Path("scratch").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_wanted"),
+    [
+        ("add", True),
+        ("opinfo/add", True),
+        ("add/float*", True),
+        ("*32", True),
+        ("ad", False),
+        ("opinfo/float32", False),
+    ],
+)
+def test_a_pattern_matches_any_run_of_an_ids_parts(pattern, is_wanted):
+    assert Selection(patterns=[pattern]).wants("opinfo/add/float32") == is_wanted
 
 
 def test_a_crash_is_not_blamed_on_the_case_that_finds_the_damage():

@@ -8,9 +8,10 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 
 from confluir.conformance.results import Outcome, Status
@@ -22,6 +23,21 @@ _TASKS_PER_WORKER = 250  # which bounds what a leak can add up to
 _LOG_TAIL = 2000
 _POLL_SECONDS = 0.5  # a process that a backend forked can hold a dead worker's pipe open
 _SET_PARENT_DEATH_SIGNAL = 1
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+
+
+@contextlib.contextmanager
+def interrupted_by_signals() -> Iterator[None]:
+    """A CI server that cancels the job, or a terminal that closes, counts as Ctrl-C: workers are still stopped."""
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in _ENDING_SIGNALS if is_main and signal.getsignal(number) is signal.SIG_DFL]
+    try:
+        for number in taken:
+            signal.signal(number, signal.default_int_handler)
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def run_isolated(tasks: Sequence[Task], jobs: int, timeout: float) -> Generator[tuple[int, Outcome, float], None, None]:
@@ -123,6 +139,8 @@ def _signal_name(number: int) -> str:
 
 def _serve(tasks: Sequence[Task], connection: Connection, log: int, folder: str) -> None:
     os.setsid()
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     for descriptor in (1, 2):
         os.dup2(log, descriptor)

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import combinations
 
 
 @dataclass(frozen=True)
@@ -25,5 +26,7 @@ class Selection:
 
 
 def _matches(case_id: str, patterns: Sequence[str]) -> bool:
-    """A pattern is for the whole id, or for one of its parts."""
-    return any(fnmatchcase(text, pattern) for pattern in patterns for text in (case_id, *case_id.split("/")))
+    """A pattern is for the whole id, or for any run of its parts."""
+    parts = case_id.split("/")
+    runs = ["/".join(parts[start:end]) for start, end in combinations(range(len(parts) + 1), 2)]
+    return any(text == pattern or fnmatchcase(text, pattern) for pattern in patterns for text in runs)

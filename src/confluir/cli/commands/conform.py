@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -17,6 +17,7 @@ from confluir.conformance import bundle, expectations, own_cases, suites
 from confluir.conformance.backend import Backend, shipped
 from confluir.conformance.cases import Case, Sampling
 from confluir.conformance.expectations import Expectation, judged, read_expectations
+from confluir.conformance.isolation import interrupted_by_signals
 from confluir.conformance.reports import html, junit, terminal
 from confluir.conformance.results import Report, Result, Status, merged, read_report
 from confluir.conformance.runner import Runner, environment
@@ -71,14 +72,15 @@ def _run(options: argparse.Namespace, known: Sequence[Expectation]) -> Report:
     backend, total, coming = _start(options)
     results, progress, is_complete = [], terminal.Progress(total, options.verbose), True
     try:
-        with closing(coming):
+        with interrupted_by_signals(), closing(coming):
             for result in coming:
                 result = replace(result, command=result.command or command_for(options, backend.ir, result.id))
                 results.append(_judged(result, known, options))
                 progress.advance(results[-1])
     except KeyboardInterrupt:
         is_complete = False  # what has been learnt so far is still reported
-    progress.clear()
+    with suppress(OSError):  # the terminal may be gone
+        progress.clear()
     report = Report(backend.name, backend.ir, sorted(results, key=lambda result: result.id), environment(), is_complete)
     if options.bundle:
         bundle.write_manifest(options.bundle, report)

@@ -22,10 +22,20 @@ _FLAGS = [
 
 
 def compile(module: Path, ir: str) -> bytes:
+    try:
+        return _build(module, ir, _FLAGS)
+    except RuntimeError as error:
+        if "undefined symbol" not in str(error):
+            raise
+    # IREE's own loader has no libm, in which most functions of f64 are.
+    return _build(module, ir, [*_FLAGS, "--iree-llvmcpu-link-embedded=false", "--iree-opt-const-eval=false"])
+
+
+def _build(module: Path, ir: str, flags: list[str]) -> bytes:
     from iree import compiler
 
     try:
-        return compiler.compile_file(str(module), input_type=_INPUT_TYPES[ir], extra_args=_FLAGS)
+        return compiler.compile_file(str(module), input_type=_INPUT_TYPES[ir], extra_args=flags)
     except compiler.CompilerToolError as error:
         # The diagnostics stand between an exit code and the command line.
         diagnostics = str(error).partition("Diagnostics:")[2].partition("Invoked with:")[0].strip()

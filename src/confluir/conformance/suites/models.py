@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from confluir.conformance.cases import Case, Sampling, Tolerance
+from confluir.conformance.cases import Case, NotApplicableError, Sampling, Tolerance
 from confluir.conformance.own_cases import module_case
 
 _TOLERANCE = Tolerance(share=1e-3)
@@ -40,7 +40,11 @@ def _image_model(family: str, settings: dict[str, Any]) -> Any:
 
 
 def _torchvision(name: str) -> Any:
-    return _calibrated(import_module("torchvision.models").get_model(name))
+    try:
+        models = import_module("torchvision.models")
+    except Exception as error:  # one that was built for another torch raises RuntimeError
+        raise NotApplicableError(f"torchvision is installed, but cannot be imported: {error}") from error
+    return _calibrated(models.get_model(name))
 
 
 def _calibrated(model: torch.nn.Module) -> Any:

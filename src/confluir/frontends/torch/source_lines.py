@@ -18,6 +18,7 @@ from confluir.frontends.torch.modes import CaptureMode
 _KEY = "confluir.frames"
 _TORCH, _OURS = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(confluir.__file__) + os.sep
 _NOT_USERS = (_TORCH, _OURS, contextlib.__file__, "<eval_with_key>")
+_SUITES = os.path.join(_OURS, "conformance", "")  # whose programs have no other user
 _MAX_FRAMES = 6
 
 Frames = list[tuple[str, int]]
@@ -86,4 +87,5 @@ def _own_frames(stack: Iterable[tuple[FrameType, int]]) -> Frames:
 
 def _is_users(frame: FrameType) -> bool:
     is_generated = frame.f_code.co_filename == "<string>" and frame.f_globals.get("__name__") != "__main__"
-    return not (is_generated or frame.f_code.co_filename.startswith(_NOT_USERS))
+    name = frame.f_code.co_filename
+    return name.startswith(_SUITES) or not (is_generated or name.startswith(_NOT_USERS))
