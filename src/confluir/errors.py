@@ -1,6 +1,7 @@
 """The exceptions that Confluir raises."""
 
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 
 class Error(Exception):
@@ -27,3 +28,9 @@ class ArtifactError(Error):
 
 class ExecutionError(Error):
     """A vendor's library failed while a program ran."""
+
+
+def require_extra(extra: str, *packages: str) -> None:
+    """For the plug-in that is named after its extra, before it imports anything."""
+    if missing := " and ".join(name for name in packages if find_spec(name) is None):
+        raise ModuleNotFoundError(f"confluir.{extra} needs {missing}; install Confluir's `{extra}` extra")

@@ -1,5 +1,10 @@
 """Helion kernels as MLIR, and on the CPU. Importing this module enables `@helion.kernel(backend="confluir")`."""
 
+# ruff: noqa: E402
+from confluir.errors import require_extra
+
+require_extra("helion", "torch", "helion")
+
 from confluir.frontends.helion.backend import register_backend
 from confluir.helion.host_code import compile_config
 from confluir.helion.printing import generate_mlir, to_code, validate_with_helion_opt

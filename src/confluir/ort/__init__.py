@@ -1,10 +1,9 @@
 """Confluir as an execution provider of ONNX Runtime."""
 
-from importlib.util import find_spec
+from confluir.errors import require_extra
 
-if missing := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
-    raise ModuleNotFoundError(f"confluir.ort needs {' and '.join(missing)}; install Confluir's `ort` extra")
+require_extra("ort", "onnx", "onnxruntime")
 
-from confluir.ort.sessions import explain, register, session
+from confluir.ort.sessions import explain, register, session  # noqa: E402
 
 __all__ = ["explain", "register", "session"]
