@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 import confluir.lazy
-from tests.dynamo.comparison import assert_gradients_match, leaves
+from tests.dynamo.comparison import assert_gradients_match, compiled, leaves
 from tests.helpers import assert_matches_eager, assert_same, kernel_kinds
 
 
@@ -102,6 +102,17 @@ def test_losses_and_activations_that_torch_or_upstream_get_wrong():
 
     assert_gradients_match(source, *leaves([4, 3]))
     assert_matches_eager(source, torch.randn(4, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_factors_that_eager_disregards(dynamic):
+    def source(x):
+        return F.interpolate(x, scale_factor=(1.1, 2.05)), F.interpolate(x, scale_factor=1.1, mode="bilinear")
+
+    ours = compiled(source, dynamic=dynamic)
+    for x in torch.randn(2, 3, 5, 9), torch.randn(2, 3, 12, 7):
+        assert_same(ours(x), source(x))
 
 
 def lookups(x, table, weights):

@@ -2,13 +2,43 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch._inductor import config
+from torch.nn import functional
 
+from confluir.frontends.torch import margin_loss
 from confluir.frontends.torch.decompositions import name_of
-from confluir.frontends.torch.margin_loss import SPELLINGS
 from confluir.lowering.registry import ops_with_users_rules
+
+
+def _interpolate(
+    input: torch.Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> torch.Tensor:
+    """Eager disregards a factor such as 1.1 along an axis that it does not lengthen, or for some modes doubles."""
+    whole = (
+        (1, 2) if mode == "nearest" and input.ndim > 3 else (1,) if mode.endswith("linear") and not antialias else ()
+    )
+
+    def effective(length: Any, factor: Any) -> Any:
+        is_near = isinstance(factor, float) and int(factor) in whole and not factor.is_integer()
+        return float(int(factor)) if is_near and torch.sym_int(length * factor) == length * int(factor) else factor
+
+    if scale_factor is not None:
+        factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor] * (input.ndim - 2)
+        scale_factor = list(map(effective, input.shape[2:], factors))
+    return functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+
+
+# Autograd decomposes these before any table of ours is asked, and not into what eager computes.
+_FAITHFUL = {**margin_loss.SPELLINGS, functional.interpolate: _interpolate}
 
 
 @contextmanager
@@ -17,9 +47,9 @@ def prepared(module: torch.fx.GraphModule) -> Iterator[None]:
     for part in (part for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
         calls = [node for node in part.graph.nodes if node.op == "call_function"]
         has_users_rule |= any(name_of(node.target) in ruled for node in calls)
-        if unfaithful := [node for node in calls if node.target in SPELLINGS]:
+        if unfaithful := [node for node in calls if node.target in _FAITHFUL]:
             for node in unfaithful:
-                node.target = SPELLINGS[node.target]
+                node.target = _FAITHFUL[node.target]
             part.recompile()
     # As in `decompose`, a rule for an op that updates tensors needs torch's older wrapper.
     with config.patch({"enable_auto_functionalized_v2": False} if has_users_rule else {}):

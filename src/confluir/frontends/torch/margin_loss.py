@@ -30,7 +30,6 @@ def _functional(input: Any, target: Any, size_average: Any = None, reduce: Any =
     return loss(input, target, _reduction.legacy_get_enum(size_average, reduce))
 
 
-# For a graph that has not met autograd yet, where torch's decomposition comes before any table.
 SPELLINGS = {
     torch.nn.functional.multilabel_margin_loss: _functional,
     torch._C._nn.multilabel_margin_loss: loss,
