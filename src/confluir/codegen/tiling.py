@@ -138,8 +138,8 @@ def _streamed_rows(rows: Size, height: int, panels: Size) -> Size:
     # With an even number of blocks, a core keeps to the rows that it wrote in the kernel before.
     if estimate(rows) >= 2 * _MIN_BLOCK_ROWS or estimate(panels * blocks) < _MIN_TASKS // 4:
         blocks = 2 * maximum(ceildiv(rows, 2 * _MAX_BLOCK_ROWS), 1)
-    if isinstance(rows, int) and rows % blocks == 0 and rows // blocks >= _MIN_BLOCK_ROWS // 2:
-        return rows // blocks
+    if isinstance(share := rows // blocks, int) and share * blocks == rows and share >= _MIN_BLOCK_ROWS // 2:
+        return share
     return maximum(ceildiv(rows, blocks * height), 1) * height
 
 
