@@ -1,11 +1,11 @@
 """What this machine can do at best: multiply-adds in registers, and reading memory."""
 
 import ctypes
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
 
 from benchmarks.engines import THREADS
 from benchmarks.timing import seconds_of
@@ -61,22 +61,26 @@ class Limits:
             starts = [(data + n * lanes).load(lanes) for n in range(_CHAINS + 1)]
 
             def step(number, *sums):
-                if reads:
-                    return [total + (data + (number * _CHAINS + n) * lanes).load(lanes) for n, total in enumerate(sums)]
+                if reads:  # each chain has a stretch of its own, since several streams arrive faster than one
+                    return [total + (data + (count * n + number) * lanes).load(lanes) for n, total in enumerate(sums)]
                 return [total.multiply_add(starts[-1], starts[-1]) for total in sums]
 
             totals = code.loop(0, count, 1, step, starts[:-1])
             data.store(sum(totals[1:], totals[0]) * 0.0)
 
     def _rate(self, name, size, count):
-        """Steps a second on all threads, in the median of several tries."""
+        """Steps a second on all threads, in the best of several tries."""
         function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_long)(self._image.address(name))
-        blocks = [Block(size + 4096) for _ in range(THREADS)]
-        for block in blocks:
-            ctypes.memset(block.address, 0, size)  # gives it pages of its own
+        cpus, together = sorted(os.sched_getaffinity(0)), threading.Barrier(THREADS)
 
-        def rate(block):
-            return count / np.median([seconds_of(partial(function, block.address, count)) for _ in range(_TRIES)])
+        def tries(thread):
+            os.sched_setaffinity(0, [cpus[thread % len(cpus)]])  # new threads may otherwise share a core for a while
+            block, times = Block(size + 4096), []
+            ctypes.memset(block.address, 0, size)  # gives it pages of its own
+            for _ in range(_TRIES):
+                together.wait()
+                times.append(seconds_of(partial(function, block.address, count)))
+            return times
 
         with ThreadPoolExecutor(THREADS) as pool:
-            return sum(pool.map(rate, blocks))
+            return THREADS * count / min(map(max, *pool.map(tries, range(THREADS))))

@@ -23,7 +23,8 @@ def block(*channels, padding=1):
 )
 def test_winograd_on_ragged_sizes(channels, shape, padding, side):
     model, x = block(*channels, padding=padding), torch.randn(shape)
-    for target in RUNNABLE_TARGETS if side == "4x4" else RUNNABLE_TARGETS[:1]:
+    # With narrower vectors, the weights' traffic counts for less, and the larger squares win.
+    for target in (target for target in RUNNABLE_TARGETS if side == "4x4" or target.vector_bits == 512):
         executable = compile_for(target, model, x)
         assert winograd_sides(executable) == [side]
         assert_same(executable(x), model(x).detach())

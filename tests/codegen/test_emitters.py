@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
+import confluir
+from tests.codegen.machine_code import innermost_loops
 from tests.helpers import RUNNABLE_TARGETS, assert_matches_plain_loops, kernel_kinds
 
 # Around the vector widths (4, 8, 16), the panel widths (up to 64) and the tile heights (up to 8), and primes.
@@ -173,6 +175,33 @@ def test_attention():
 def test_static_attention():
     operands = [randn(3, size, width) for m, n, width in [(7, 17, 65), (13, 1, 4), (2, 65, 16)] for size in (m, n, n)]
     assert_matches_plain_loops(lambda *x: [F.scaled_dot_product_attention(*x[i : i + 3]) for i in (0, 3, 6)], *operands)
+
+
+def test_a_fixed_bias_of_attention_is_laid_out_along_the_keys():
+    table, places = randn(9, 6), torch.randint(9, (64, 64))
+
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, F.embedding(places, table).permute(2, 0, 1))
+
+    operands = tuple(randn(3, 6, 64, 8))
+    assert_matches_plain_loops(function, *operands)
+    executable = confluir.compile(function, operands, target="x86-64-v4")
+    softmax = [loop for loop in innermost_loops(executable) if any("vmaxps" in line for line in loop)]
+    assert softmax and not [line for loop in softmax for line in loop if "gather" in line]
+
+
+def test_accumulators_stay_in_registers_beside_a_costly_epilogue():
+    model = nn.Sequential(nn.Linear(112, 672), nn.SiLU())
+    loops = innermost_loops(confluir.compile(model, (randn(196, 112),), target="x86-64-v4"))
+    microkernels = [loop for loop in loops if sum("vfmadd231ps" in line for line in loop) >= 12]
+    assert microkernels and not [line for loop in microkernels for line in loop if "(%rsp" in line and "zmm" in line]
+
+
+def test_the_statistics_of_groups_are_spread_over_the_channels_first():
+    model = nn.Sequential(nn.Conv2d(3, 24, 1), nn.GroupNorm(8, 24), nn.SiLU())
+    shapes, others = [{0: "n", 2: "h"}], [(randn(3, 3, 2, 11),)]
+    executable = assert_matches_plain_loops(model, randn(2, 3, 9, 11), dynamic_shapes=shapes, also=others)
+    assert kernel_kinds(executable).count("copy") >= 2
 
 
 def test_gathers():

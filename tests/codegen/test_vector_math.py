@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import confluir
-from tests.helpers import RUNNABLE_TARGETS, compile_for
+from tests.helpers import RUNNABLE_TARGETS, compile_for, kernel_kinds
 from tools.sweep_math import FUNCTIONS, errors_in_ulps, example, worst_error
 
 SPECIAL = [
@@ -57,6 +57,26 @@ def test_power_of_any_base_and_exponent(target):
     base, exponent = values[:, None], values[None, :]
     actual = compile_for(target, torch.pow, base, exponent)(base, exponent)
     assert errors_in_ulps(actual.numpy(), torch.pow(base.double(), exponent.double()).numpy()).max() <= 2
+
+
+def test_the_weights_of_attention_over_the_whole_range(target):
+    gaps = torch.cat([-torch.logspace(-3, 2.3, 500), torch.tensor([-3e38, -math.inf, math.nan])])
+    scores = torch.stack([torch.zeros_like(gaps), gaps], 1)
+    operands = torch.zeros(len(gaps), 8), torch.zeros(8, 2), scores, torch.eye(2).repeat(1, 8)
+    executable = compile_for(target, lambda q, k, bias, v: (q @ k + bias).softmax(1) @ v, *operands)
+    assert "attention" in kernel_kinds(executable)
+    expected = scores.double().softmax(1).float()
+    torch.testing.assert_close(executable(*operands)[:, :2], expected, rtol=5e-6, atol=3e-45, equal_nan=True)
+
+
+def test_constant_bounds_keep_nan_and_the_sign_of_zero(target):
+    def function(x):
+        return torch.stack([x.relu(), x.clamp(-1, 0.5), x.clamp(min=math.nan), x.clamp(max=math.inf)])
+
+    x = torch.tensor(SPECIAL)
+    actual, expected = compile_for(target, function, x)(x), function(x)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(actual[:2, :2].signbit(), expected[:2, :2].signbit())
 
 
 def test_gelu_of_a_large_negative_number_is_zero():

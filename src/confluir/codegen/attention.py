@@ -1,5 +1,6 @@
 """Raises a contraction, a softmax and another contraction to one kernel that never stores the scores."""
 
+import math
 from dataclasses import dataclass
 
 from torch_mlir.dialects.arith import CmpFPredicate
@@ -74,6 +75,15 @@ def _cleared_of_nan(value: Expr) -> Expr | None:
 def _is_textbook(shift: Expr, scale: Expr) -> bool:
     """Whether they are the peak and one over the total. Then a row's weights are all NaN, or none is."""
     return shift.op == "given" and scale.op == "arith.divf" and scale.args == (constant(1, scale.dtype), shift)
+
+
+def is_peak(shift: Expr) -> bool:
+    """Whether no score exceeds it: it is the largest, or else the row is masked out whole."""
+    if shift.op != "arith.select":
+        return shift.op == "given"
+    test, peak, _ = shift.args
+    is_unmasked = test.op == "arith.cmpf" and test.detail == CmpFPredicate.UNE
+    return peak.op == "given" and is_unmasked and test.args == (peak, constant(-math.inf, peak.dtype))
 
 
 def _softmax_parts(weight: Expr, position: Symbol) -> tuple[Expr, Expr, Expr] | None:

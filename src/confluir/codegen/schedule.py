@@ -23,6 +23,7 @@ from confluir.codegen.kernels import (
 )
 from confluir.codegen.layout import flatten, loop_kernel, offset
 from confluir.codegen.memory import plan_arena
+from confluir.codegen.operands import gathered_weights, repeated_operands
 from confluir.codegen.padding import Padding, borders, padding_of
 from confluir.codegen.regions import Measure, Region
 from confluir.codegen.rewriting import rewrite
@@ -93,9 +94,14 @@ class Schedule:
 
     def add_loops(self, node: Node, kind: str | None = None, *, may_alias: bool = False) -> None:
         is_ours = not may_alias and (node.strides is None or node.pinned or kind is not None)
+        assert node.expr is not None
+        spread = {load: self._copied(load, sorted(load.loops), node.location) for load in repeated_operands(node)}
+        node.expr = rewrite(node.expr, expansions=spread)
         kernel = loop_kernel(node)
-        if not node.frozen and node.numel != 0:
-            kernel = self._with_contiguous_weights(kernel, node.location)
+        if not node.frozen and node.numel != 0 and kernel.vector is not None:
+            copies = self._contiguous_weights(kernel.value, kernel.vector, node.location)
+            crosswise = tuple(part for part in kernel.crosswise if part not in copies)
+            kernel = replace(kernel, value=rewrite(kernel.value, expansions=copies), crosswise=crosswise)
         if node.numel != 0 and (is_ours or not self._elide_copy(node, kernel)):
             self._add(make_step(kernel, node, _info(kind or _kind_of(kernel), node)))
 
@@ -145,24 +151,17 @@ class Schedule:
         info = KernelInfo(region.kind, str(list(region.counters.values())), region.outputs[0].location)
         self._add(Step(kernel, buffers, tuple(region.outputs), info))
 
-    def _with_contiguous_weights(self, kernel: LoopKernel, location: str) -> LoopKernel:
+    def _contiguous_weights(self, value: Expr, lanes: Symbol, location: str) -> dict[Expr, Expr]:
         """Rearranges, once, the weights that would have to be gathered, such as a depthwise convolution's."""
-        guarded = set(walk(*(part for part in walk(kernel.value) if part.op == "when")))
-        changes = {}
-        for load in expr.loads(kernel.value):
-            weight, lanes = load.detail.buffer, kernel.vector
-            if lanes not in load.free or lanes is None or not weight.frozen or load in guarded or load.children:
-                continue
-            size = product(map(extent, load.loops))
-            if (
-                coefficient(offset(load), lanes) != 1
-                and load.free == load.loops
-                and isinstance(size, int)
-                and size <= 2 * weight.numel
-            ):
-                changes[load] = self._copied(load, [*sorted(load.loops - {lanes}), lanes], location)
-        crosswise = tuple(part for part in kernel.crosswise if part not in changes)
-        return replace(kernel, value=rewrite(kernel.value, expansions=changes), crosswise=crosswise)
+        return {
+            load: self._copied(load, [*sorted(load.loops - {lanes}), lanes], location)
+            for load in gathered_weights(value, lanes)
+        }
+
+    def _without_gathers(self, value: Expr, lanes: Symbol, output: Node) -> Expr:
+        value = flatten(value)
+        copies = {} if output.frozen else self._contiguous_weights(value, lanes, output.location)
+        return rewrite(value, expansions=copies)
 
     def _copied(self, value: Expr, variables: Sequence[Symbol], location: str) -> Expr:
         """A load of `value` from a new buffer, which has a dimension for each of `variables`."""
@@ -190,7 +189,7 @@ class Schedule:
         item = self._product(stage.left, stage.right, stage.depth, stage.column, stage.location)
         kernel, _ = self._contraction_kernel(stage, item)
         info = _info("convolution" if len(stage.depth) > 1 else "matmul", stage)
-        if found := winograd.recognize(stage):
+        if found := winograd.recognize(stage, self._target):
             squares, (channel, *taps) = found
             point = loop_variable(squares.points)
             weights = winograd.transformed(stage.right, taps, point, squares.side)
@@ -206,7 +205,7 @@ class Schedule:
         in_scratch = expr.constant(0, stage.query.dtype)
         vectors, panels = self._pack(mix.right, mix.depth, mix.column, mix.location)
         kernel, values = self._contraction_kernel(mix, Product(mix.depth, mix.column, vectors, in_scratch, panels))
-        score = rewrite(flatten(stage.score), values=values)
+        score = rewrite(self._without_gathers(stage.score, mix.depth[0], stage.output), values=values)
         scores = _substituted(scores, values)
         fused = AttentionKernel(kernel, scores, score, stage.shift, stage.scale, stage.clears_nan)
         self._add(make_step(fused, stage.output, _info("attention", mix)))
@@ -220,7 +219,8 @@ class Schedule:
             extents = [extent(variable) for variable in variables]
             counters.append(loop_variable(product(extents)))
             values.update(zip(variables, delinearize(counters[-1].formula, extents), strict=True))
-        stored = [rewrite(flatten(part), values=values) for part in (stage.output.load(stage.index), stage.epilogue)]
+        epilogue = self._without_gathers(stage.epilogue, stage.column, stage.output)
+        stored = [rewrite(part, values=values) for part in (flatten(stage.output.load(stage.index)), epilogue)]
         return ContractionKernel(counters[0], counters[1], _substituted(item, values), *stored), values
 
     def _product(self, left: Expr, right: Expr, depth: Sequence[Symbol], column: Symbol, location: str) -> Product:

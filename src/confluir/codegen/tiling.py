@@ -28,7 +28,7 @@ def tile_rows(vectors: int, target: Target) -> int:
 def panel_vectors(columns: Size, dtype: DType, target: Target) -> int:
     """The panel width that wastes least on padding; narrow panels load more for each multiply."""
     needed = ceildiv(estimate(columns), target.lanes(dtype))
-    widths = range(target.registers // 8, 0, -1)
+    widths = range(target.registers // 8, 0, -1)  # on AVX2, three vectors by four rows make LLVM spill
     return min(widths, key=lambda width: ceildiv(needed, width) * (width + 0.1 + 0.3 * (width == 1)))
 
 

@@ -17,13 +17,14 @@ from confluir.codegen.expr import Expr, loads
 from confluir.codegen.folding import apply
 from confluir.codegen.layout import flatten, offset
 from confluir.codegen.rewriting import rewrite
+from confluir.codegen.target import Target
 from confluir.formula import Size, Symbol, ceildiv, coefficient, estimate, extent, loop_symbols, product
 
 TAPS = 3
 # Infinity is the last point. Reciprocal ones near 1 round far less than the customary 1 and 2.
 _POINTS = {2: (0, 1, -1), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
-# Costs, in multiplications: reading a weight from memory, and transforming one input or output.
-_WEIGHT_COST, _TRANSFORM_COST = 32, 40
+_WEIGHT_COST = 2  # of reading one from memory, in multiplications of whole vectors
+_TRANSFORM_COST = 40  # of one input or output, in multiplications
 _WORTHWHILE = 0.8
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -74,7 +75,7 @@ def _tidy(rows: Sequence[Sequence[float]]) -> Matrix:
     return tuple(tuple(round(float(x), 12) for x in row) for row in rows)
 
 
-def recognize(stage: Contraction) -> tuple[Squares, tuple[Symbol, Symbol, Symbol]] | None:
+def recognize(stage: Contraction, target: Target) -> tuple[Squares, tuple[Symbol, Symbol, Symbol]] | None:
     """The cheapest squares, if any beat the direct way; and the variables of the channel and of the two taps."""
     left = flatten(stage.left)
     is_plain = left.op == "load" and not left.children and left.dtype is dtypes.float32 and not stage.batch
@@ -92,15 +93,16 @@ def recognize(stage: Contraction) -> tuple[Squares, tuple[Symbol, Symbol, Symbol
     sizes = product(map(extent, images)), extent(row), extent(column), extent(channel)
     inputs, outputs = estimate(extent(channel)), estimate(extent(stage.column))
     count_of_images = sizes[0] if isinstance(sizes[0], int) else 1  # what pays for one pays for more
+    weight_cost = _WEIGHT_COST * target.lanes(left.dtype)
 
     def cost(squares: Squares) -> int:
         count = count_of_images * estimate(product(squares.grid[1:]))
         return squares.points * (
-            inputs * outputs * max(count, _WEIGHT_COST) + count * (inputs + outputs) * _TRANSFORM_COST
+            inputs * outputs * max(count, weight_cost) + count * (inputs + outputs) * _TRANSFORM_COST
         )
 
     best = min((Squares(side, *sizes, strides) for side in _POINTS), key=cost)
-    direct = TAPS**2 * inputs * outputs * max(count_of_images * estimate(product(sizes[1:3])), _WEIGHT_COST)
+    direct = TAPS**2 * inputs * outputs * max(count_of_images * estimate(product(sizes[1:3])), weight_cost)
     return (best, (channel, down, across)) if cost(best) < _WORTHWHILE * direct else None
 
 

@@ -21,6 +21,15 @@ def test_average_windows_that_pass_the_padding():
     assert_matches_eager(function, sample(1, 3, 8, 8))
 
 
+def test_a_window_far_larger_than_the_image_pads_nothing():
+    def function(x):
+        return F.avg_pool2d(x, 1280, ceil_mode=True), *F.max_pool2d(x, 900, 900, 3, ceil_mode=True, return_indices=True)
+
+    x, other = sample(1, 8, 7, 5), sample(1, 8, 1300, 5)
+    assert assert_matches_eager(function, x).report.arena_bytes < 1 << 16
+    assert_matches_eager(function, x, dynamic_shapes=[{2: "height"}], also=[(other,)])
+
+
 def test_max_pool_indices_with_ties_and_nan():
     x = sample(2, 7, 9).round()
     x[0, 2, 3:5] = math.nan

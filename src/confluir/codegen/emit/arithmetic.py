@@ -1,5 +1,6 @@
 """Each scalar op of `arith` and `math`, on scalars or vectors, and safe whatever the masked-off lanes hold."""
 
+import math
 from collections.abc import Sequence
 
 from confluir import dtypes
@@ -17,6 +18,7 @@ _FROM_LIBM = {
         *(variant for base in ("sin", "cos", "tan") for variant in (base, f"a{base}", f"{base}h", f"a{base}h")),
     )
 }
+_BOUNDS = {"arith.maximumf": Value.maximum, "arith.minimumf": Value.minimum}
 _DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui")
 _EXACT = ("arith.select", "arith.extf", "arith.negf", "math.absf", "arith.maximumf", "arith.minimumf")
 
@@ -28,6 +30,8 @@ def compute(expr: Expr, operands: Sequence[Value]) -> Value:
         return storage.decode(raw.convert("bitcast", storage.stored_type(expr.dtype)), expr.dtype)
     if expr.op in ("arith.cmpf", "arith.cmpi"):
         return first.compare(expr.detail, operands[1])
+    if expr.op in _BOUNDS and expr.args[1].op == "constant" and not math.isnan(expr.args[1].detail):
+        return _BOUNDS[expr.op](*operands)  # one instruction, since only the first can be NaN
     is_exp2 = expr.op == "math.powf" and expr.args[0].op == "constant" and expr.args[0].detail == 2
     result = (
         operate("math.exp2", expr.dtype.wide, operands[1]) if is_exp2 else operate(expr.op, expr.dtype.wide, *operands)

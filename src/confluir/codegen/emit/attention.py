@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from confluir.codegen.emit import arithmetic, microkernel
+from confluir.codegen.attention import is_peak
+from confluir.codegen.emit import arithmetic, microkernel, vector_math
 from confluir.codegen.emit.code import Code, Pointer, Value
 from confluir.codegen.emit.contraction import emit_epilogue
 from confluir.codegen.emit.loops import coordinates, share
@@ -11,6 +13,7 @@ from confluir.codegen.emit.scope import Scope
 from confluir.codegen.expr import Expr
 from confluir.codegen.kernels import AttentionKernel
 from confluir.codegen.tiling import AttentionTiling, depth_of, panel_width
+from confluir.dtypes import float32
 from confluir.formula import ceildiv, extent
 
 
@@ -71,6 +74,8 @@ def _softmax(scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], start
     """Replace rows of products by the exponentials of their scores, and return the factors that normalize them."""
     code, position, dtype = scope.code, kernel.scores.column, starts[0].dtype
     lanes = code.target.lanes(dtype)
+    is_bounded = dtype is float32 and is_peak(kernel.shift)
+    exp = vector_math.exp_of_nonpositive if is_bounded else partial(arithmetic.operate, "math.exp", dtype)
     for row in rows:
         row.hoist(kernel.score)
 
@@ -85,7 +90,7 @@ def _softmax(scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], start
 
     def exponentiate(at: Scope, shift: Value, start: Pointer, total: Value) -> Value:
         place = start + at.bound[position]
-        weight = arithmetic.operate("math.exp", dtype, place.load(lanes) - shift)
+        weight = exp(place.load(lanes) - shift)
         place.store(weight)
         return total + weight
 

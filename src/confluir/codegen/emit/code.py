@@ -335,6 +335,11 @@ class Code:
             op = llvm.CallOp(type_, values, [], [], callee=callee)
         return None if result is None else Value(self, op.results[0], result, width)
 
+    def vacate_vector_registers(self) -> None:
+        """No value stays in one across this point. It costs no instruction."""
+        clobbers = ",".join(f"~{{xmm{number}}}" for number in range(self.target.registers))
+        llvm.InlineAsmOp(None, [], "", clobbers, has_side_effects=True)
+
     def address_of(self, function: str) -> Pointer:
         return Pointer(
             self, create("llvm.mlir.addressof", self.pointer, global_name=ir.FlatSymbolRefAttr.get(function)), WORD

@@ -98,6 +98,8 @@ def spill(tile: Sequence[Sequence[Value]], destination: Pointer, row_length: Val
         for position, vector in enumerate(row):
             place = start + position * vector.width
             place.store(vector + place.load(vector.width) if add else vector)
+    # Or else LLVM may keep the constants of what follows in registers all along, and put the accumulators on the stack.
+    destination.code.vacate_vector_registers()
 
 
 def for_each_height(

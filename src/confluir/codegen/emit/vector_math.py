@@ -41,45 +41,57 @@ _ERFC = (
 # ln 2 in two parts, the first so short that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
-_ROUNDER_BITS = 0x4B400000
+_MANTISSA_BITS, _BIAS = 23, 127
+_LOW_BITS = 1.5 * 2**_MANTISSA_BITS  # adding this leaves the nearest integer in the low bits
+_ROUNDER = _LOW_BITS + 2 * _BIAS
+_HEADROOM = 64
 _SQRT_HALF_BITS = 0x3F3504F3
 _SQRT_HALF_BITS_64 = 0x3FE6A09E667F3BCD
 _PI_HIGH = 3.141592651605606  # pi in two parts, likewise
 _PI_LOW = 1.984187159361081e-09
 _LARGEST_ANGLE = 2.0**20
-_MANTISSA_BITS, _BIAS = 23, 127
 
 
 def exp(x: Value) -> Value:
-    # Results that round to zero skip the arithmetic: underflow is slow on some CPUs, and masks are full of -inf.
-    vanishes = x < -103.98
-    x = vanishes.select(0, x.minimum(89))
+    # At the lower bound the power of two is an exact zero: underflow is slow on some CPUs, and masks are full of -inf.
+    x = x.minimum(89).maximum(-2 * _BIAS * math.log(2))
     rounded = x.multiply_add(math.log2(math.e), _ROUNDER)
     power = rounded - _ROUNDER
-    rest = power.multiply_add(-_LN2_LOW, power.multiply_add(-_LN2_HIGH, x))
-    return vanishes.select(0, _exp_times_power_of_two(rest, rounded))
+    return _exp_times_power_of_two(power.multiply_add(-_LN2_LOW, power.multiply_add(-_LN2_HIGH, x)), rounded)
+
+
+def exp_of_nonpositive(x: Value) -> Value:
+    """For softmax. One power of two spans the range, if the polynomial is scaled down by as much as that is raised."""
+    bias = _BIAS + _HEADROOM
+    x = x.maximum(-bias * math.log(2))
+    rounded = x.multiply_add(math.log2(math.e), _LOW_BITS + bias)
+    rest = (rounded - (_LOW_BITS + bias)).multiply_add(-math.log(2), x)
+    mantissa = _polynomial(rest, [coefficient / 2**_HEADROOM for coefficient in (1, 1, *_EXP)])
+    return mantissa * _power_of_two(rounded.convert("bitcast", int32))
 
 
 def exp2(x: Value) -> Value:
-    vanishes = x <= -150
-    x = vanishes.select(0, x.minimum(129))
+    x = x.minimum(129).maximum(-2 * _BIAS)
     rounded = x + _ROUNDER
-    return vanishes.select(0, _exp_times_power_of_two((x - (rounded - _ROUNDER)) * math.log(2), rounded))
+    return _exp_times_power_of_two((x - (rounded - _ROUNDER)) * math.log(2), rounded)
 
 
 def _exp_times_power_of_two(small: Value, rounded: Value) -> Value:
     mantissa = _polynomial(small, (1, 1, *_EXP))
     if small.width and small.width % 16 == 0 and "avx512f" in small.code.target.features:
-        return _scale(mantissa, rounded - _ROUNDER)
-    return _times_power_of_two(mantissa, rounded.convert("bitcast", int32) - _ROUNDER_BITS)
+        return _scale((rounded < _ROUNDER - 150).select(0, mantissa), rounded - _ROUNDER)
+    return _times_power_of_two(mantissa, rounded.convert("bitcast", int32))
 
 
-def _times_power_of_two(mantissa: Value, exponent: Value) -> Value:
+def _times_power_of_two(mantissa: Value, twice_biased: Value) -> Value:
     """In two steps, since the power itself may be out of range where the result is not."""
-    for half in (exponent >> 1, exponent - (exponent >> 1)):
-        mantissa *= ((half + _BIAS) << _MANTISSA_BITS).convert("bitcast", float32)
-    return mantissa
+    half = twice_biased >> 1
+    return mantissa * _power_of_two(half) * _power_of_two(twice_biased - half)
+
+
+def _power_of_two(biased: Value) -> Value:
+    """Only the low nine bits count."""
+    return (biased << _MANTISSA_BITS).convert("bitcast", float32)
 
 
 def _scale(mantissa: Value, power: Value) -> Value:
@@ -158,7 +170,7 @@ def power(base: Value, exponent: Value) -> Value:
     wanted = (log2 * exponent.convert("extf", float64)).minimum(130).maximum(-152)
     whole = wanted.apply("math.roundeven")
     fraction = _polynomial(((wanted - whole) * math.log(2)).convert("truncf", float32), (1, 1, *_EXP))
-    return _times_power_of_two(fraction, whole.convert("fptosi", int32))
+    return _times_power_of_two(fraction, whole.convert("fptosi", int32) + 2 * _BIAS)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from confluir import dtypes
-from confluir.formula import Size, ceildiv, linearize, maximum, minimum, product
+from confluir.formula import Size, ceildiv, estimate, linearize, maximum, minimum, product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, TensorType
 from confluir.lowering.linalg.loops import Elements, Index, reduce, tabulate
@@ -17,8 +17,15 @@ def _taps(windows: Sequence[shapes.Window], i: Index, r: Index) -> list[Size]:
     return [p * w.stride + tap * w.dilation for p, tap, w in zip(i[-len(r) :], r, windows, strict=True)]
 
 
+def _clipped(window: shapes.Window, length: Size) -> shapes.Window:
+    """Without the taps that are past the end in every position; `ceil_mode` allows a window of any size."""
+    useful = maximum(ceildiv(length + window.padding, window.dilation), 1)
+    return window._replace(size=minimum(window.size, useful)) if estimate(useful) < estimate(window.size) else window
+
+
 def _pool(out: TensorType, kind: str, x: Tensor, windows: Sequence[shapes.Window], border: float) -> Tensor:
     rank = len(windows)
+    windows = list(map(_clipped, windows, x.shape[-rank:]))
     reaches = [
         (count - 1) * window.stride + window.span for count, window in zip(out.shape[-rank:], windows, strict=True)
     ]

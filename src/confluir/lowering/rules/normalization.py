@@ -111,7 +111,8 @@ def native_group_norm(
     centre = group_mean(wide)
     centred = wide - spread(centre)
     statistics = centre, (group_mean(centred * centred) + eps).rsqrt()
-    result = _affine(centred * spread(statistics[1]), weight, bias, x.rank - 2).to(x.dtype)
+    # Subtracting again, in another spelling, costs less than storing the differences.
+    result = _affine((wide + spread(-centre)) * spread(statistics[1]), weight, bias, x.rank - 2).to(x.dtype)
     dtype = _statistics_dtype(x, weight, bias)
     return [result, *(part.reshape([x.shape[0], groups]).to(dtype) for part in statistics)]
 
