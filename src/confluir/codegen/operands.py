@@ -1,11 +1,18 @@
-"""Finds the operands of a kernel that are worth copying first, so that it can read whole vectors."""
+"""Finds the operands of a kernel that are worth copying first, so that it can read them in order."""
 
+from collections.abc import Sequence
+
+from confluir.codegen import iteration
 from confluir.codegen.expr import Expr, loads, walk
 from confluir.codegen.graph import Node
 from confluir.codegen.layout import offset
 from confluir.formula import Size, Symbol, coefficient, estimate, extent, loop_symbols, product
+from confluir.runtime.abi import CACHE_LINE
 
 _MIN_REUSE = 64
+_PAGE = 4096
+_LONG_DEPTH = 256
+_MANY_PANELS = 12
 
 
 def gathered_weights(value: Expr, lanes: Symbol) -> list[Expr]:
@@ -34,6 +41,13 @@ def repeated_operands(node: Node) -> list[Expr]:
     largest = 0 if node.frozen or node.is_store else estimate(node.numel) // _MIN_REUSE
     own = [load for load in _movable_loads(node.expr) if load.loops <= set(node.variables)]
     return [load for load in own if estimate(_elements(load)) <= largest and is_repeated(load)]
+
+
+def is_worth_transposing(left: Expr, depth: Sequence[Symbol], panels: Size) -> bool:
+    """Whether each step along a long depth takes a new line: for many panels, or in the same few sets of the cache."""
+    stride = min(iteration.stride(offset(left), variable) for variable in depth) * left.dtype.bits // 8
+    is_long = estimate(product(map(extent, depth))) >= _LONG_DEPTH
+    return is_long and (stride >= _PAGE // 2 or (stride > CACHE_LINE and estimate(panels) >= _MANY_PANELS))
 
 
 def _movable_loads(value: Expr) -> list[Expr]:

@@ -23,7 +23,7 @@ from confluir.codegen.kernels import (
 )
 from confluir.codegen.layout import flatten, loop_kernel, offset
 from confluir.codegen.memory import plan_arena
-from confluir.codegen.operands import gathered_weights, repeated_operands
+from confluir.codegen.operands import gathered_weights, is_worth_transposing, repeated_operands
 from confluir.codegen.padding import Padding, borders, padding_of
 from confluir.codegen.regions import Measure, Region
 from confluir.codegen.rewriting import rewrite
@@ -45,9 +45,6 @@ from confluir.formula import (
     row_major_strides,
 )
 from confluir.runtime.abi import KernelInfo
-
-_PAGE = 4096
-_LONG_DEPTH = 256
 
 
 class Schedule:
@@ -228,7 +225,9 @@ class Schedule:
         loops, values = iteration.split(depth, iteration.formulas_in(flatten(left)))
         left, right = rewrite(flatten(left), values=values), rewrite(right, values=values)
         steps = [coefficient(offset(left), v) if left.op == "load" and not left.children else None for v in loops]
-        if any(step is None or loop_symbols(step) for step in steps) or _thrashes(left, loops):
+        width = tiling.panel_vectors(extent(column), right.dtype, self._target) * self._target.lanes(right.dtype)
+        is_regular = not any(step is None or loop_symbols(step) for step in steps)
+        if not is_regular or is_worth_transposing(left, loops, ceildiv(extent(column), width)):
             variables = [*sorted(left.loops.difference(loops)), *(v for v in loops if v in left.free)]
             left = self._copied(left, variables, location)
         loops.sort(key=lambda variable: -iteration.stride(offset(left), variable))
@@ -269,12 +268,6 @@ def _paddings(nodes: Sequence[Node]) -> dict[Node, Padding]:
             padding.inner.frame, found[node] = (node, padding.before), padding
             local.remove(node)  # it is no longer computed, so it cannot lie in yet another
     return found
-
-
-def _thrashes(left: Expr, depth: Sequence[Symbol]) -> bool:
-    """Whether each step along a long depth lands on another page, and in the same few sets of the cache."""
-    stride = min(iteration.stride(offset(left), variable) for variable in depth) * left.dtype.bits // 8
-    return stride >= _PAGE // 2 and estimate(product(map(extent, depth))) >= _LONG_DEPTH
 
 
 def _substituted(item: Product, values: dict[Symbol, Size]) -> Product:
