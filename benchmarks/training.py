@@ -6,6 +6,7 @@ Exits with 1 if a goal is missed. Most of the time goes to Inductor's compiles, 
 import argparse
 import copy
 import sys
+from functools import partial
 
 import torch
 import transformers
@@ -67,11 +68,12 @@ def training(dropout):
 
 @torch.no_grad()
 def inference(row):
-    """Seconds a call for `confluir.compile` and for `torch.compile`, and the error of the second."""
+    """Seconds a call for `confluir.compile`, for that behind Dynamo's guards, and for `torch.compile`; its error."""
     module, args = models.load(row)
-    direct, through_torch = confluir.compile(module, args, threads=THREADS), on_confluir(module)
+    direct, through_torch = partial(confluir.compile(module, args, threads=THREADS), *args), on_confluir(module)
+    guarded = torch.compile(module, backend=lambda *_: lambda *_: direct(), fullgraph=True, dynamic=False)
     error = error_of(through_torch(*args), module(*args))
-    return *median_seconds([lambda: direct(*args), lambda: through_torch(*args)]), error
+    return *median_seconds([direct, partial(guarded, *args), partial(through_torch, *args)]), error
 
 
 def report_training(dropouts):
@@ -90,12 +92,14 @@ def report_training(dropouts):
 def report_inference():
     rows, goals = [], []
     for row in map(ROWS.get, INFERENCE_ROWS):
-        direct, through_torch, error = inference(row)
-        rows.append([row.title, f"{1e3 * direct:.2f}", f"{1e3 * through_torch:.2f}", f"{through_torch / direct:.2f}x"])
+        direct, guarded, through_torch, error = inference(row)
+        rows.append([row.title, f"{1e3 * direct:.2f}", f"{guarded / direct:.2f}x", f"{through_torch / direct:.2f}x"])
         is_met = through_torch <= MOST_SLOWDOWN * direct and error <= TOLERANCE
         text = f"{row.title} matches eager, in at most {MOST_SLOWDOWN}x the time of confluir.compile"
         goals.append(Goal(text, f"{rows[-1][-1]}, error {error:.0e}", is_met))
-    print_table("Inference, ms", ["Model", "confluir.compile", "torch.compile", "Time"], rows)
+    print_table(
+        "Inference", ["Model", "confluir.compile, ms", "Time behind Dynamo alone", "Time in torch.compile"], rows
+    )
     return goals
 
 

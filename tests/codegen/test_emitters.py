@@ -204,6 +204,11 @@ def test_the_statistics_of_groups_are_spread_over_the_channels_first():
     assert kernel_kinds(executable).count("copy") >= 2
 
 
+def test_a_small_product_wakes_no_other_thread():
+    small, large = (assert_matches_plain_loops(nn.Linear(32, n), randn(2, 32)) for n in (200, 2000))
+    assert not small._binary.run.parallel and large._binary.run.parallel
+
+
 def test_gathers():
     def function(table, index):
         return F.embedding(index, table), table[:, index], table.gather(0, index.expand(3, -1).t())

@@ -7,11 +7,12 @@ from confluir.codegen.graph import is_expensive
 from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, Product, WinogradKernel
 from confluir.codegen.target import Target
 from confluir.dtypes import DType, float32
-from confluir.formula import Size, ceildiv, estimate, extent, maximum, product
+from confluir.formula import Size, ceildiv, estimate, extent, is_nonnegative, maximum, product
 
 _MAX_TILE_ROWS = 8  # each may need a register for its address
 _LOOP_TASK_OPS = 1 << 16  # a microsecond or two, which is what handing out a task is worth
 _TASK_MULTIPLIES = 1 << 18
+_SHARED_MULTIPLIES = 1 << 15  # fewer take less time than waking the other threads
 _MIN_BLOCK_ROWS = 48  # fewer would not hide the time to fetch a panel
 _MAX_BLOCK_ROWS = 256
 _MAX_BLOCK_SQUARES = 56
@@ -103,11 +104,12 @@ class ContractionTiling:
     chunk: Size | None
     streams: bool  # whether the panels come from beyond the cache, and are worth prefetching
     grid: tuple[Size, Size, Size]  # batches, row blocks and panels
+    is_shared: bool  # or else one task goes through the whole grid
     scratch_bytes: Size
 
     @property
     def tasks(self) -> Size:
-        return product(self.grid)
+        return product(self.grid) if self.is_shared else 1
 
 
 def tile_contraction(kernel: ContractionKernel, target: Target) -> ContractionTiling:
@@ -129,7 +131,8 @@ def tile_contraction(kernel: ContractionKernel, target: Target) -> ContractionTi
         block_rows = min(tiles, _MAX_BLOCK_ROWS // height) * height
     scratch = (height if chunk is None else block_rows) * row_bytes
     grid = extent(kernel.batch), ceildiv(rows, block_rows), panels
-    return ContractionTiling(height, block_rows, chunk, streams, grid, scratch)
+    is_shared = not is_nonnegative(_SHARED_MULTIPLIES - extent(kernel.batch) * rows * depth * panels * width)
+    return ContractionTiling(height, block_rows, chunk, streams, grid, is_shared, scratch)
 
 
 def _streamed_rows(rows: Size, height: int, panels: Size) -> Size:

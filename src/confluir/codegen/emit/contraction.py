@@ -21,6 +21,16 @@ _STREAMS = 8
 def emit_contraction(
     scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
 ) -> None:
+    if tiling.is_shared:
+        _emit_block(scope, kernel, tiling, task, scratch)
+    else:
+        blocks = scope.size(product(tiling.grid))
+        scope.code.loop(0, blocks, 1, lambda block: _emit_block(scope.inner(), kernel, tiling, block, scratch))
+
+
+def _emit_block(
+    scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
+) -> None:
     code, item, height = scope.code, kernel.product, tiling.tile_rows
     width, outer, all_rows = panel_width(item, code.target), extent(item.depth[0]), extent(kernel.row)
     batch, block, panel_number = coordinates(scope, task, tiling.grid)
