@@ -191,3 +191,14 @@ def test_attention(built):
 
     assert_gradients_match(attentions, *leaves([2, 4, 5, 8], [2, 4, 7, 8], [2, 4, 7, 8]))
     assert kernel_kinds(built[0]).count("attention") == 2
+
+
+def test_backward_ops_that_are_called_by_name():
+    aten = torch.ops.aten
+
+    def source(grad, x, none):
+        distances = none.new_ones(0, 4, 3)
+        pulls = aten._cdist_backward(distances, x, none, 1.0, distances)
+        return aten.silu_backward(grad, x), aten.mish_backward(grad, x), pulls, aten.masked_select(x[0], grad > -9)
+
+    assert_matches_eager(source, torch.randn(4, 5), torch.randn(4, 5) * 30, torch.randn(0, 3, 5))

@@ -37,9 +37,14 @@ class Gradient(opinfo.Sample):
 
     def traceable(self) -> Any:
         try:
-            return make_fx(lambda tensors: self(tensors))(self.arguments())
+            traced = make_fx(lambda tensors: self(tensors))(self.arguments())
         except Exception as error:
             raise NotApplicableError(f"torch cannot trace the backward pass: {error}") from error
+        # Autograd picks other formulas under a trace, such as one for `prod` that does not divide.
+        pairs = zip(traced(self.arguments()), self(self.arguments()), strict=True)
+        if not all(torch.equal(recorded.isnan(), eager.isnan()) for recorded, eager in pairs):
+            raise NotApplicableError("torch's trace of the backward pass has NaN in other places than eager")
+        return traced
 
 
 def _weights(like: torch.Tensor) -> torch.Tensor:

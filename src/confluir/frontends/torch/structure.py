@@ -38,6 +38,7 @@ def _unflattened(cls: type, context: Any, items: Any) -> Any:
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """Without a copy, if the tensor is dense."""
     dtype = dtypes.lookup(tensor.dtype)
+    tensor = torch.zeros(tensor.shape, dtype=tensor.dtype) if tensor._is_zerotensor() else tensor  # it has no memory
     dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
     return dense.view(torch.int16).numpy().view(dtype.numpy) if dtype is dtypes.bfloat16 else dense.numpy()
 

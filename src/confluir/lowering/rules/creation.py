@@ -53,7 +53,7 @@ def _constant(value: int, shape: Sequence[Size], dtype: int | None, *_: Any) -> 
     return ops.full(shape, value, _chosen(dtype, dtypes.float32))
 
 
-rule("aten.zeros", "aten.empty.memory_format")(partial(_constant, 0))
+rule("aten.zeros", "aten._efficientzerotensor", "aten.empty.memory_format")(partial(_constant, 0))
 rule("aten.ones")(partial(_constant, 1))
 rule("aten.empty_strided", "aten.empty_permuted")(lambda shape, _, *options: _constant(0, shape, *options))
 rule("aten.zeros_like", "aten.empty_like")(lambda x, *options: full_like(x, 0, *options))

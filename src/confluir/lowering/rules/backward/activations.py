@@ -1,4 +1,4 @@
-"""The gradients of activations that torch does not decompose."""
+"""The gradients of activations that torch does not always decompose."""
 
 from confluir.ir import ops
 from confluir.ir.tensor import Operand, Tensor
@@ -11,6 +11,20 @@ def randomized_relu_backward(
 ) -> Tensor:
     """Upstream's lowering gives wrong slopes outside training."""
     return grad * noise if train else ops.where(x > 0, grad, grad * ((low + high) / 2))
+
+
+@rule("aten.silu_backward")
+def silu_backward(grad: Tensor, x: Tensor) -> Tensor:
+    wide = ops.widen(x)
+    gate = wide.sigmoid()
+    return (ops.widen(grad) * gate * (wide * (1 - gate) + 1)).to(x.dtype)
+
+
+@rule("aten.mish_backward")
+def mish_backward(grad: Tensor, x: Tensor) -> Tensor:
+    wide = ops.widen(x)
+    gate = wide.exp().log1p().tanh()
+    return (ops.widen(grad) * (gate + wide * wide.sigmoid() * (1 - gate * gate))).to(x.dtype)
 
 
 @rule("aten.hardshrink_backward", "aten.softshrink_backward")

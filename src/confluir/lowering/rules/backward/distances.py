@@ -9,6 +9,8 @@ def _pulls(grad: Tensor, a: Tensor, b: Tensor, order: float, distances: Tensor) 
     """On each row of `a`, from all those of `b`. Where the norm has a corner, PyTorch takes its slope to be 0."""
     differences = ops.widen(a).unsqueeze(-2) - ops.widen(b).unsqueeze(-3)
     distances, slopes = ops.widen(distances).unsqueeze(-1), emit("sign", differences)
+    if differences.numel == 0:
+        return ops.full(a.shape, 0, a.dtype)  # PyTorch does not broadcast the batches then
     if order == 0:
         return ops.full([*differences.shape[:-2], a.shape[-1]], 0, a.dtype)
     if order == float("inf"):
