@@ -177,6 +177,29 @@ def test_static_attention():
     assert_matches_plain_loops(lambda *x: [F.scaled_dot_product_attention(*x[i : i + 3]) for i in (0, 3, 6)], *operands)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_attention_that_skips_hidden_keys(dynamic):
+    def function(q, k, v, mask):
+        return (
+            F.scaled_dot_product_attention(q, k, v, mask),
+            F.scaled_dot_product_attention(q, k, v, is_causal=True),
+            (q @ k.mT).masked_fill(~mask[:, :1], -torch.inf).softmax(-1) @ v,
+        )
+
+    def case(m, n, spoilt=False):
+        lengths, v = torch.randint(n + 1, (4, 1, 1)), randn(4, n, 19)
+        lengths[0], lengths[1] = 0, n // 3
+        if spoilt:
+            v[1, -1, 3], v[1, n // 2, 18] = torch.nan, torch.inf
+        return randn(4, m, 7), randn(4, n, 7), v, (torch.arange(n) < lengths) & (randn(m, n) > -1)
+
+    shapes = [{1: "m"}, {1: "n"}, {1: "n"}, {1: "m", 2: "n"}] if dynamic else None
+    others = [case(75, 147, spoilt=True), *(case(*sizes) for sizes in [(2, 2), (17, 64), (130, 129)] if dynamic)]
+    executable = assert_matches_plain_loops(function, *case(75, 147), dynamic_shapes=shapes, also=others)
+    assert kernel_kinds(executable).count("attention") == 3
+    assert executable(*others[0])[0][1].isnan().any(0).nonzero().flatten().tolist() == [3, 18]
+
+
 def test_a_fixed_bias_of_attention_is_laid_out_along_the_keys():
     table, places = randn(9, 6), torch.randint(9, (64, 64))
 

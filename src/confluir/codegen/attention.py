@@ -86,6 +86,16 @@ def is_peak(shift: Expr) -> bool:
     return peak.op == "given" and is_unmasked and test.args == (peak, constant(-math.inf, peak.dtype))
 
 
+def mask_of(score: Expr, shift: Expr) -> tuple[Expr, bool] | None:
+    """A condition, and the value of it for which a key's weight is zero whatever its product."""
+    hidden = constant(-math.inf, score.dtype)
+    if score.op not in ("arith.select", "when") or hidden not in score.args[1:] or not is_peak(shift):
+        return None
+    if any(part.op == "given" for part in walk(score.args[0])) or any(part.op == "check" for part in walk(score)):
+        return None
+    return score.args[0], score.args[1] is hidden
+
+
 def _softmax_parts(weight: Expr, position: Symbol) -> tuple[Expr, Expr, Expr] | None:
     """The load of the score, the shift and the scale, if `weight` is a softmax along `position`."""
     if weight.op not in ("arith.mulf", "arith.divf"):

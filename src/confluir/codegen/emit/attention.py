@@ -4,17 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from confluir.codegen.attention import is_peak
+from confluir.codegen.attention import is_peak, mask_of
 from confluir.codegen.emit import arithmetic, microkernel, vector_math
 from confluir.codegen.emit.code import Code, Pointer, Value
 from confluir.codegen.emit.contraction import emit_epilogue
 from confluir.codegen.emit.loops import coordinates, share
 from confluir.codegen.emit.scope import Scope
 from confluir.codegen.expr import Expr
-from confluir.codegen.kernels import AttentionKernel
+from confluir.codegen.kernels import AttentionKernel, Product
 from confluir.codegen.tiling import AttentionTiling, depth_of, panel_width
-from confluir.dtypes import float32
-from confluir.formula import ceildiv, extent
+from confluir.dtypes import bool_, float32, int32
+from confluir.formula import ceildiv, estimate, extent
+
+_Span = tuple[Value, Value]
 
 
 def emit_attention(
@@ -31,6 +33,8 @@ def emit_attention(
 
     def run_tile(first: Value) -> None:
         at, count = scope.inner(), (end - first).minimum(height)
+        numbers = [first + (count - 1).minimum(row) for row in range(height)]  # spare ones repeat the last
+        seen = _keys_seen(at, kernel, numbers, row_length)
 
         def score(rows: list[Value]) -> None:
             item, inner = kernel.scores, at.inner()
@@ -43,7 +47,7 @@ def emit_attention(
                 )
                 microkernel.spill(totals, weights + column, row_length)
 
-            code.loop(0, row_length, width, one_panel)
+            code.loop(0, row_length if seen is None else seen[1], width, one_panel)
 
         def mix_panel(number: Value) -> None:
             inner = at.inner()
@@ -51,15 +55,18 @@ def emit_attention(
 
             def multiply(rows: list[Value]) -> None:
                 starts = [weights + (row - first) * row_length for row in rows]
-                microkernel.spill(microkernel.multiply(inner, mix.product, starts, [1], panel), sums, sums_width)
+                totals = microkernel.multiply(inner, mix.product, starts, [1], panel, seen)
+                microkernel.spill(totals, sums, sums_width)
 
             microkernel.for_each_height(inner, extent(mix.row), height, first, count, multiply)
+            if seen is not None:
+                _add_unseen(inner, mix.product, panel, seen[1], sums, count)
             emit_epilogue(inner, mix, sums, first, count, number, lambda total, row: total * (scales + row).load())
 
         microkernel.for_each_height(at, extent(mix.row), height, first, count, score)
-        # All rows at once, so that their chains of dependent operations overlap. Spare ones repeat the last.
-        rows = [at.inner({mix.row: first + (count - 1).minimum(row)}) for row in range(height)]
-        for row, scale in enumerate(_softmax(at, kernel, rows, [weights + row_length * row for row in range(height)])):
+        # All rows at once, so that their chains of dependent operations overlap.
+        rows, starts = [at.inner({mix.row: n}) for n in numbers], [weights + row_length * row for row in range(height)]
+        for row, scale in enumerate(_softmax(at, kernel, rows, starts, seen)):
             (scales + row).store(scale)
         if kernel.clears_nan:
             code.loop(
@@ -70,7 +77,54 @@ def emit_attention(
     code.loop(start, end, height, run_tile)
 
 
-def _softmax(scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], starts: Sequence[Pointer]) -> list[Value]:
+def _keys_seen(scope: Scope, kernel: AttentionKernel, rows: Sequence[Value], padded: Value) -> _Span | None:
+    """All but the last panels of keys that the mask hides from every row; None if it never pays to look."""
+    code, position, dtype = scope.code, kernel.scores.column, kernel.scores.panels.dtype
+    width, lanes, keys = panel_width(kernel.scores, code.target), code.target.lanes(dtype), scope.size(extent(position))
+    mask = mask_of(kernel.score, kernel.shift)
+    if mask is None or dtype is not float32 or estimate(extent(position)) <= width:
+        return None
+    condition, hides = mask
+
+    def look(at: Scope, is_seen: Value) -> list[Value]:
+        assert at.lanes is not None
+        for row in rows if kernel.mix.row in condition.free else rows[:1]:
+            holds = at.inner({kernel.mix.row: row}).value(condition).spread(lanes)
+            shows = ~holds if hides else holds
+            is_seen |= shows if at.lanes.mask is None else shows & at.lanes.mask
+        return [is_seen]
+
+    def drop_panel(end: Value) -> list[Value]:
+        def is_hidden() -> list[Value]:
+            span = end - width, end.minimum(keys)
+            return [~scope.each(position, look, [code.constant(0, bool_, lanes)], width=lanes, span=span)[0].any()]
+
+        # The first panel stays, so that a row which is hidden whole comes out as its softmax has it.
+        (drops,) = code.branch(end > width, is_hidden, lambda: [code.constant(0, bool_)], [(bool_, 0)])
+        return [drops, drops.select(end - width, end)]
+
+    return code.word(0), code.repeat(drop_panel, [padded])[0].minimum(keys)
+
+
+def _add_unseen(scope: Scope, item: Product, panel: Pointer, first: Value, sums: Pointer, rows: Value) -> None:
+    """The values of hidden keys have a weight of zero, which still makes NaN of one that is not finite."""
+    code, width = scope.code, panel_width(item, scope.code.target)
+
+    def probe(key: Value, so_far: Value) -> list[Value]:
+        values = (panel + key * width).load(width)
+        return [so_far | (values - values).convert("bitcast", int32)]
+
+    def add(row: Value) -> None:
+        place = sums + row * width
+        place.store(place.load(width) + products.convert("bitcast", float32))
+
+    (products,) = code.loop(first, scope.size(depth_of(item)), 1, probe, [code.constant(0, int32, width)])
+    code.branch((products != 0).any(), lambda: code.loop(0, rows, 1, add))
+
+
+def _softmax(
+    scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], starts: Sequence[Pointer], span: _Span | None
+) -> list[Value]:
     """Replace rows of products by the exponentials of their scores, and return the factors that normalize them."""
     code, position, dtype = scope.code, kernel.scores.column, starts[0].dtype
     lanes = code.target.lanes(dtype)
@@ -98,7 +152,7 @@ def _softmax(scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], start
         def all_rows(at: Scope, *so_far: Value) -> list[Value]:
             return [step(at, *row) for row in zip(operands, starts, so_far, strict=True)]
 
-        return scope.each(position, all_rows, [code.constant(start, dtype, lanes)] * len(rows), width=lanes)
+        return scope.each(position, all_rows, [code.constant(start, dtype, lanes)] * len(rows), width=lanes, span=span)
 
     shifts = [_function_of(scope, kernel.shift, peak.fold(Value.maximum)) for peak in sweep(score, rows, -math.inf)]
     return [_function_of(scope, kernel.scale, total.fold(Value.__add__)) for total in sweep(exponentiate, shifts, 0)]
