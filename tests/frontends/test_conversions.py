@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import confluir
-from tests.helpers import assert_matches_eager
+from tests.helpers import assert_matches_eager, assert_same
 
 
 def converted(x, count, flag):
@@ -49,3 +49,12 @@ def test_code_that_outlives_the_capture_is_unharmed():
 
     assert_matches_eager(source, torch.tensor([2.0, 3.0]))
     assert {convert(torch.tensor(3)) for convert in kept} == {3.0}
+
+
+def test_conversions_stay_symbolic_in_the_lazy_frontend():
+    def source(x, n):
+        return x * float(x.sum()) + int(n), bool(n)
+
+    executable = confluir.compile(source, (torch.ones(3), torch.tensor(2)), frontend="lazy")
+    others = torch.arange(3.0), torch.tensor(0)
+    assert_same(executable(*others), source(*others))

@@ -36,7 +36,6 @@ from confluir.formula import (
     ceildiv,
     coefficient,
     delinearize,
-    estimate,
     extent,
     loop_symbols,
     loop_variable,

@@ -55,3 +55,11 @@ def test_a_module_in_onednns_layouts_is_refused():
     module = torch.jit.optimize_for_inference(torch.jit.script(torch.nn.Conv2d(2, 2, 1).eval()))
     with pytest.raises(confluir.UnsupportedError, match="optimize_for_inference"):
         confluir.capture(module, (torch.ones(1, 2, 3, 3),))
+
+
+def test_a_dimension_that_is_data_is_refused():
+    def source(x, dim):
+        return torch.cumsum(x, int(dim.item()))
+
+    with pytest.raises(confluir.UnsupportedError, match="cumsum"):
+        confluir.compile(source, (torch.ones(2, 3), torch.tensor(1)), frontend="torchscript")

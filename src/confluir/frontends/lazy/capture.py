@@ -22,6 +22,7 @@ from confluir.frontends.lazy.views import View
 from confluir.frontends.torch import owners, structure
 from confluir.frontends.torch.conversions import keep_conversions_symbolic
 from confluir.frontends.torch.decompositions import name_of
+from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.graphs import capture_graph
 from confluir.frontends.torch.isolation import STATE_ADVICE, alone_and_quiet
 from confluir.frontends.torch.op_kinds import is_random
@@ -184,7 +185,7 @@ def _run(source: Callable[..., Any], call: structure.Call, leaves: Sequence[Any]
         raise _depends_on_data(line_of(error)) from error
     except Exception as error:
         where = f" at {line}" if (line := line_of(error)) else ""
-        raise CompileError(f"tracing failed{where}: {type(error).__name__}: {error}") from error
+        raise class_for(error)(f"tracing failed{where}: {type(error).__name__}: {error}") from error
     return watch.outputs(result)
 
 

@@ -27,7 +27,8 @@ _LARGEST_ARGUMENT = 255  # of an instruction without a prefix
 
 
 def _is_traced(x: torch.Tensor) -> bool:
-    return torch.compiler.is_dynamo_compiling() or is_fake(x)
+    # The lazy frontend's tensors are real, and only its mode, which belongs to this thread, tells them apart.
+    return torch.compiler.is_dynamo_compiling() or is_fake(x) or torch._C._len_torch_dispatch_stack() > 0
 
 
 def _convert(builtin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

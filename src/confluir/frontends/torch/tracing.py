@@ -6,43 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._subclasses import fake_tensor
 from torch.export import Dim
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true, sym_eq
 
-from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.errors import Error, UnsupportedError
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch import owners
 from confluir.frontends.torch.call_log import CallLog
+from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.isolation import CountOperations, ProtectRealTensors
 from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
 from confluir.frontends.torch.structure import Call
 from confluir.frontends.torch.substitutes import KeepSizesDynamic
 
 WEIGHT_PREFIX = "owner."
-# How torch says that the program is valid, but that it cannot trace it.
-_BEYOND_EXPORT = (
-    fake_tensor.DataDependentOutputException,
-    fake_tensor.DynamicOutputShapeException,
-    fake_tensor.UnsupportedFakeTensorException,
-    fake_tensor.UnsupportedOperatorException,
-    symbolic_shapes.PendingUnbackedSymbolNotFound,
-)
-# It has no class for packed weights, a missing kernel, a symbol where it wants a number, or a fault of its own.
-_SIGNS_OF_BEYOND_EXPORT = ("__obj_flatten__", "could not find kernel for", "instead found type 'Sym", "INTERNAL ASSERT")
-
-
-class _Untraceable(UnsupportedError, CompileError):
-    """Known by its message alone, so callers may expect either class."""
-
-
-def _kind_of(error: Exception) -> type[Error]:
-    if isinstance(error, _BEYOND_EXPORT):
-        return UnsupportedError
-    return _Untraceable if any(sign in str(error) for sign in _SIGNS_OF_BEYOND_EXPORT) else CompileError
 
 
 @dataclass(frozen=True)
@@ -137,7 +117,7 @@ class Tracer:
             for position, name in enumerate(self._call.names):
                 message = message.replace(f"L['leaves'][{position}]", name)
             where = f" at {line}" if (line := line_of(error)) else ""
-            raise _kind_of(error)(f"tracing failed{where}: {type(error).__name__}: {message}") from error
+            raise class_for(error)(f"tracing failed{where}: {type(error).__name__}: {message}") from error
 
     def _run(self, leaves: Sequence[Any], *, logged: bool, lines: bool) -> Run:
         owner, call = self._owner, self._call

@@ -14,6 +14,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.source_lines import current_line, running_at
 from confluir.frontends.torchscript import control, markers
 from confluir.frontends.torchscript.builtins import evaluate
@@ -160,4 +161,4 @@ def _located(error: Exception, instruction: Instruction) -> Error:
         return UnsupportedError(f"cannot compile {what}: it needs a number that depends on data to be a constant")
     if isinstance(error, UnsupportedError):
         return UnsupportedError(f"cannot compile {what}: {error}")
-    return CompileError(f"{what} failed: {type(error).__name__}: {str(error).strip()}")
+    return class_for(error)(f"{what} failed: {type(error).__name__}: {str(error).strip()}")
