@@ -48,3 +48,14 @@ def test_a_power_in_tosa_takes_any_base(tmp_path):
 def test_what_depends_on_data_is_refused(output_type):
     with pytest.raises(confluir.UnsupportedError, match=r"test_exports\.py"):
         confluir.capture(lambda x: x.unique(), (torch.tensor(1.0),)).mlir(output_type)
+
+
+@pytest.mark.parametrize("draw", [torch.rand_like, torch.bernoulli, lambda x: x.clone().exponential_()])
+def test_tosa_does_not_freeze_random_numbers(draw):
+    with pytest.raises(confluir.UnsupportedError, match="random numbers"):
+        confluir.capture(lambda x: draw(x), (torch.rand(3),)).mlir("tosa")
+
+
+def test_a_backend_is_not_blamed_for_its_own_random_numbers(conform):
+    (result,) = conform("--backend iree --ir stablehlo --suite opinfo --samples 1 -k exponential")[1].values()
+    assert (result["status"], result["stage"]) == ("skipped", "compare")

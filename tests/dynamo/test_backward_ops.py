@@ -193,6 +193,11 @@ def test_attention(built):
     assert kernel_kinds(built[0]).count("attention") == 2
 
 
+def test_a_margin_that_is_nan_does_not_count():
+    scores, labels = torch.tensor([[0.5, torch.nan, 0.2, 0.9]]), torch.tensor([[3, 0, -1, 1]])
+    assert_matches_eager(F.multilabel_margin_loss, scores, labels)
+
+
 def test_backward_ops_that_are_called_by_name():
     aten = torch.ops.aten
 

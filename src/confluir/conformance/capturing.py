@@ -13,6 +13,8 @@ from confluir.conformance.cases import Expected, NotApplicableError, Tolerance, 
 from confluir.conformance.comparison import default_tolerance
 from confluir.conformance.stages import median_seconds
 from confluir.errors import CompileError, InputError, UnsupportedError
+from confluir.lowering.registry import ops_with_rules
+from confluir.lowering.unsupported import op_name, torch_ops, why_no_native_code
 from confluir.runtime.tree import LEAF, Tree
 
 ToleranceFor = Callable[[np.dtype[Any]], Tolerance]
@@ -90,7 +92,9 @@ def trial_of(
         else Expected("state", "", None)
         for n in signature.updates
     ]
-    return Trial([*inputs, *program._captured.state], [*updates, *results])
+    unruled = {op_name(op) for op in torch_ops(program._captured.unit.module)} - ops_with_rules()
+    is_random = any(map(why_no_native_code, unruled))
+    return Trial([*inputs, *program._captured.state], [*updates, *results], is_random=is_random)
 
 
 def flattened(program: Program) -> Program:

@@ -45,6 +45,7 @@ class Trial:
     expected: Sequence[Expected]
     on_buffers: bool = False  # the function returns nothing, and `expected` is what it leaves in its arguments
     eager_seconds: float | None = None  # if this is set, the backend is timed too
+    is_random: bool = False  # a backend then draws other numbers than eager did
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ from confluir.lowering.unsupported import Refusal, torch_ops
 
 def _to_upstream(output_type: str, goal: str, *passes: str) -> list[Step]:
     return [
+        *[_REFUSE_BY_NAME] * (output_type == "tosa"),  # upstream would draw random numbers once, as constants
         Step("split-complex", split_for_export(output_type), has_complex),
         Step("aten-rules", export_rules(output_type, is_last=False), has_ops_without_rule),
         Step("upstream-decompositions", decompose, has_ops_without_rule),
@@ -55,13 +56,14 @@ _CUSTOM_OPS_TO_CALLS = Step(
     on_a_copy(custom_ops.to_calls),
     lambda unit: any(map(custom_ops.is_custom, torch_ops(unit.module))),
 )
+_REFUSE_BY_NAME = Step("refuse-by-name", refuse_by_name, has_ops_without_rule)
 _SPLIT_COMPLEX = Step("split-complex", split_complex, has_complex)
 _NORMALIZE = [
     Step("aten-rules", our_rules(to_linalg=False), has_ops_without_rule),
     Step("upstream-decompositions", decompose, has_ops_without_rule),
 ]
 _OURS_TO_LINALG = [
-    Step("refuse-by-name", refuse_by_name, has_ops_without_rule),
+    _REFUSE_BY_NAME,
     _SPLIT_COMPLEX,
     *_NORMALIZE,
     Step("linalg-rules", our_rules(to_linalg=True), has_torch_ops),

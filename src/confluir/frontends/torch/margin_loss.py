@@ -14,8 +14,9 @@ def loss_and_labels(x: torch.Tensor, target: torch.Tensor, reduction: int) -> tu
     is_listed = (labels < 0).cumsum(1) == 0
     labels = labels.where(is_listed, 0)
     is_label = torch.zeros_like(labels).scatter_add(1, labels, is_listed.long()) > 0
-    margins = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
-    losses = margins.where(is_listed.unsqueeze(2) & ~is_label.unsqueeze(1), 0).sum((1, 2)) / scores.shape[1]
+    margins = 1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)
+    counts = (margins > 0) & is_listed.unsqueeze(2) & ~is_label.unsqueeze(1)  # as in eager, a NaN does not
+    losses = margins.where(counts, 0).sum((1, 2)) / scores.shape[1]
     loss = losses.reshape(x.shape[:-1]) if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
     return loss, is_label.to(x.dtype).reshape(target.shape)
 
