@@ -13,6 +13,7 @@ from confluir.ir.inference import INFERENCE
 from confluir.ir.passes import run_passes
 from confluir.lowering import custom_ops
 from confluir.lowering.complex.splitting import split_complex
+from confluir.lowering.constants import exposed_operands, hide_constants
 from confluir.lowering.for_export import ExportRules
 from confluir.lowering.linalg.naming import with_named_ops
 from confluir.lowering.registry import ops_with_rules
@@ -132,9 +133,19 @@ def decompose(unit: Unit, refusals: Refusals) -> Unit:
     reduce = "" if "torch.operator" in op_names(unit) else "torch-reduce-op-variants,"  # which fails on any of those
     passes = [f"func.func({reduce}canonicalize,{decompose},canonicalize)"]
     try:
-        return unit.with_module(run_passes(unit.module, passes))
+        return unit.with_module(run_passes(_with_constants_hidden(unit, ops_with_rules()).module, passes))
     except CompileError:
         return unit  # the step that has to remove the ops will name them
+
+
+def hide_from_folders(unit: Unit, _: Refusals) -> Unit:
+    return _with_constants_hidden(unit, None)
+
+
+def _with_constants_hidden(unit: Unit, whole: set[str] | None) -> Unit:
+    if not any(exposed_operands(unit.module, whole)):
+        return unit
+    return on_a_copy(lambda module: hide_constants(module, whole))(unit, Refusals())
 
 
 def refuse_by_name(unit: Unit, refusals: Refusals) -> Unit:

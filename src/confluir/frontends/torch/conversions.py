@@ -55,7 +55,7 @@ def keep_conversions_symbolic(error: BaseException, undo: ExitStack) -> bool:
             continue
         for function in [_by_name(frame), *gc.get_referrers(frame.f_code)]:
             if isinstance(function, FunctionType) and function.__code__ is frame.f_code:
-                function.__builtins__.update(_STAND_INS)
+                frame.f_builtins.update(_STAND_INS)
                 undo.callback(setattr, function, "__code__", function.__code__)
                 function.__code__, changed = code, True
     return changed

@@ -68,6 +68,8 @@ def _binary(name: str, a: Tensor, b: Operand, *settings: Any) -> Tensor:
         b = (b if b.rank == 0 and common.is_float else b.to(common)).to(wide)
     elif isinstance(b, bool):
         b = int(b)
+    elif isinstance(b, int) and common.is_integer and not name.startswith("pow."):
+        b = int(np.array(b).astype(common.numpy))  # it wraps in the narrow type, and not in the carrier
     return emit(name, a, b, *settings).to(inferred.dtype)
 
 

@@ -20,6 +20,8 @@ def _chosen(code: int | None, default: DType) -> DType:
 
 @rule("aten.full")
 def full(shape: Sequence[Size], value: Operand, dtype: int | None, *_: Any) -> Any:
+    if _chosen(dtype, result_type(value)) is dtypes.bool_ and type(value) is int:
+        return ops.full(shape, bool(value), dtypes.bool_)  # upstream would keep the lowest bit
     # Upstream cannot fill with an unsigned value; a rank-0 fill is our own primitive.
     return ops.full(shape, value, _chosen(dtype, result_type(value))) if shape else NotImplemented
 
