@@ -59,3 +59,9 @@ def test_tosa_does_not_freeze_random_numbers(draw):
 def test_a_backend_is_not_blamed_for_its_own_random_numbers(conform):
     (result,) = conform("--backend iree --ir stablehlo --suite opinfo --samples 1 -k exponential")[1].values()
     assert (result["status"], result["stage"]) == ("skipped", "compare")
+
+
+def test_logcumsumexp_does_not_overflow_in_the_torch_dialect(tmp_path):
+    x = torch.tensor([-1e4, 3, 1e4, 1e4, -2])
+    confluir.capture(lambda x: x.logcumsumexp(0), (x,)).save(tmp_path / "scan.mlir")
+    assert_same(confluir.compile(tmp_path / "scan.mlir")(x), x.logcumsumexp(0))

@@ -11,7 +11,7 @@ DESCRIPTION = "a module, function, ExportedProgram, ONNX model, Program or path"
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return sys.modules.get(module) is not None and isinstance(value, getattr(sys.modules[module], name))
 
 
 def is_file_of(source: Any, suffix: str) -> bool:

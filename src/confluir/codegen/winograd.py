@@ -87,7 +87,7 @@ def recognize(stage: Contraction, target: Target) -> tuple[Squares, tuple[Symbol
     slides = all(extent(tap) == TAPS and steps[tap] == steps[v] for tap, v in ((down, row), (across, column)))
     strides = tuple(step for step in (steps[row], steps[column]) if step is not None and not loop_symbols(step))
     is_frozen = all(load.detail.buffer.frozen for load in loads(stage.right)) and stage.right.free == stage.right.loops
-    if not slides or steps[channel] != 1 or len(strides) != 2 or not is_frozen:
+    if not slides or steps[channel] != 1 or len(strides) != 2 or not is_frozen or _is_whole(stage.right):
         return None
 
     sizes = product(map(extent, images)), extent(row), extent(column), extent(channel)
@@ -104,6 +104,17 @@ def recognize(stage: Contraction, target: Target) -> tuple[Squares, tuple[Symbol
     best = min((Squares(side, *sizes, strides) for side in _POINTS), key=cost)
     direct = TAPS**2 * inputs * outputs * max(count_of_images * estimate(product(sizes[1:3])), weight_cost)
     return (best, (channel, down, across)) if cost(best) < _WORTHWHILE * direct else None
+
+
+def _is_whole(weight: Expr) -> bool:
+    """Whether it is an integer in a float. Sums of such products are exact, and quantized models count on that."""
+    if weight.op == "load":
+        return weight.detail.buffer.expr is not None and _is_whole(weight.detail.buffer.expr)
+    if weight.op == "constant":
+        return float(weight.detail).is_integer()
+    if weight.op in ("arith.addf", "arith.subf"):
+        return all(map(_is_whole, weight.args))
+    return weight.op in ("arith.sitofp", "arith.uitofp")
 
 
 def transformed(weight: Expr, taps: Sequence[Symbol], point: Symbol, side: int) -> Expr:

@@ -27,6 +27,7 @@ def assert_close(actual, expected):
 def reference(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or its sums of bytes saturate on AVX2
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     return lambda *inputs: session.run(None, {v.name: x for v, x in zip(session.get_inputs(), inputs, strict=True)})
 

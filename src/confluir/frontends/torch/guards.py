@@ -22,6 +22,7 @@ _DECOMPOSITIONS = "_decomp/decompositions.py"
 def assume_guards(sizes: SizeTable, program: Any, scope: Mapping[str, Any]) -> None:
     """`scope` holds the traced arguments, under the names that the guards use."""
     for code in program._guards_code:
+        code = code.replace("torch.sym_min(", "min(").replace("torch.sym_max(", "max(")  # as torch 2.14 has them
         sizes.assume(_guard(code, _Scope(sizes, scope)))
 
 

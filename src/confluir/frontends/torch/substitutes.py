@@ -35,6 +35,15 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, **options:
     return (counted * (end - start) / torch.sym_max(steps - 1, 1) + start).to(dtype or torch.get_default_dtype())
 
 
+def _arange(*bounds: Any, dtype: Any = None, **options: Any) -> Any:
+    """How many integers lie between fractional bounds depends on torch's version."""
+    is_fractional = any(isinstance(x, float) for x in bounds) and all(isinstance(x, int | float) for x in bounds)
+    if dtype is not torch.int64 or not is_fractional or not options.keys() <= {"device"}:
+        return NotImplemented
+    start, _, step = (*bounds, 1)[:3] if len(bounds) > 1 else (0, *bounds, 1)
+    return torch.arange(len(torch.arange(*bounds, dtype=dtype)), **options) * int(step) + int(start)
+
+
 def _affine_grid(theta: Any, size: Sequence[Any], align_corners: bool | None = None) -> Any:
     if not any(isinstance(count, torch.SymInt) for count in size):
         return NotImplemented
@@ -119,6 +128,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     torch.Tensor.__setitem__: positions.assign,
     **dict.fromkeys((torch.narrow, torch.Tensor.narrow), positions.narrow),
     torch._pack_padded_sequence: _pack_padded_sequence,
+    torch.arange: _arange,
     torch.linspace: _linspace,
     torch.linalg.lstsq: lstsq,
     functional.linear_cross_entropy: _linear_cross_entropy,

@@ -13,7 +13,7 @@ Table = Mapping[str, Callable[..., Any]]
 _COMMON: list[Table] = [element_types.RULES, pooling.RULES]
 _BELOW_TORCH: list[Table] = [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES, scans.RULES, windows.RULES]
 _TABLES: dict[str, list[Table]] = {
-    "torch": _COMMON,
+    "torch": [*_COMMON, scans.NOT_FOR_UPSTREAM],
     "stablehlo": [empty.rules(empty.stablehlo_constant), *_BELOW_TORCH, stablehlo.RULES],
     "tosa": [empty.rules(empty.uninitialized), *_BELOW_TORCH, tosa.RULES],
 }

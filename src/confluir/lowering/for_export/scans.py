@@ -35,9 +35,10 @@ def _running_extreme(combine: Combine, x: Tensor, dim: int) -> list[Tensor]:
     return [best, scan(ops.maximum, ops.positions(x, dim).where((x == best) | ops.isnan(x), 0), dim)]
 
 
+NOT_FOR_UPSTREAM = {"logcumsumexp": partial(scan, partial(emit, "logaddexp"))}  # its exponentials overflow
 RULES: dict[str, Callable[..., Any]] = {
     "cumprod": partial(scan, operator.mul),
     "cummax": partial(_running_extreme, ops.maximum),
     "cummin": partial(_running_extreme, ops.minimum),
-    "logcumsumexp": partial(scan, partial(emit, "logaddexp")),  # upstream's exponentials overflow
+    **NOT_FOR_UPSTREAM,
 }

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
 from onnxruntime import quantization
@@ -71,3 +72,16 @@ def test_published_quantized_encoder():
         (got,), (want,) = (run(ids, np.ones_like(ids), np.zeros_like(ids)) for run in (executable, expected))
         cosines = (got * want).sum(-1) / np.linalg.norm(got, axis=-1) / np.linalg.norm(want, axis=-1)
         assert cosines.min() > 0.99
+
+
+def test_integer_convolutions_stay_exact_at_the_sizes_where_winograd_pays():
+    model = parse("""conv (uint8[1, 30, 30, 112] channels_last) => (y) {
+        x = Transpose <perm = [0, 3, 1, 2]> (channels_last)
+        y = ConvInteger <pads = [1, 1, 1, 1]> (x, w, x0, w0)
+    }""")
+    random = np.random.default_rng(0)
+    x, w = (random.integers(0, 256, shape, np.uint8) for shape in [(1, 112, 30, 30), (192, 112, 3, 3)])
+    stored = {"w": w, "x0": np.array(128, np.uint8), "w0": np.array(128, np.uint8)}
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in stored.items())
+    expected = torch.conv2d(*(torch.from_numpy(part).double() - 128 for part in (x, w)), padding=1).int()
+    np.testing.assert_array_equal(confluir.compile(model)(x.transpose(0, 2, 3, 1))[0], expected.numpy(), strict=True)
