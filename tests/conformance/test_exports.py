@@ -65,3 +65,14 @@ def test_logcumsumexp_does_not_overflow_in_the_torch_dialect(tmp_path):
     x = torch.tensor([-1e4, 3, 1e4, 1e4, -2])
     confluir.capture(lambda x: x.logcumsumexp(0), (x,)).save(tmp_path / "scan.mlir")
     assert_same(confluir.compile(tmp_path / "scan.mlir")(x), x.logcumsumexp(0))
+
+
+def test_tosa_on_scalars_empty_tensors_and_exact_roots(tmp_path):
+    def source(x):
+        return -x.sum(), x[:0].var(correction=0), torch.pdist(x)
+
+    x = torch.randn(40, 3)
+    confluir.capture(source, (x,)).save(tmp_path / "module.mlirbc", "tosa")
+    assert_same(confluir.compile(tmp_path / "module.mlirbc")(x), source(x))
+    with pytest.raises(confluir.UnsupportedError, match="bits of a float"):
+        confluir.capture(torch.frexp, (x,)).mlir("tosa")

@@ -1,5 +1,6 @@
 """Statistics, norms and distances, from sums and extremes."""
 
+import math
 from collections.abc import Sequence
 
 from confluir import dtypes
@@ -43,7 +44,8 @@ def var_mean(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> 
     centred = wide - centre
     # With no degree of freedom left this divides by zero and gives NaN; upstream gives -0.0.
     freedom = ops.maximum(ops.full((), _count(x, dims), wide.dtype) - (1 if correction is None else correction), 0)
-    variance = (centred * centred).sum(dims, keepdim) / freedom
+    squares = (centred * centred).sum(dims, keepdim)
+    variance = ops.full(squares.shape, math.nan, wide.dtype) if x.numel == 0 else squares / freedom  # TOSA folds 0 / 0
     return [variance.to(x.dtype), centre.reshape(variance.shape).to(x.dtype)]
 
 
@@ -93,6 +95,8 @@ def pair_distances(x: Tensor, order: float) -> Tensor:
     # Counted from the end, the rows hold 1, 2, 3, ... pairs.
     remaining = pairs.numel - 1 - pairs
     level = (((remaining * 8 + 1).to(dtypes.float64).sqrt() - 1) / 2).to(dtypes.int64)
+    level = level + ((level + 1) * (level + 2) <= remaining * 2)  # an export's root may be a little off
+    level = ops.where(level * (level + 1) > remaining * 2, level - 1, level)
     first, second = count - 2 - level, count - 1 - (remaining - level * (level + 1) // 2)
     differences = emit("index_select", x, 0, first) - emit("index_select", x, 0, second)
     return differences.sum(-1) if x.shape[1] == 0 else vector_norm(differences, order, -1, False, None)

@@ -22,6 +22,11 @@ def _exact_sum(name: str, a: Tensor, b: Tensor, *_: Any) -> Any:
     return native(name, a, b) if a.dtype is dtypes.int64 else NotImplemented
 
 
+def _negated(x: Tensor) -> Tensor:
+    """Upstream cannot lower TOSA's op on 64-bit integers, and may garble its zero points beside a constant."""
+    return x * -1 if x.dtype.is_float else 0 - x
+
+
 def shifted_right(a: Tensor, count: Operand) -> Tensor:
     return native("arithmetic_right_shift", a, count, round=ir.BoolAttr.get(False))
 
@@ -75,7 +80,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **division.rules(_truncated),
     "add.Tensor": partial(_exact_sum, "add"),
     "sub.Tensor": partial(_exact_sum, "sub"),
-    "neg": lambda x: 0 - x if x.dtype is dtypes.int64 else NotImplemented,  # upstream cannot lower TOSA's on these
+    "neg": _negated,
     "bitwise_left_shift.Tensor": partial(_shift, True),
     "bitwise_right_shift.Tensor": partial(_shift, False),
     "fmod.Tensor": _fmod,

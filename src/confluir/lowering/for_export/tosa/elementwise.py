@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from confluir.errors import UnsupportedError
 from confluir.ir.ops import maximum, where
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.for_export.tosa.arithmetic import is_negative
@@ -42,6 +43,10 @@ def _acosh(x: Tensor) -> Tensor:
     return where(x < _SQUARE_DWARFS_ONE, near, x.log() + math.log(2))
 
 
+def _needs_bits(*_: Any) -> Any:
+    raise UnsupportedError("TOSA cannot read the bits of a float")
+
+
 RULES: dict[str, Callable[..., Any]] = {
     "expm1": _expm1,
     "log1p": _log1p,
@@ -59,5 +64,7 @@ RULES: dict[str, Callable[..., Any]] = {
 
 # These come before the ordinary rules, which read the bits of a float.
 WITHOUT_BITS: dict[str, Callable[..., Any]] = {
-    "signbit": lambda x: is_negative(x) if x.dtype.is_float else NotImplemented
+    "signbit": lambda x: is_negative(x) if x.dtype.is_float else NotImplemented,
+    "frexp.Tensor": _needs_bits,
+    "hash_tensor": lambda x, *_: _needs_bits() if x.dtype.is_float else NotImplemented,
 }
