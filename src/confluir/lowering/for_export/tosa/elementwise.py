@@ -43,6 +43,10 @@ def _acosh(x: Tensor) -> Tensor:
     return where(x < _SQUARE_DWARFS_ONE, near, x.log() + math.log(2))
 
 
+def _signbit(x: Tensor) -> Any:
+    return is_negative(x) if x.dtype.is_float else NotImplemented
+
+
 def _needs_bits(*_: Any) -> Any:
     raise UnsupportedError("TOSA cannot read the bits of a float")
 
@@ -64,7 +68,7 @@ RULES: dict[str, Callable[..., Any]] = {
 
 # These come before the ordinary rules, which read the bits of a float.
 WITHOUT_BITS: dict[str, Callable[..., Any]] = {
-    "signbit": lambda x: is_negative(x) if x.dtype.is_float else NotImplemented,
+    "signbit": _signbit,
     "frexp.Tensor": _needs_bits,
     "hash_tensor": lambda x, *_: _needs_bits() if x.dtype.is_float else NotImplemented,
 }
