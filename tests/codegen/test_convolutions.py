@@ -1,10 +1,12 @@
-"""Winograd's filtering, and padding without a copy."""
+"""Winograd's filtering, sliding windows, and padding without a copy."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+from confluir.codegen.target import TARGETS
+from tests.codegen.machine_code import innermost_loops
 from tests.helpers import RUNNABLE_TARGETS, assert_matches_eager, assert_same, compile_for, kernel_kinds
 
 
@@ -52,3 +54,42 @@ def test_a_tensor_is_computed_inside_its_padding():
         source, torch.randn(2, 5, 9, 7), dynamic_shapes=[{0: "n"}], also=[(torch.randn(5, 5, 9, 7),)]
     )
     assert kernel_kinds(executable)[:7] == ["matmul", "border", "border", "reduction", "border", "border", "reduction"]
+
+
+def depthwise(channels, kernel, **options):
+    conv = nn.Conv2d(channels, channels, kernel, groups=channels, **options)
+    # The layers around it keep it channels last, which the program's own input and output are not.
+    return nn.Sequential(nn.Conv2d(3, channels, 1), nn.ReLU(), conv, nn.SiLU(), nn.Conv2d(channels, 4, 1))
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel", "options", "shape"),
+    [
+        (21, 3, {"padding": 1}, (2, 3, 5, 19)),
+        (40, (2, 7), {"stride": 2, "dilation": (1, 2)}, (1, 3, 6, 46)),
+        (512, 5, {"padding": 2}, (1, 3, 3, 31)),  # whole cache lines, and tasks that divide a row
+    ],
+)
+def test_neighbouring_windows_on_ragged_sizes(channels, kernel, options, shape):
+    model, x = depthwise(channels, kernel, **options), torch.randn(shape)
+    x[0, 0, 2, 8] = torch.nan
+    for target in RUNNABLE_TARGETS:
+        assert_same(compile_for(target, model, x)(x), model(x).detach())
+
+
+def test_neighbouring_windows_with_dynamic_sizes_add_to_a_tensor_once():
+    model = depthwise(200, 5, padding=2)[:-1]
+
+    def source(x, total):
+        total += model(x).permute(0, 2, 3, 1)
+
+    first, *others = ((torch.randn(1, 3, 4, w), torch.randn(1, 4, w, 200)) for w in (11, 2, 8, 37))
+    with torch.no_grad():
+        assert_matches_eager(source, *first, dynamic_shapes=[{3: "w"}, {2: "w"}], also=others)
+
+
+def test_neighbouring_windows_share_their_loads():
+    executable = compile_for(TARGETS["x86-64-v3"], depthwise(32, 7), torch.randn(1, 3, 8, 22))
+    loop = max(innermost_loops(executable), key=lambda loop: sum("vfmadd" in line for line in loop))
+    assert sum("vfmadd" in line for line in loop) == 8 * 7
+    assert sum("(" in line for line in loop) < 8 * 7

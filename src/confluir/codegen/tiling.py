@@ -6,6 +6,7 @@ from confluir.codegen.expr import Expr, walk
 from confluir.codegen.graph import is_expensive
 from confluir.codegen.kernels import AttentionKernel, ContractionKernel, LoopKernel, Product, WinogradKernel
 from confluir.codegen.target import Target
+from confluir.codegen.windows import Windows, sliding_windows
 from confluir.dtypes import DType, float32
 from confluir.formula import Size, ceildiv, estimate, extent, is_nonnegative, maximum, product
 
@@ -49,6 +50,7 @@ class LoopTiling:
     chunk: Size
     width: int
     tasks: Size
+    windows: Windows | None = None
     scratch_bytes: Size = 0
 
 
@@ -76,13 +78,18 @@ def tile_loops(kernel: LoopKernel, target: Target) -> LoopTiling:
     extents = [extent(variable) for variable in kernel.loops]
     works = [_work(kernel, level) for level in range(kernel.shared)]
     deepest = min(kernel.shared - 1, kernel.loops.index(kernel.vector) if kernel.vector else kernel.shared)
+    if windows := sliding_windows(kernel, target):
+        width, deepest = windows.width, min(deepest, len(kernel.loops) - 2)
     level = next((level for level in range(deepest) if estimate(works[level]) <= _LOOP_TASK_OPS), deepest)
     is_tiled = kernel.crosswise and level == len(kernel.loops) - 2
     unit = width if is_tiled or kernel.loops[level] == kernel.vector else 1
+    if windows and level == len(kernel.loops) - 2:
+        unit = windows.neighbours
     chunk = maximum(_LOOP_TASK_OPS // maximum(works[level] * unit, 1), 1) * unit
     # Nothing may run for an empty output: what is hoisted out of its loops could read an empty input.
     is_filled = product(1 - maximum(1 - size, 0) for size in extents[level + 1 :])
-    return LoopTiling(level, chunk, width, product(extents[:level]) * ceildiv(extents[level], chunk) * is_filled)
+    tasks = product(extents[:level]) * ceildiv(extents[level], chunk) * is_filled
+    return LoopTiling(level, chunk, width, tasks, windows)
 
 
 def _work(kernel: LoopKernel, level: int) -> Size:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from confluir.codegen.emit.code import Value
 from confluir.codegen.emit.scope import Scope
 from confluir.codegen.emit.transpose import emit_tiles
+from confluir.codegen.emit.windows import emit_windows
 from confluir.codegen.expr import loads
 from confluir.codegen.kernels import LoopKernel
 from confluir.codegen.layout import offset
@@ -42,6 +43,9 @@ def emit_loops(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Value
         at.hoist(kernel.value)
         if kernel.crosswise and level == len(kernel.loops) - 2:
             emit_tiles(at, kernel, tiling.width, span)
+            return
+        if tiling.windows and level == len(kernel.loops) - 2:
+            emit_windows(at, kernel, tiling.windows, span)
             return
         width = tiling.width if kernel.loops[level] == kernel.vector else 0
         at.each(kernel.loops[level], lambda inner: nest(inner, level + 1), width=width, span=span)

@@ -24,9 +24,22 @@ def reduce(scope: Scope, expr: Expr) -> Value:
     return storage.rounded(_Accumulator(scope, expr).total(), expr.dtype)
 
 
+def neutral_total(scope: Scope, reduction: Expr, width: int) -> Value:
+    neutral = identity(reduction.detail.combine, reduction.dtype)
+    assert neutral is not None
+    return scope.code.constant(neutral.detail, reduction.dtype.wide, width)
+
+
+def accumulate(scope: Scope, reduction: Expr, term: Expr, total: Value) -> Value:
+    combine, dtype = reduction.detail.combine, reduction.dtype.wide
+    if (combine, term.op) == ("arith.addf", "arith.mulf") and term.dtype is dtype:
+        return scope.value(term.args[0]).multiply_add(scope.value(term.args[1]), total)
+    return arithmetic.operate(combine, dtype, total, scope.value(term))
+
+
 class _Accumulator:
     def __init__(self, scope: Scope, expr: Expr) -> None:
-        self._scope, self._term = scope, expr.args[0]
+        self._scope, self._reduction, self._term = scope, expr, expr.args[0]
         self._op, self._variables = expr.detail.combine, expr.detail.variables
         self._dtype, self._own_width = expr.dtype.wide, 0
         if scope.lanes is not None and scope.varies(expr.free):
@@ -35,9 +48,7 @@ class _Accumulator:
             width = self._own_width = tiling.vector_width(extent(self._variables[-1]), self._term, scope.code.target)
         else:
             width = 0
-        neutral = identity(self._op, expr.dtype)
-        assert neutral is not None
-        self._start = scope.code.constant(neutral.detail, self._dtype, width)
+        self._start = neutral_total(scope, expr, width)
 
     def total(self) -> Value:
         total = self._over(self._scope, self._variables, self._start)
@@ -79,10 +90,6 @@ class _Accumulator:
         return total + blocks[0]
 
     def _add_term(self, scope: Scope, total: Value) -> Value:
-        term = self._term
-        if (self._op, term.op) == ("arith.addf", "arith.mulf") and term.dtype is self._dtype:
-            updated = scope.value(term.args[0]).multiply_add(scope.value(term.args[1]), total)
-        else:
-            updated = self._combine(total, scope.value(term))
+        updated = accumulate(scope, self._reduction, self._term, total)
         mask = scope.lanes.mask if self._own_width and scope.lanes else None
         return updated if mask is None else mask.select(updated, total)
