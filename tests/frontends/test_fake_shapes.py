@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import confluir
-from tests.helpers import assert_matches_eager
+import confluir.lazy
+from tests.helpers import assert_matches_eager, assert_same
 
 aten = torch.ops.aten
 
@@ -25,6 +26,18 @@ def test_unique_along_a_dimension_from_the_end():
         return x.unique_consecutive(dim=-1) + 1, torch.unique_consecutive(x.T, True, True, dim=-2)
 
     assert_matches_eager(source, torch.tensor([[1, 1, 2], [3, 3, 4]]), also=[(torch.ones(2, 3, dtype=torch.int64),)])
+
+
+def test_a_mask_to_a_boolean_power_stays_a_mask():
+    def source(x):
+        return x**True + x, x.pow(False), torch.pow(input=x, exponent=True), aten.pow.Tensor_Scalar(x, False), x**2
+
+    x = torch.tensor([True, False])
+    assert_matches_eager(source, x)
+    assert_same(torch.compile(source, backend="confluir", options={"fallback": False})(x), source(x))
+    with confluir.lazy.tracing(fallback=False):
+        result = source(x)
+    assert_same(result, source(x))
 
 
 def test_packed_sequences_are_refused():

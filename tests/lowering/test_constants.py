@@ -35,3 +35,10 @@ def test_in_an_export(tmp_path, output_type):
     x = torch.randn(4)
     confluir.capture(on_constants, (x,)).save(tmp_path / "module.mlirbc", output_type)
     assert_same(confluir.compile(tmp_path / "module.mlirbc")(x), on_constants(x))
+
+
+def test_tosa_returns_a_tensor_filled_with_an_unsigned_number(tmp_path):
+    x = torch.randn(4)
+    program = confluir.capture(lambda x: torch.full_like(x, 200, dtype=torch.uint8), (x,))
+    program.save(tmp_path / "module.mlirbc", "tosa")
+    assert torch.as_tensor(confluir.compile(tmp_path / "module.mlirbc")(x)).view(torch.uint8).tolist() == [200] * 4

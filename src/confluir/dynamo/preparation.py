@@ -9,6 +9,7 @@ from torch._inductor import config
 from torch.nn import functional
 
 from confluir.frontends.torch import margin_loss
+from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.decompositions import name_of
 from confluir.lowering.registry import ops_with_users_rules
 
@@ -41,15 +42,22 @@ def _interpolate(
 _FAITHFUL = {**margin_loss.SPELLINGS, functional.interpolate: _interpolate}
 
 
+def _faithful_target(node: torch.fx.Node) -> Any:
+    if node.op not in ("call_function", "call_method"):
+        return None
+    examples: Any = torch.fx.map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("example_value"))
+    return boolean_power if is_boolean_power(node.target, *examples) else _FAITHFUL.get(node.target)
+
+
 @contextmanager
 def prepared(module: torch.fx.GraphModule) -> Iterator[None]:
     ruled, has_users_rule = ops_with_users_rules(), False
     for part in (part for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
         calls = [node for node in part.graph.nodes if node.op == "call_function"]
         has_users_rule |= any(name_of(node.target) in ruled for node in calls)
-        if unfaithful := [node for node in calls if node.target in _FAITHFUL]:
-            for node in unfaithful:
-                node.target = _FAITHFUL[node.target]
+        if replaced := {node: target for node in part.graph.nodes if (target := _faithful_target(node))}:
+            for node, target in replaced.items():
+                node.op, node.target = "call_function", target
             part.recompile()
     # As in `decompose`, a rule for an op that updates tensors needs torch's older wrapper.
     with config.patch({"enable_auto_functionalized_v2": False} if has_users_rule else {}):

@@ -27,7 +27,7 @@ def exposed_operands(module: ir.Module, whole: Container[str] | None = None) -> 
         known = [n for n in tensors if op.operands[n] in constants]
         plain = [n for n in known if _is_value_tensor(op.operands[n])]
         is_aten = name.startswith("aten.") and op.name != "torch.operator" and any(map(_holds_tensors, op.results))
-        if is_aten and name.split(".")[1] in _FOLDED:
+        if is_aten and (name.split(".")[1] in _FOLDED or _makes_unsigned(op)):
             yield from ((op, n) for n in plain[: known == tensors])
         elif is_aten and whole is not None and name not in whole and plain:
             yield from ((op, n) for n in plain)
@@ -40,6 +40,11 @@ def hide_constants(module: ir.Module, whole: Container[str] | None = None) -> No
         with ir.InsertionPoint(op), op.location:
             value = op.operands[position]
             op.operands[position] = create("torch.aten.maximum", value.type, [value, value])
+
+
+def _makes_unsigned(op: ir.Operation) -> bool:
+    """TOSA folds this into a constant that its own verifier rejects."""
+    return op_name(op) == "aten.to.dtype" and ",ui" in str(op.result.type)
 
 
 def _may_pick_a_constant(name: str, known: list[int]) -> bool:

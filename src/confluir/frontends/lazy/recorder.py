@@ -14,6 +14,7 @@ from confluir.frontends.lazy.calls import Call, Outcome
 from confluir.frontends.lazy.memory import Memory
 from confluir.frontends.lazy.trace import Step, Value
 from confluir.frontends.lazy.views import View
+from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.decompositions import one_by_one
 from confluir.frontends.torch.op_kinds import is_native, is_view_op
 from confluir.frontends.torch.source_lines import current_line
@@ -131,6 +132,8 @@ class _DataAccess(TorchFunctionMode):
             self._need([tensor for tensor in tensors_in(args, kwargs) if not tensor.is_floating_point()])
         if function is torch.nn.functional.one_hot and (result := _one_hot(*args, **kwargs)) is not None:
             return result
+        if is_boolean_power(function, args, kwargs):
+            return boolean_power(*args, **kwargs)
         if function is torch.lstm:  # which would otherwise be one op that only oneDNN knows
             with torch.backends.mkldnn.flags(enabled=False):
                 return function(*args, **kwargs)

@@ -11,6 +11,7 @@ from torch.types import py_sym_types
 
 from confluir.errors import UnsupportedError
 from confluir.frontends.torch import positions
+from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.recurrent import KINDS, as_one_op
@@ -177,5 +178,7 @@ class KeepSizesDynamic(CaptureMode):
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if isinstance(function, _OPERATORS) and _are_symbolic_numbers(args):
             return _on_numbers(function, args, kwargs)
+        if is_boolean_power(function, args, kwargs):
+            return boolean_power(*args, **kwargs)
         result = _SUBSTITUTES[function](*args, **kwargs) if function in _SUBSTITUTES else NotImplemented
         return function(*args, **kwargs) if result is NotImplemented else result
