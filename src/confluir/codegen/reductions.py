@@ -5,6 +5,8 @@ import math
 from confluir.codegen.expr import Expr, constant
 from confluir.dtypes import DType
 
+SUMMED_STEPS = 256  # a float sum starts afresh after this many terms, which keeps its error small
+
 
 def identity(combine: str, dtype: DType) -> Expr | None:
     """The value that `combine` leaves every other one unchanged with; None if it is no such op."""

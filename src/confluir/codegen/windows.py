@@ -10,6 +10,7 @@ from confluir.codegen.expr import Expr, loads, walk
 from confluir.codegen.graph import is_expensive
 from confluir.codegen.kernels import LoopKernel
 from confluir.codegen.layout import offset
+from confluir.codegen.reductions import SUMMED_STEPS
 from confluir.codegen.rewriting import rewrite
 from confluir.codegen.target import Target
 from confluir.formula import Symbol, ceildiv, estimate, extent, product
@@ -18,7 +19,6 @@ from confluir.runtime.abi import CACHE_LINE
 _ACCUMULATORS = 8  # enough to hide the latency of a multiply-add
 _MAX_TAPS = 9
 _MAX_TERM_OPS = 8
-_MAX_STEPS = 256  # a longer sum is made in blocks, for its accuracy
 _CONFLICTING_BYTES = 2048
 _OPAQUE = ("reduce", "check", "kept", "atomic")
 
@@ -63,7 +63,7 @@ def _small_reduction(kernel: LoopKernel) -> Expr | None:
     if any(part.op == "when" and reduction in walk(part) for part in walk(kernel.value)):
         return None
     sizes, ops = [extent(variable) for variable in reduction.detail.variables], list(walk(reduction.args[0]))
-    if not isinstance(steps := product(sizes), int) or not 0 < steps <= _MAX_STEPS or estimate(sizes[-1]) > _MAX_TAPS:
+    if not isinstance(steps := product(sizes), int) or not 0 < steps <= SUMMED_STEPS or estimate(sizes[-1]) > _MAX_TAPS:
         return None
     return None if len(ops) > _MAX_TERM_OPS or any(map(is_expensive, ops)) else reduction
 

@@ -9,14 +9,13 @@ from confluir.codegen import tiling
 from confluir.codegen.emit import arithmetic, storage
 from confluir.codegen.emit.code import Value
 from confluir.codegen.expr import Expr
-from confluir.codegen.reductions import identity
+from confluir.codegen.reductions import SUMMED_STEPS, identity
 from confluir.formula import Symbol, estimate, extent, interval, product
 
 if TYPE_CHECKING:
     from confluir.codegen.emit.scope import Scope
 
 _UNROLLED_STEPS = 9
-_SUMMED_STEPS = 256  # a float sum starts afresh after this many terms, which keeps its error small
 _SHORTEST_VECTOR = 4
 
 
@@ -74,8 +73,8 @@ class _Accumulator:
                 variable, lambda at, so_far: [self._over(at, variables[1:], so_far)], [start], width=width, span=span
             )[0]
 
-        block = _SUMMED_STEPS * max(width, 1)
-        if self._op != "arith.addf" or interval(steps)[1] <= _SUMMED_STEPS * max(self._own_width, 1):
+        block = SUMMED_STEPS * max(width, 1)
+        if self._op != "arith.addf" or interval(steps)[1] <= SUMMED_STEPS * max(self._own_width, 1):
             return run(total)
         if interval(extent(variable))[1] <= block:
             return total + run(self._start)
