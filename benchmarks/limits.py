@@ -9,8 +9,8 @@ from functools import partial
 
 from benchmarks.engines import THREADS
 from benchmarks.timing import seconds_of
-from confluir.codegen.emit.code import Code
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
+from confluir.codegen.llvm.builder import Code, Pointer, Value
 from confluir.dtypes import float32
 from confluir.ir.context import new_context, working_in
 from confluir.ir.passes import compile_objects
@@ -56,7 +56,7 @@ class Limits:
         return Share(times[limit] / seconds, limit)
 
     def _emit(self, code, name, reads):
-        with code.function(name, "pi") as (memory, count):
+        with code.function(name, [Pointer, Value]) as (memory, count):
             data, lanes = memory.of(float32), self._lanes
             starts = [(data + n * lanes).load(lanes) for n in range(_CHAINS + 1)]
 

@@ -1,18 +1,17 @@
 """The comparisons that the tests share."""
 
 import copy
-from dataclasses import replace
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 import confluir
 from confluir.api.compiler import build
-from confluir.codegen.target import TARGETS, target_named
+from confluir.codegen.isa import TARGETS, in_instructions_of, target_named
 from confluir.runtime.host import cpu_flags
 
 # The last has AVX-512's tiling in AVX2's instructions, which covers that tiling on machines without AVX-512.
-ALL_TARGETS = [*TARGETS.values(), replace(TARGETS["x86-64-v3"], vector_bits=512, registers=32)]
+ALL_TARGETS = [*TARGETS.values(), in_instructions_of(TARGETS["x86-64-v3"], TARGETS["x86-64-v4"])]
 RUNNABLE_TARGETS = [target for target in ALL_TARGETS if target.features <= cpu_flags()]
 
 # Relative tolerance, and absolute tolerance as a share of the largest finite expected value.
@@ -65,7 +64,7 @@ def assert_matches_plain_loops(source, *args, dynamic_shapes=None, also=(), targ
 
 
 def compile_for(target, source, *args):
-    """Like `confluir.compile`, for any `Target` and not only the named ones."""
+    """Like `confluir.compile`, for any `Isa` and not only the named ones."""
     return build(confluir.capture(source, args)._captured, target, threads=2)
 
 

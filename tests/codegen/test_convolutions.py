@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from confluir.codegen.target import TARGETS
+from confluir.codegen.isa import TARGETS
 from tests.codegen.machine_code import innermost_loops
 from tests.helpers import RUNNABLE_TARGETS, assert_matches_eager, assert_same, compile_for, kernel_kinds
 

@@ -5,7 +5,7 @@ import torch
 from torch.export import Dim
 
 import confluir
-from confluir.codegen.target import TARGETS
+from confluir.codegen.isa import TARGETS
 from confluir.runtime.host import cpu_flags
 from tests.codegen.random_graphs import RandomProgram, fenced
 

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import confluir
-from confluir.codegen.target import TARGETS
+from confluir.codegen.isa import TARGETS
 from confluir.runtime import container, host
 from tests.helpers import assert_same
 from tools.fuzz_reader import sealed

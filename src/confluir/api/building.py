@@ -6,8 +6,8 @@ from typing import Any
 
 from confluir.api import cache_key
 from confluir.api.cache import Cache, Entry
+from confluir.codegen.isa import Isa
 from confluir.codegen.pipeline import generate
-from confluir.codegen.target import Target
 from confluir.errors import UnsupportedError
 from confluir.formula import forget_results
 from confluir.frontends.captured import Captured
@@ -28,7 +28,7 @@ from confluir.runtime.signature import Signature
 
 @interruptible()
 def build(
-    captured: Captured, target: Target, threads: int | None, *, offload: Any = None, plain_loops: bool = False
+    captured: Captured, target: Isa, threads: int | None, *, offload: Any = None, plain_loops: bool = False
 ) -> Executable:
     own = captured.unit.signature
     # The code is the same however the tensors are nested, and the user's classes have no place in the cache.
@@ -58,7 +58,7 @@ def _may_meet_users_rules(unit: Unit) -> bool:
     return bool(ruled) and any(op_name(op) in ruled for op in torch_ops(unit.module))
 
 
-def _code_for(unit: Unit, steps: Sequence[Step], target: Target, plain_loops: bool) -> tuple[Binary, Signature]:
+def _code_for(unit: Unit, steps: Sequence[Step], target: Isa, plain_loops: bool) -> tuple[Binary, Signature]:
     cache = Cache.from_environment()
     if not cache.limit or is_dumping():
         return generate(lower(unit, steps), target, plain_loops=plain_loops)

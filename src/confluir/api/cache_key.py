@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from confluir.codegen.target import Target
+from confluir.codegen.isa import Isa
 from confluir.ir.context import to_bytecode
 from confluir.lowering.unit import Unit
 from confluir.runtime.records import fields_of, to_record
@@ -18,12 +18,12 @@ _PACKAGE = Path(__file__).parents[1]
 _DISTRIBUTIONS = ("confluir", "torch-mlir", "numpy")
 
 
-def key_of(unit: Unit, target: Target, options: Any) -> str:
+def key_of(unit: Unit, target: Isa, options: Any) -> str:
     """The bytecode includes the locations, which errors and reports quote. `options` is anything that JSON can hold."""
     described = [
         to_record(getattr(unit, name), field.kind)[0] for name, field in fields_of(Unit).items() if name != "module"
     ]
-    digest = hashlib.sha256(json.dumps([_compiler(), described, to_record(target, Target)[0], options]).encode())
+    digest = hashlib.sha256(json.dumps([_compiler(), described, to_record(target, Isa)[0], options]).encode())
     digest.update(to_bytecode(unit.module))
     return digest.hexdigest()
 

@@ -12,7 +12,7 @@ from confluir.api import kinds
 from confluir.api.admission import check_limits
 from confluir.api.building import build
 from confluir.api.program import Program
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
 from confluir.errors import InputError, UnsupportedError
 from confluir.frontends import mlir
 from confluir.frontends.captured import Captured

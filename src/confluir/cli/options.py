@@ -38,7 +38,9 @@ def add_machine_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_code_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", metavar="LEVEL", help="x86-64-v2, x86-64-v3 or x86-64-v4 (default: this CPU's)")
+    parser.add_argument(
+        "--target", metavar="LEVEL", help="a level of the instruction set, as GCC names it (default: this CPU's)"
+    )
     parser.add_argument(
         "--offload", metavar="PROVIDER", help="hand parts to a library: onednn, hipdnn, NAME=LIBRARY or file.py:Class"
     )

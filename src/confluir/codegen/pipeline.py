@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from confluir import dtypes
-from confluir.codegen.blame import name_checked_inputs
-from confluir.codegen.emit.objects import Program, emit_objects
-from confluir.codegen.fusion import fuse
-from confluir.codegen.graph import Node, dense_copy, reachable
-from confluir.codegen.in_place import update_in_place
-from confluir.codegen.kernels import Step
-from confluir.codegen.memory import Place, pack_prepared, plan_arena
-from confluir.codegen.offloading import place_sites
-from confluir.codegen.plan_dump import describe_plan
-from confluir.codegen.read import Graph, read
-from confluir.codegen.regions import Measure
-from confluir.codegen.schedule import Schedule
-from confluir.codegen.target import Target, stand_in_for
+from confluir.codegen.graph.blame import name_checked_inputs
+from confluir.codegen.graph.fusion import fuse
+from confluir.codegen.graph.nodes import Node, dense_copy, reachable
+from confluir.codegen.graph.producers import Measure
+from confluir.codegen.isa import Isa, stand_in_for
+from confluir.codegen.kernels.steps import Step
+from confluir.codegen.plan.in_place import update_in_place
+from confluir.codegen.plan.memory import Place, pack_prepared, plan_arena
+from confluir.codegen.plan.offloading import place_sites
+from confluir.codegen.plan.schedule import Schedule
+from confluir.codegen.program.dump import describe_plan
+from confluir.codegen.program.objects import Program, emit_objects
+from confluir.codegen.read.function import Graph, read
 from confluir.formula import Symbol, symbols
 from confluir.ir.dumps import dump_text, is_dumping
 from confluir.lowering.unit import Unit
@@ -24,7 +24,7 @@ from confluir.runtime.abi import Binary, Slot, Stage
 from confluir.runtime.signature import Guard, Signature, Spec
 
 
-def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[Binary, Signature]:
+def generate(unit: Unit, isa: Isa, *, plain_loops: bool = False) -> tuple[Binary, Signature]:
     """The binary, and the signature with the guards that reading the function added."""
     graph = read(unit, plain_loops=plain_loops)
     roots = [*graph.effects, *graph.results]
@@ -34,7 +34,7 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
     dump_text(
         "fuse.txt", lambda: "".join(f"{n}{list(n.index)}: {list(n.shape)} = {n.expr or n.location}\n" for n in nodes)
     )
-    schedule = Schedule(nodes, target, homes={})
+    schedule = Schedule(nodes, isa, homes={})
     prepare, run, prepared = _split_off_preparation(schedule)
     updates = {graph.results[n]: graph.arguments[position] for n, position in enumerate(unit.signature.updates)}
     run, in_place = update_in_place(run, updates)
@@ -57,7 +57,7 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
         given = dict(programs[-1].places)
     dump_text("plan.json", lambda: describe_plan(programs[1:], arenas, unfused))
 
-    code = emit_objects(programs, sizes, target)
+    code = emit_objects(programs, sizes, isa)
     guards: list[list[Guard]] = [[] for _ in parts]  # each is checked as soon as its sizes are known
     for guard in graph.guards:
         guards[max((n for n, s in enumerate(measured, 1) if s in symbols(guard.condition)), default=0)].append(guard)
@@ -65,7 +65,7 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
     binary = Binary(
         objects=code.objects,
         functions=code.functions,
-        features=target.features,
+        features=isa.features,
         prepare=code.entries[0],
         run=code.entries[1],
         prepared_bytes=prepared_bytes,
@@ -77,16 +77,16 @@ def generate(unit: Unit, target: Target, *, plain_loops: bool = False) -> tuple[
         sites=sites,
         device_bytes=device_bytes,
     )
-    if (stand_in := stand_in_for(target)) is not None:
+    if (stand_in := stand_in_for(isa)) is not None:
         binary = replace(binary, preparer=_preparer(programs[0], prepared_bytes, sizes, stand_in))
     return binary, unit.with_module(unit.module, tuple(guards[0])).signature
 
 
-def _preparer(program: Program, prepared_bytes: int, sizes: Sequence[Symbol], target: Target) -> Binary:
+def _preparer(program: Program, prepared_bytes: int, sizes: Sequence[Symbol], isa: Isa) -> Binary:
     """From the same schedule as the code that will read the weights, so that it lays them out alike."""
-    code = emit_objects([program], sizes, target)
+    code = emit_objects([program], sizes, isa)
     (entry,) = code.entries
-    return Binary(code.objects, code.functions, target.features, entry, entry, prepared_bytes, (), code.checks, ())
+    return Binary(code.objects, code.functions, isa.features, entry, entry, prepared_bytes, (), code.checks, ())
 
 
 def _program(

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
 from confluir.errors import InputError
 from confluir.offload.discovery import find_provider
 from confluir.runtime.abi import MAX_THREADS

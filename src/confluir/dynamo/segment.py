@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from confluir.api.compiler import build
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
 from confluir.dynamo import layouts
 from confluir.dynamo.extraction import boxed_dtype, capture_piece
 from confluir.dynamo.layouts import Order

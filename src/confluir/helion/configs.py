@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
 from confluir.frontends.helion.internals import BoundView, api_name
 from confluir.runtime.host import thread_count
 

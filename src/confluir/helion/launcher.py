@@ -10,7 +10,7 @@ import torch
 from torch_mlir import ir
 
 from confluir.api.compiler import build
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
 from confluir.errors import InputError
 from confluir.formula import Size, symbol
 from confluir.frontends.captured import Captured

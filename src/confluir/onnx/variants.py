@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from confluir.api.compiler import build, checked
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
 from confluir.errors import InputError, UnsupportedError
 from confluir.frontends.onnx import capture_model
 from confluir.ir.context import new_context, working_in

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from confluir.codegen.target import target_named
+from confluir.codegen.isa import target_named
 from confluir.errors import InputError
 from confluir.frontends.onnx.registry import converters
 from confluir.offload.discovery import find_provider

@@ -58,7 +58,7 @@ def _optional(package: str) -> str:
 
 
 def _target() -> str:
-    from confluir.codegen.target import target_named
+    from confluir.codegen.isa import target_named
 
     target = target_named(None)
     caches = f"L1 {target.l1_bytes >> 10} KiB, L2 {target.l2_bytes >> 10} KiB"

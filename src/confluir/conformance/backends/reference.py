@@ -12,6 +12,6 @@ name = "confluir-reference"
 
 def compile(module: Path, ir: str) -> bytes:
     from confluir.api.building import build
-    from confluir.codegen.target import target_named
+    from confluir.codegen.isa import target_named
 
     return to_bytes(build(confluir.capture(module)._captured, target_named(None), threads=1, plain_loops=True))

@@ -1,0 +1,129 @@
+"""Decides which tensors go to memory, and inlines every other one into its reader.
+
+A reduction is an expression like any other, so a softmax or a layer norm becomes one kernel: its statistics are
+inlined, and the loop order lets the emitter compute them once a row.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from confluir.codegen.graph.contractions import is_contraction
+from confluir.codegen.graph.expr import Expr, walk
+from confluir.codegen.graph.nodes import Node, is_expensive, is_tangled, reachable
+from confluir.codegen.graph.padding import padding_of
+from confluir.codegen.graph.rewriting import instantiate, rewrite
+from confluir.formula import Symbol, estimate, extent, product
+
+_MAX_KERNEL_OPS = 120
+_MAX_COPIES = 3
+_MIN_PARALLEL_ROWS = 4
+_SERIAL_ELEMENTS = 1 << 15
+
+
+@dataclass
+class _Use:
+    """All the loads of one node from one kernel."""
+
+    loads: dict[Expr, None] = field(default_factory=dict)
+    rows: set[frozenset[Symbol]] = field(default_factory=set)  # outer loops that would make a broadcast load free
+    repeats: bool = False  # whether some element would be computed more than once
+
+
+def fuse(outputs: Sequence[Node], floor: int = 0) -> list[Node]:
+    """The nodes that remain, producers first. They now load only from each other, and from nodes before `floor`."""
+    nodes = reachable(outputs, floor)
+    in_memory = {source for node in nodes if node.producer for source in node.sources}
+    for node in nodes if floor else ():
+        node.frozen = False  # a body is not worth a second pass over it just to prepare its constants
+    anchors = _latest_reductions(nodes)
+    uses: dict[Node, dict[Node, _Use]] = defaultdict(dict)
+    inlined: dict[Expr, Expr] = {}
+    sizes: dict[Node, int] = {}
+    guards: dict[Expr, bool] = {}
+
+    def note_loads(root: Node, body: Expr, scope: frozenset[Symbol], guarded: bool) -> None:
+        for load, around, is_guarded in _loads_in_scope(body, scope, guarded):
+            use = uses[load.detail.buffer].setdefault(root, _Use())
+            use.loads[load] = None
+            use.repeats |= _elements(load.loops) > estimate(load.detail.buffer.numel) or is_contraction(root)
+            use.repeats |= is_tangled(load)
+            if load.loops != around:
+                use.rows.add(load.loops)
+                use.repeats |= is_guarded or not load.loops <= set(root.variables)
+            guards[load] = guards.get(load, False) or is_guarded
+
+    for node in reversed(nodes):
+        if node.expr is None:
+            continue
+        size = sum(1 for _ in walk(node.expr))
+        root, use = next(iter(uses[node].items()), (node, _Use()))
+        is_movable = not node.pinned and node not in in_memory
+        fits = is_movable and len(uses[node]) == 1 and sizes[root] + size * len(use.loads) <= _MAX_KERNEL_OPS
+        if not (fits and _should_inline(node, root, use, anchors[node])):
+            sizes[node] = size
+            note_loads(node, node.expr, frozenset(node.variables), False)
+            continue
+        sizes[root] += (size - 1) * len(use.loads)
+        root.rows = next((rows for rows in use.rows if rows != set(root.variables)), root.rows)
+        for load in use.loads:
+            body = instantiate(node.expr, node.values_at(load.detail.indices))
+            # Every copy has to round alike, or `x - max(x)` could exceed zero.
+            is_shared_product = len(use.loads) > 1 and body.op == "arith.mulf"
+            inlined[load] = Expr("rounded", body.dtype, (body,)) if is_shared_product else body
+            note_loads(root, body, load.loops, guards[load])
+
+    for root in sizes:
+        assert root.expr is not None
+        root.expr = rewrite(root.expr, expansions=inlined)
+    return reachable(outputs, floor)
+
+
+def _should_inline(node: Node, root: Node, use: _Use, anchor: Node | None) -> bool:
+    assert node.expr is not None
+    if use.repeats or node.strides is not None or is_contraction(node) or (node.frozen and not root.frozen):
+        return False
+    if anchor is not None and (padding := padding_of(root)) and padding.inner is node:
+        return False  # it can be written in place, perhaps by an epilogue
+    follows_reduction = anchor is not None and not is_contraction(anchor)
+    if len(use.loads) > 1:
+        # What follows a contraction is free in its epilogue; a reduction is never worth repeating.
+        is_cheap = anchor is None and not any(map(is_expensive, walk(node.expr)))
+        if len(use.loads) > _MAX_COPIES or anchor is node or not (follows_reduction or is_cheap):
+            return False
+    rows = (use.rows | {root.rows} if root.rows else use.rows) - {frozenset(root.variables)}
+    if not use.rows or not rows:
+        return True
+    is_parallel = _elements(next(iter(rows))) >= _MIN_PARALLEL_ROWS or estimate(root.numel) <= _SERIAL_ELEMENTS
+    return follows_reduction and len(rows) == 1 and is_parallel and frozenset() not in rows
+
+
+def _latest_reductions(nodes: Sequence[Node]) -> dict[Node, Node | None]:
+    """For each node, the last reduction or contraction that it is computed from, itself included."""
+    latest: dict[Node, Node | None] = {}
+    for node in nodes:
+        earlier = [found for source in node.sources if (found := latest.get(source)) and found.frozen == node.frozen]
+        is_reduction = node.expr is not None and node.expr.op == "reduce"
+        latest[node] = node if is_reduction else max(earlier, key=lambda found: found.serial, default=None)
+    return latest
+
+
+def _loads_in_scope(
+    body: Expr, scope: frozenset[Symbol], guarded: bool
+) -> Iterator[tuple[Expr, frozenset[Symbol], bool]]:
+    """Each load, with the loops that run around it and whether a condition keeps it from being hoisted."""
+    seen, stack = set(), [(body, scope, guarded)]
+    while stack:
+        if (item := stack.pop()) in seen:
+            continue
+        seen.add(item)
+        part, around, is_guarded = item
+        if part.op == "load":
+            yield item
+        if part.op == "reduce":
+            around = around | set(part.detail.variables)
+        stack += [(child, around, is_guarded or part.op == "when") for child in part.children]
+
+
+def _elements(variables: frozenset[Symbol]) -> int:
+    return estimate(product(map(extent, variables)))

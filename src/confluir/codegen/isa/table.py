@@ -1,0 +1,75 @@
+"""The columns of the table that describes an instruction set."""
+
+from dataclasses import dataclass
+
+from confluir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Intrinsic:
+    """One of LLVM's intrinsics, on whole registers."""
+
+    name: str
+    needs: frozenset[str]  # the features of a CPU that has it
+    operands: tuple[int, ...]  # which of the operation's inputs each of its operands is
+    constants: tuple[tuple[int, DType], ...] = ()  # the operands that follow those
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An instruction that widens, multiplies, and adds `depth` neighbouring products to each of its sums.
+
+    Its inputs are `rows * columns` sums, `rows * depth` left values and `columns * depth` right values, in that order.
+    With one row, the left values are repeated for each column. An intrinsic that does not take the sums gives what is
+    to be added to them. Without an intrinsic, LLVM picks the instructions for that definition.
+    """
+
+    left: DType
+    right: DType
+    sum: DType
+    columns: int
+    depth: int = 1
+    rows: int = 1
+    is_fused: bool = False  # or else the products need a register before they are added
+    intrinsic: Intrinsic | None = None
+
+
+@dataclass(frozen=True)
+class Isa:
+    """All that the code generator knows about a CPU."""
+
+    cpu: str  # as LLVM names it
+    features: frozenset[str]  # as the operating system names them
+    llvm_features: tuple[str, ...]
+    vector_bits: int
+    registers: int  # for vectors
+    register_prefix: str  # their name in an assembler, without the number
+    masked_bits: tuple[int, ...]  # the sizes of the elements that it loads and stores under a mask
+    dots: tuple[Dot, ...]
+    has_fma: bool
+    converts_f16: bool
+    spin_hint: str  # the intrinsic for a thread that is waiting for another
+    store_fence: str  # and the one that has to follow stores which bypass the cache
+    scale: Intrinsic | None = None  # of `x` and `n`, both f32, gives `x * 2**n`
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+
+    def lanes(self, dtype: DType) -> int:
+        """Narrow types get as many lanes as f32, which they are usually mixed with."""
+        return self.vector_bits // max(dtype.bits, 32)
+
+    def runs(self, intrinsic: Intrinsic) -> bool:
+        return intrinsic.needs <= self.features
+
+    def best_dot(self, left: DType, right: DType, total: DType) -> Dot:
+        """The row that does most at once for operands stored as these types; failing that, a multiply and an add."""
+        fitting = [dot for dot in self.dots if dot.sum is total and _holds(dot.left, left) and _holds(dot.right, right)]
+        plain = Dot(total, total, total, self.lanes(total), is_fused=self.has_fma and total.is_float)
+        return max([*fitting, plain], key=lambda dot: (dot.rows * dot.columns * dot.depth, dot.is_fused))
+
+
+def _holds(wide: DType, narrow: DType) -> bool:
+    """Whether every value of `narrow` is one of `wide`."""
+    if wide.is_float or narrow.is_float:
+        return wide is narrow or (wide.is_float and wide.bits > narrow.bits)
+    return wide.lowest <= narrow.lowest and narrow.highest <= wide.highest

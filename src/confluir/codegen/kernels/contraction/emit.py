@@ -1,0 +1,137 @@
+"""The emitter for matrix products and convolutions."""
+
+from collections.abc import Callable
+from functools import partial
+
+from confluir import dtypes
+from confluir.codegen.kernels.contraction import microkernel
+from confluir.codegen.kernels.loops.emit import coordinates, share
+from confluir.codegen.kernels.steps import ContractionKernel
+from confluir.codegen.kernels.tiling import ContractionTiling, depth_of, panel_width, vector_width
+from confluir.codegen.llvm.builder import Pointer, Value
+from confluir.codegen.llvm.scope import Scope
+from confluir.formula import ceildiv, extent, is_nonnegative, maximum, minimum, product
+from confluir.runtime.abi import CACHE_LINE
+
+# A single tile only waits for memory. The hardware prefetches within a page, so a core that reads several pages at once
+# has more lines on their way, and more than it could ask for with prefetch instructions.
+_STREAMS = 8
+
+
+def emit_contraction(
+    scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
+) -> None:
+    if tiling.is_shared:
+        _emit_block(scope, kernel, tiling, task, scratch)
+    else:
+        blocks = scope.size(product(tiling.grid))
+        scope.code.loop(0, blocks, 1, lambda block: _emit_block(scope.inner(), kernel, tiling, block, scratch))
+
+
+def _emit_block(
+    scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
+) -> None:
+    code, item, height = scope.code, kernel.product, tiling.tile_rows
+    width, outer, all_rows = panel_width(item, code.isa), extent(item.depth[0]), extent(kernel.row)
+    batch, block, panel_number = coordinates(scope, task, tiling.grid)
+    scope = scope.inner({kernel.batch: batch})
+    start, end = share(scope, block, tiling.block_rows, all_rows)
+    panel = scope.address(item.panels) + panel_number * scope.size(depth_of(item) * width)
+    sums = scratch.of(panel.dtype)
+    to_tile = tiling.block_rows if isinstance(all_rows, int) and all_rows % tiling.block_rows == 0 else all_rows
+
+    def run_tiles(span: tuple[Value, Value] | None) -> None:
+        def run_tile(first: Value) -> None:
+            count = (end - first).minimum(height)
+            tile = sums if span is None else sums + (first - start) * width
+
+            def multiply(prefetch: microkernel.Prefetch | None, streams: int, rows: list[Value]) -> None:
+                starts, strides = microkernel.row_starts(scope, item, kernel.row, rows), microkernel.row_strides(item)
+                totals = microkernel.multiply(scope, item, starts, strides, panel, span, prefetch, streams)
+                if span is None:
+                    microkernel.spill(totals, tile, width)
+                else:
+                    code.branch(
+                        span[0] == 0,
+                        lambda: microkernel.spill(totals, tile, width),
+                        lambda: microkernel.spill(totals, tile, width, add=True),
+                    )
+
+            def finish() -> None:
+                emit_epilogue(scope, kernel, tile, first, count, panel_number)
+
+            def run(prefetch: microkernel.Prefetch | None = None, streams: int = 1) -> None:
+                microkernel.for_each_height(scope, to_tile, height, first, count, partial(multiply, prefetch, streams))
+
+            def run_one_of_many() -> None:
+                run(_prefetch(scope, kernel, tiling, panel, span, (first - start) / height))
+
+            if not tiling.streams:
+                run()
+            elif is_nonnegative(height - all_rows):
+                run(streams=_STREAMS)
+            elif is_nonnegative(all_rows - height - 1):
+                run_one_of_many()
+            else:
+                code.branch(scope.size(all_rows) > height, run_one_of_many, lambda: run(streams=_STREAMS))
+            if span is None:
+                finish()
+            else:
+                code.branch(span[1] == scope.size(outer), finish)
+
+        code.loop(start, end, height, run_tile)
+
+    if (chunk := tiling.chunk) is None:
+        run_tiles(None)
+    else:
+        chunks = scope.size(maximum(ceildiv(outer, chunk), 1))  # an empty sum still has to be written
+        code.loop(0, chunks, 1, lambda number: run_tiles(share(scope, number, chunk, outer)))
+
+
+def _prefetch(
+    scope: Scope,
+    kernel: ContractionKernel,
+    tiling: ContractionTiling,
+    panel: Pointer,
+    span: tuple[Value, Value] | None,
+    tile: Value,
+) -> microkernel.Prefetch:
+    """What will be multiplied next lies right behind what is being multiplied; each tile fetches its share of it."""
+    item = kernel.product
+    row_bytes = panel_width(item, scope.code.isa) * panel.dtype.bits // 8
+    inner = scope.size(product(map(extent, item.depth[1:])))
+    first, last = (bound * inner for bound in span or (scope.code.word(0), scope.size(extent(item.depth[0]))))
+    tiles = maximum(ceildiv(minimum(extent(kernel.row), tiling.block_rows), tiling.tile_rows), 1)
+    share_bytes = ceildiv(row_bytes, tiles)
+    lines = ceildiv(share_bytes, CACHE_LINE) if isinstance(share_bytes, int) else min(ceildiv(row_bytes, CACHE_LINE), 2)
+    step = scope.size(minimum(share_bytes, lines * CACHE_LINE))
+    start = panel.of(dtypes.int8) + (last * row_bytes + (tile * (last - first) - first) * step)
+    return microkernel.Prefetch(start, step, int(lines))
+
+
+def emit_epilogue(
+    scope: Scope,
+    kernel: ContractionKernel,
+    tile: Pointer,
+    first: Value,
+    count: Value,
+    panel_number: Value,
+    finish: Callable[[Value, Value], Value] = lambda total, row: total,
+) -> None:
+    """Turn a tile of sums into results. A loop over its rows keeps the code small, whatever has been fused."""
+    item = kernel.product
+    width, lanes = panel_width(item, scope.code.isa), scope.code.isa.lanes(tile.dtype)
+    columns = share(scope, panel_number, width, extent(item.column))
+    at_once = max(vector_width(width, kernel.epilogue, scope.code.isa), lanes)
+    at_once = at_once if width % at_once == 0 and extent(item.column) % at_once == 0 else lanes
+
+    def finish_row(row: Value) -> None:
+        at_row = scope.inner({kernel.row: first + row})
+        sums = tile + (row * width - columns[0])
+        at_row.hoist(kernel.epilogue)
+        at_row.given["product"] = lambda at: finish((sums + at.bound[item.column]).load(at_once), row)
+        at_row.each(
+            item.column, lambda at: at.store(kernel.destination, at.value(kernel.epilogue)), width=at_once, span=columns
+        )
+
+    scope.code.loop(0, count, 1, finish_row)

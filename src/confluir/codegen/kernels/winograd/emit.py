@@ -1,0 +1,153 @@
+"""The emitter for Winograd convolutions. A task takes some squares through all three steps in its scratch memory."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from confluir import dtypes
+from confluir.codegen.kernels.contraction import microkernel
+from confluir.codegen.kernels.contraction.emit import emit_epilogue
+from confluir.codegen.kernels.loops.emit import coordinates, share
+from confluir.codegen.kernels.steps import WinogradKernel
+from confluir.codegen.kernels.tiling import WinogradTiling, depth_of, panel_width
+from confluir.codegen.kernels.winograd.match import TAPS, Matrix, matrices
+from confluir.codegen.llvm.builder import Pointer, Value
+from confluir.codegen.llvm.scope import Scope
+from confluir.formula import ceildiv, estimate, extent, loop_variable, product
+from confluir.runtime.abi import CACHE_LINE
+
+
+def emit_winograd(scope: Scope, kernel: WinogradKernel, tiling: WinogradTiling, task: Value, scratch: Pointer) -> None:
+    code, item = scope.code, kernel.direct.product
+    scope = scope.inner({kernel.direct.batch: code.word(0)})
+    block, group = coordinates(scope, task, tiling.grid)
+    start, end = share(scope, block, tiling.block, product(kernel.squares.grid))
+    inputs = scratch.of(dtypes.float32)
+    sums = inputs + scope.size(tiling.block * tiling.input_length)
+    outputs = sums + scope.size(tiling.block * tiling.sums_length)
+
+    def each_square(body: Callable[[Scope, list[Value], Value], None]) -> None:
+        code.loop(
+            start, end, 1, lambda n: body(scope.inner(), coordinates(scope.inner(), n, kernel.squares.grid), n - start)
+        )
+
+    def one_panel(panel: Value) -> None:
+        _multiply(scope.inner(), kernel, tiling, inputs, sums, end - start, panel)
+        each_square(lambda at, place, n: _finish(at, kernel, place, sums + n * tiling.sums_length, outputs, panel))
+
+    each_square(lambda at, place, n: _evaluate(at, kernel, place, inputs + n * at.size(tiling.input_length)))
+    panels = ceildiv(extent(item.column), panel_width(item, code.isa))
+    code.loop(*share(scope, group, tiling.panels, panels), 1, one_panel)
+
+
+def _evaluate(scope: Scope, kernel: WinogradKernel, place: list[Value], destination: Pointer) -> None:
+    """Where a square overhangs the image, the last row or column stands in: it reaches only dropped outputs."""
+    squares, direct, (image, *corner) = kernel.squares, kernel.direct, place
+    first_row = image * scope.size(squares.height * squares.width)
+    (origin,) = microkernel.row_starts(scope, direct.product, direct.row, [first_row])
+    span, lanes = squares.side + TAPS - 1, scope.code.isa.lanes(dtypes.float32)
+    down, across = (
+        [(start * squares.side + n).minimum(scope.size(size + TAPS - 2)) * scope.size(stride) for n in range(span)]
+        for start, size, stride in zip(corner, (squares.height, squares.width), squares.strides, strict=True)
+    )
+    channel = loop_variable(squares.channels)
+
+    def one_vector(at: Scope) -> None:
+        assert at.lanes is not None
+        source, mask = origin + at.bound[channel], at.lanes.mask
+        values = _transform(
+            matrices(squares.side).inputs, lambda y, x: (source + down[y] + across[x]).load(lanes, mask)
+        )
+        for point, value in enumerate(values):
+            (destination + at.bound[channel] + at.size(squares.channels * point)).store(value, mask)
+
+    scope.each(channel, one_vector, width=lanes)
+
+
+def _multiply(
+    scope: Scope,
+    kernel: WinogradKernel,
+    tiling: WinogradTiling,
+    inputs: Pointer,
+    sums: Pointer,
+    count: Value,
+    panel: Value,
+) -> None:
+    """One matrix product for each point, with the squares as its rows."""
+    code, squares, height = scope.code, kernel.squares, tiling.tile_rows
+    item = replace(kernel.direct.product, depth=(loop_variable(squares.channels),))
+    width = panel_width(item, code.isa)
+    piece, input_length = scope.size(squares.channels * width), scope.size(tiling.input_length)
+    weights = scope.address(kernel.panels) + panel * piece * squares.points
+    step = ceildiv(4 * width, ceildiv(estimate(tiling.block), height))
+
+    def one_tile(point: Value, first: Value) -> None:
+        at, own = scope.inner(), weights + point * piece
+        # The next point's weights lie right behind, and each tile fetches its share of them.
+        ahead = (own + piece).of(dtypes.int8) + first / height * at.size(squares.channels * step)
+        prefetch = microkernel.Prefetch(ahead, code.word(step), ceildiv(step, CACHE_LINE)) if tiling.streams else None
+
+        def multiply(rows: list[Value]) -> None:
+            starts = [inputs + (row * input_length + point * at.size(squares.channels)) for row in rows]
+            totals = microkernel.multiply(at, item, starts, [1], own, None, prefetch)
+            microkernel.spill(totals, sums + (first * tiling.sums_length + point * width), tiling.sums_length)
+
+        microkernel.for_each_height(at, product(squares.grid), height, first, (count - first).minimum(height), multiply)
+
+    code.loop(0, squares.points, 1, lambda point: code.loop(0, count, height, lambda first: one_tile(point, first)))
+
+
+def _finish(
+    scope: Scope, kernel: WinogradKernel, place: list[Value], sums: Pointer, outputs: Pointer, panel: Value
+) -> None:
+    code, squares, direct, side = scope.code, kernel.squares, kernel.direct, kernel.squares.side
+    width, lanes, span = panel_width(direct.product, code.isa), code.isa.lanes(dtypes.float32), side + TAPS - 1
+    image, top, left = place[0], place[1] * side, place[2] * side
+    rows, columns = (scope.size(squares.height) - top).minimum(side), (scope.size(squares.width) - left).minimum(side)
+    row_length = scope.size(squares.width)
+    first = (image * scope.size(squares.height) + top) * row_length + left
+
+    def interpolate(lane: Value, probe: Value) -> list[Value]:
+        values = _transform(matrices(side).outputs, lambda y, x: (sums + lane + (y * span + x) * width).load(lanes))
+        for position, value in enumerate(values):
+            (outputs + lane + position * width).store(value)
+        return [sum(values, probe)]
+
+    def directly(y: Value, x: Value) -> None:
+        at, item = scope.inner(), direct.product
+        starts = microkernel.row_starts(at, item, direct.row, [first + y * row_length + x])
+        weights = at.address(item.panels) + panel * at.size(depth_of(item) * width)
+        totals = microkernel.multiply(at, item, starts, microkernel.row_strides(item), weights)
+        microkernel.spill(totals, outputs + (y * side + x) * width, width)
+
+    # The transforms would spread a NaN over the square, and turn an infinity into one.
+    (probe,) = code.loop(0, width, lanes, interpolate, [code.constant(0, dtypes.float32, lanes)])
+    is_spoilt = (~(probe.apply("math.absf") < math.inf)).any()
+    code.branch(is_spoilt, lambda: code.loop(0, rows, 1, lambda y: code.loop(0, columns, 1, lambda x: directly(y, x))))
+
+    def finish_row(y: Value) -> None:
+        emit_epilogue(scope.inner(), direct, outputs + y * (side * width), first + y * row_length, columns, panel)
+
+    code.loop(0, rows, 1, finish_row)
+
+
+def _transform(matrix: Matrix, element: Callable[[int, int], Value]) -> list[Value]:
+    """`matrix @ elements @ matrix.T`, row by row."""
+    span = range(len(matrix[0]))
+    columns = [_applied(matrix, [element(y, x) for y in span]) for x in span]
+    return [value for row in zip(*columns, strict=True) for value in _applied(matrix, row)]
+
+
+def _applied(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+    results = []
+    for row in matrix:
+        (factor, total), *rest = sorted(
+            (pair for pair in zip(row, values, strict=True) if pair[0]), key=lambda p: p[0] != 1
+        )
+        total = total if factor == 1 else total * factor
+        for factor, value in rest:
+            total = (
+                total + value if factor == 1 else total - value if factor == -1 else value.multiply_add(factor, total)
+            )
+        results.append(total)
+    return results

@@ -1,0 +1,1 @@
+"""Writes MLIR for LLVM: values, loops, memory, vector math, and the evaluation of expressions."""

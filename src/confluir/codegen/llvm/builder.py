@@ -1,0 +1,366 @@
+"""A thin layer over MLIR's builders: values with operators, structured control flow, and memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch_mlir import ir
+from torch_mlir.dialects import arith, llvm, scf
+
+from confluir import dtypes
+from confluir.codegen.isa import Intrinsic, Isa
+from confluir.dtypes import DType
+from confluir.ir.context import create
+from confluir.ir.types import element_type, integer
+from confluir.runtime.abi import CACHE_LINE
+
+WORD = dtypes.int64
+_DYNAMIC_INDEX = -(1 << 31)
+_NO_UNROLLING = (
+    "#llvm.loop_annotation<vectorize = <disable = true>, interleave = <count = 1 : i32>, unroll = <disable = true>>"
+)
+
+
+def _arithmetic(on_floats: str, on_integers: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Any) -> Value:
+        a, b = (self.like(other), self) if reflected else (self, other)
+        return a.apply(f"arith.{on_floats if self.dtype.is_float else on_integers}", b)
+
+    return apply
+
+
+def _comparison(relation: str) -> Callable[[Value, Any], Value]:
+    def compare(self: Value, other: Any) -> Value:
+        if self.dtype.is_float:
+            return self.compare(arith.CmpFPredicate["UNE" if relation == "ne" else f"O{relation.upper()}"], other)
+        return self.compare(arith.CmpIPredicate[relation if relation in ("eq", "ne") else f"s{relation}"], other)
+
+    return compare
+
+
+class Value:
+    """A scalar, or a vector of `width` lanes. A scalar that meets a vector is broadcast. Integers count as signed."""
+
+    __slots__ = ("code", "dtype", "ssa", "width")
+
+    def __init__(self, code: Code, ssa: ir.Value, dtype: DType, width: int = 0) -> None:
+        self.code, self.ssa, self.dtype, self.width = code, ssa, dtype, width
+
+    def like(self, other: Value | float) -> Value:
+        return other if isinstance(other, Value) else self.code.constant(other, self.dtype, self.width)
+
+    def spread(self, width: int) -> Value:
+        if self.width or not width:
+            return self
+        return Value(
+            self.code, create("vector.broadcast", self.code.type(self.dtype, width), [self.ssa]), self.dtype, width
+        )
+
+    def apply(self, name: str, *others: Value | float, dtype: DType | None = None, **attributes: Any) -> Value:
+        operands = [self, *map(self.like, others)]
+        width, dtype = max(operand.width for operand in operands), dtype or self.dtype
+        values = [operand.spread(width).ssa for operand in operands]
+        return Value(self.code, create(name, self.code.type(dtype, width), values, **attributes), dtype, width)
+
+    def compare(self, predicate: int, other: Value | float) -> Value:
+        name = "arith.cmpf" if self.dtype.is_float else "arith.cmpi"
+        return self.apply(name, other, dtype=dtypes.bool_, predicate=integer(int(predicate)))
+
+    def select(self, if_true: Value | float, if_false: Value | float) -> Value:
+        model = if_true if isinstance(if_true, Value) else if_false
+        assert isinstance(model, Value)
+        return self.apply("arith.select", model.like(if_true), model.like(if_false), dtype=model.dtype)
+
+    def convert(self, name: str, dtype: DType) -> Value:
+        return self.apply(f"arith.{name}", dtype=dtype)
+
+    def multiply_add(self, factor: Value | float, addend: Value | float) -> Value:
+        if self.dtype.is_float and self.code.isa.has_fma:
+            return self.apply("math.fma", factor, addend)
+        return self * factor + addend
+
+    def minimum(self, other: Value | float) -> Value:
+        """Keeps `self` if either is NaN, which is what the instruction does."""
+        return (self > other).select(self.like(other), self)
+
+    def maximum(self, other: Value | float) -> Value:
+        return (self < other).select(self.like(other), self)
+
+    def lane(self, position: Value | int) -> Value:
+        index = self.code.word(position).ssa
+        return Value(
+            self.code, create("llvm.extractelement", self.code.type(self.dtype), [self.ssa, index]), self.dtype
+        )
+
+    def shuffle(self, other: Value, lanes: Sequence[int]) -> Value:
+        type_, mask = self.code.type(self.dtype, len(lanes)), ir.DenseI64ArrayAttr.get(list(lanes))
+        return Value(
+            self.code, create("vector.shuffle", type_, [self.ssa, other.ssa], mask=mask), self.dtype, len(lanes)
+        )
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the lanes, whose number is a power of two, by halving."""
+        value = self
+        while value.width > 1:
+            half = value.width // 2
+            value = combine(value.shuffle(value, range(half)), value.shuffle(value, range(half, 2 * half)))
+        return value.lane(0) if value.width else value
+
+    def any(self) -> Value:
+        if not self.width:
+            return self
+        truth = create("llvm.intr.vector.reduce.or", self.code.type(dtypes.bool_), [self.ssa])
+        return Value(self.code, truth, dtypes.bool_)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    __add__ = __radd__ = _arithmetic("addf", "addi")
+    __mul__ = __rmul__ = _arithmetic("mulf", "muli")
+    __sub__, __rsub__ = _arithmetic("subf", "subi"), _arithmetic("subf", "subi", reflected=True)
+    __truediv__ = _arithmetic("divf", "divui")  # for integers that are not negative
+    __mod__ = _arithmetic("remf", "remui")
+    __and__, __or__, __xor__ = _arithmetic("", "andi"), _arithmetic("", "ori"), _arithmetic("", "xori")
+    __lshift__, __rshift__ = _arithmetic("", "shli"), _arithmetic("", "shrsi")
+    __lt__, __le__, __gt__, __ge__ = _comparison("lt"), _comparison("le"), _comparison("gt"), _comparison("ge")
+    __eq__: Any = _comparison("eq")
+    __ne__: Any = _comparison("ne")
+
+
+class Pointer:
+    """An address, counted in elements of `dtype`."""
+
+    def __init__(self, code: Code, ssa: ir.Value, dtype: DType) -> None:
+        self.code, self.ssa, self.dtype = code, ssa, dtype
+
+    def of(self, dtype: DType) -> Pointer:
+        return Pointer(self.code, self.ssa, dtype)
+
+    def __add__(self, offset: Value | int) -> Pointer:
+        """With a vector of offsets the result is a vector of addresses."""
+        index = self.code.word(offset)
+        type_ = ir.VectorType.get([index.width], self.code.pointer) if index.width else self.code.pointer
+        indices, element = ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]), ir.TypeAttr.get(self.code.type(self.dtype))
+        ssa = create("llvm.getelementptr", type_, [self.ssa, index.ssa], rawConstantIndices=indices, elem_type=element)
+        return Pointer(self.code, ssa, self.dtype)
+
+    def load(self, width: int = 0, mask: Value | None = None) -> Value:
+        """Lanes that are masked off read as zero, and their addresses are not touched."""
+        type_ = self.code.type(self.dtype, width)
+        is_gather = isinstance(self.ssa.type, ir.VectorType)
+        if mask is None and not is_gather:
+            return Value(
+                self.code, create("llvm.load", type_, [self.ssa], alignment=self._alignment(64)), self.dtype, width
+            )
+        operands = [self.ssa, self._mask(mask, width), self.code.constant(0, self.dtype, width).ssa]
+        if is_gather:
+            ssa = create("llvm.intr.masked.gather", type_, operands, alignment=self._alignment(32))
+        else:
+            ssa = create("llvm.intr.masked.load", type_, operands, alignment=self._alignment(32))
+        return Value(self.code, ssa, self.dtype, width)
+
+    def store(self, value: Value | int, mask: Value | None = None) -> None:
+        value = value if isinstance(value, Value) else self.code.constant(value, self.dtype)
+        if isinstance(self.ssa.type, ir.VectorType):
+            operands = [value.ssa, self.ssa, self._mask(mask, value.width)]
+            create("llvm.intr.masked.scatter", None, operands, alignment=self._alignment(32))
+        elif mask is None:
+            create("llvm.store", None, [value.ssa, self.ssa], alignment=self._alignment(64))
+        else:
+            create("llvm.intr.masked.store", None, [value.ssa, self.ssa, mask.ssa], alignment=self._alignment(32))
+
+    def stream(self, vector: Value) -> None:
+        """Store past the cache, if the address is aligned for that. A fence has to follow the last such store."""
+
+        def bypass() -> None:
+            create(
+                "llvm.store", None, [vector.ssa, self.ssa], alignment=integer(CACHE_LINE), nontemporal=ir.UnitAttr.get()
+            )
+
+        address = Value(self.code, create("llvm.ptrtoint", self.code.type(WORD), [self.ssa]), WORD)
+        self.code.branch((address & (CACHE_LINE - 1)) == 0, bypass, lambda: self.store(vector))
+
+    def load_pointer(self, dtype: DType = WORD) -> Pointer:
+        return Pointer(self.code, create("llvm.load", self.code.pointer, [self.ssa]), dtype)
+
+    def store_pointer(self, pointer: Pointer) -> None:
+        create("llvm.store", None, [pointer.ssa, self.ssa])
+
+    def prefetch(self, level: int) -> None:
+        llvm.Prefetch(self.ssa, 0, 4 - level, 1)
+
+    def atomic_load(self) -> Value:
+        ssa = llvm.LoadOp(self.code.type(WORD), self.ssa, alignment=8, ordering=llvm.AtomicOrdering.acquire).result
+        return Value(self.code, ssa, WORD)
+
+    def atomic_store(self, value: Value | int) -> None:
+        llvm.StoreOp(self.code.word(value).ssa, self.ssa, alignment=8, ordering=llvm.AtomicOrdering.release)
+
+    def atomic(self, operation: str, value: Value | int) -> Value:
+        """`add` or `xchg`; returns what was there before."""
+        op = llvm.AtomicRMWOp(
+            llvm.AtomicBinOp[operation], self.ssa, self.code.word(value).ssa, llvm.AtomicOrdering.acq_rel
+        )
+        return Value(self.code, op.result, WORD)
+
+    def _alignment(self, bits: int) -> ir.Attribute:
+        return integer(self.dtype.bits // 8, bits)
+
+    def _mask(self, mask: Value | None, width: int) -> ir.Value:
+        return (self.code.constant(1, dtypes.bool_, width) if mask is None else mask).ssa
+
+
+class Code:
+    """One module that is being emitted for `isa`."""
+
+    def __init__(self, isa: Isa) -> None:
+        self.isa = isa
+        self.module = ir.Module.create()
+        self.pointer = llvm.PointerType.get()
+        self.functions: list[str] = []
+        self._types: dict[tuple[DType, int], ir.Type] = {}
+        self._declared: set[str] = set()
+        self._constants: dict[tuple[str, DType, int], Value] = {}
+        self._entry: ir.Block = None
+
+    def type(self, dtype: DType, width: int = 0) -> ir.Type:
+        if (dtype, width) not in self._types:
+            self._types[dtype, width] = (
+                ir.VectorType.get([width], element_type(dtype)) if width else element_type(dtype)
+            )
+        return self._types[dtype, width]
+
+    @contextmanager
+    def function(
+        self, name: str, parameters: Sequence[type[Pointer | Value]], *, exported: bool = True
+    ) -> Iterator[list[Any]]:
+        """A function without a result, whose parameters are pointers and words."""
+        types = [self.pointer if kind is Pointer else self.type(WORD) for kind in parameters]
+        signature = llvm.FunctionType.get(ir.Type.parse("!llvm.void"), types)
+        # The engine adds a wrapper for each function; inlining into it would double the work.
+        op = llvm.LLVMFuncOp(
+            name, ir.TypeAttr.get(signature), no_inline=True, no_unwind=True, ip=ir.InsertionPoint(self.module.body)
+        )
+        op.attributes["passthrough"] = passthrough(self.isa)
+        self.functions += [name] * exported
+        self._declared.add(name)
+        with self.filling(op.regions[0].blocks.append(*types)):
+            pairs = zip(parameters, self._entry.arguments, strict=True)
+            yield [kind(self, ssa, WORD) for kind, ssa in pairs]
+            create("llvm.return")
+
+    def filling(self, block: ir.Block) -> ir.InsertionPoint:
+        """Emit into `block`, at whose start the constants go."""
+        self._entry, self._constants = block, {}
+        return ir.InsertionPoint(block)
+
+    def constant(self, number: float | tuple[int, ...], dtype: DType, width: int = 0) -> Value:
+        """A tuple gives each lane a value of its own."""
+        key = repr(number), dtype, width
+        if key not in self._constants:
+            numbers: Any = number if isinstance(number, tuple) else [number]
+            scalar = self.type(dtype)
+            items = [ir.FloatAttr.get(scalar, n) if dtype.is_float else integer(int(n), dtype.bits) for n in numbers]
+            attribute = ir.DenseElementsAttr.get(items, self.type(dtype, width)) if width else items[0]
+            with ir.InsertionPoint.at_block_begin(self._entry):
+                ssa = create("arith.constant", self.type(dtype, width), value=attribute)
+            self._constants[key] = Value(self, ssa, dtype, width)
+        return self._constants[key]
+
+    def word(self, value: Value | int) -> Value:
+        return value if isinstance(value, Value) else self.constant(value, WORD)
+
+    def stack(self, count: int, dtype: DType) -> Pointer:
+        with ir.InsertionPoint.at_block_begin(self._entry):
+            size = create("arith.constant", self.type(WORD), value=integer(count))
+            return Pointer(self, llvm.AllocaOp(self.pointer, size, self.type(dtype), alignment=64).result, dtype)
+
+    def loop(
+        self,
+        start: Value | int,
+        end: Value | int,
+        step: Value | int,
+        body: Callable[..., Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+    ) -> list[Value]:
+        """`body` takes the counter and the carried values, and returns their next ones."""
+        op = scf.ForOp(*(self.word(bound).ssa for bound in (start, end, step)), [value.ssa for value in carried])
+        # Loops come out of the emitters as they are meant to run; LLVM's attempts on them only cost compile time.
+        op.attributes["loop_annotation"] = ir.Attribute.parse(_NO_UNROLLING)
+        with ir.InsertionPoint(op.body):
+            results = body(Value(self, op.induction_variable, WORD), *self._retyped(op.inner_iter_args, carried))
+            scf.YieldOp([value.ssa for value in results or ()])
+        return self._retyped(op.results, carried)
+
+    def repeat(self, body: Callable[..., Sequence[Value]], carried: Sequence[Value] = ()) -> list[Value]:
+        """Run `body` for as long as the first value that it returns is true; the others are carried."""
+        types = [value.ssa.type for value in carried]
+        op = scf.WhileOp(types, [value.ssa for value in carried])
+        before, after = op.before.blocks.append(*types), op.after.blocks.append(*types)
+        with ir.InsertionPoint(before):
+            again, *results = body(*self._retyped(before.arguments, carried))
+            scf.ConditionOp(again.ssa, [value.ssa for value in results])
+        with ir.InsertionPoint(after):
+            scf.YieldOp(list(after.arguments))
+        return self._retyped(op.results, carried)
+
+    def branch(
+        self,
+        condition: Value,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any] | None = None,
+        results: Sequence[tuple[DType, int]] = (),
+    ) -> list[Value]:
+        op = scf.IfOp(condition.ssa, [self.type(*result) for result in results], has_else=otherwise is not None)
+        for region, body in zip(op.regions, filter(None, (then, otherwise)), strict=False):
+            with ir.InsertionPoint(region.blocks[0]):
+                values = body()
+                scf.YieldOp([value.ssa for value in values] if results else [])
+        return [Value(self, ssa, *result) for ssa, result in zip(op.results, results, strict=True)]
+
+    def call(
+        self, callee: str | Pointer, *arguments: Value | Pointer, result: DType | None = None, width: int = 0
+    ) -> Any:
+        """A name that is not defined here is looked up in the C library."""
+        values, type_ = [argument.ssa for argument in arguments], None if result is None else self.type(result, width)
+        if isinstance(callee, Pointer):
+            op = llvm.CallOp(type_, [callee.ssa, *values], [], [])
+        elif callee.startswith("llvm."):
+            op = llvm.CallIntrinsicOp(type_, callee, values, [], [])
+        else:
+            if callee not in self._declared:
+                self._declared.add(callee)
+                signature = llvm.FunctionType.get(type_ or ir.Type.parse("!llvm.void"), [v.type for v in values])
+                llvm.LLVMFuncOp(callee, ir.TypeAttr.get(signature), ip=ir.InsertionPoint(self.module.body))
+            op = llvm.CallOp(type_, values, [], [], callee=callee)
+        return None if result is None else Value(self, op.results[0], result, width)
+
+    def call_intrinsic(self, intrinsic: Intrinsic, inputs: Sequence[Value], like: Value) -> Value:
+        """Its result has the type of `like`."""
+        operands = [inputs[number] for number in intrinsic.operands]
+        operands += [self.constant(*constant) for constant in intrinsic.constants]
+        return self.call(intrinsic.name, *operands, result=like.dtype, width=like.width)
+
+    def vacate_vector_registers(self) -> None:
+        """No value stays in one across this point. It costs no instruction."""
+        clobbers = ",".join(f"~{{{self.isa.register_prefix}{number}}}" for number in range(self.isa.registers))
+        llvm.InlineAsmOp(None, [], "", clobbers, has_side_effects=True)
+
+    def address_of(self, function: str) -> Pointer:
+        return Pointer(
+            self, create("llvm.mlir.addressof", self.pointer, global_name=ir.FlatSymbolRefAttr.get(function)), WORD
+        )
+
+    def _retyped(self, values: Sequence[ir.Value], models: Sequence[Value]) -> list[Value]:
+        return [Value(self, ssa, model.dtype, model.width) for ssa, model in zip(values, models, strict=True)]
+
+
+def passthrough(isa: Isa) -> ir.Attribute:
+    """Function attributes that override the engine's choice, which is always the host's CPU."""
+    width = str(isa.vector_bits)
+    features = ",".join(f"+{feature}" for feature in isa.llvm_features)
+    pairs = {"target-cpu": isa.cpu, "target-features": features, "tune-cpu": "generic"}
+    pairs |= {"prefer-vector-width": width, "min-legal-vector-width": width}
+    return ir.ArrayAttr.get([ir.ArrayAttr.get([ir.StringAttr.get(text) for text in pair]) for pair in pairs.items()])

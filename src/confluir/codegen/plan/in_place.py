@@ -1,0 +1,57 @@
+"""Finds the updates of inputs and state that can be made in the tensor itself, and not in a result that is copied back.
+
+A failed call should change nothing, so that is done only if no call can fail. The exception is a scatter into a large
+tensor, such as a KV cache, where the copies would cost far more than the update.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from confluir.codegen.graph.expr import Expr, loads, walk
+from confluir.codegen.graph.nodes import Node, PlainLoops
+from confluir.codegen.kernels.loops.build import offset
+from confluir.codegen.kernels.steps import FusedKernel, LoopKernel, RegionKernel, Step, parts
+from confluir.formula import estimate
+
+LARGE_BYTES = 1 << 16
+
+
+def update_in_place(steps: Sequence[Step], updates: Mapping[Node, Node]) -> tuple[list[Step], set[Node]]:
+    """`updates` has the argument that each result replaces. Returns the steps, and the results that they now skip."""
+    is_safe = bool(updates) and not any(_can_fail(inner) for step in steps for inner in step.walk())
+    last_use = {node: number for number, step in enumerate(steps) for node in step.buffers}
+    first_use = {node: number for number, step in reversed(list(enumerate(steps))) for node in step.buffers}
+    chosen = {}
+    for result, argument in updates.items():
+        if result not in first_use or last_use.get(argument, -1) > first_use[result]:
+            continue
+        writer = steps[first_use[result]]
+        if isinstance(writer.kernel, PlainLoops):
+            fits = estimate(result.nbytes) >= LARGE_BYTES and _only_starts_from(writer, argument, result)
+        else:
+            fits = is_safe and (argument not in writer.buffers or _maps_elements(writer, argument))
+        if fits and result.shape == argument.shape:
+            chosen[result] = argument
+    return [replace(step, buffers=tuple(chosen.get(n, n) for n in step.buffers)) for step in steps], set(chosen)
+
+
+def _can_fail(step: Step) -> bool:
+    if not isinstance(step.kernel, FusedKernel):
+        return not isinstance(step.kernel, RegionKernel)
+    return any(part.op == "check" for part in walk(*parts(step.kernel, Expr)))
+
+
+def _only_starts_from(step: Step, argument: Node, result: Node) -> bool:
+    kernel = step.kernel
+    assert isinstance(kernel, PlainLoops)
+    replaced = kernel.replaced_input(step.buffers.index(result) - len(kernel.inputs))
+    return replaced is not None and step.buffers[replaced] is argument and step.buffers.count(argument) == 1
+
+
+def _maps_elements(step: Step, argument: Node) -> bool:
+    """Whether each element of `argument` is read only to compute the one that replaces it."""
+    kernel = step.kernel
+    if not isinstance(kernel, LoopKernel) or kernel.crosswise or any(p.op == "reduce" for p in walk(kernel.value)):
+        return False
+    own = [load for load in loads(kernel.value) if step.buffers[load.detail.buffer.position] is argument]
+    return all(offset(load) == offset(kernel.destination) for load in own)

@@ -1,0 +1,1 @@
+"""Joins the kernels into a program: entry points, threads and object files."""

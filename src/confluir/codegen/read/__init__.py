@@ -1,0 +1,1 @@
+"""From a function in linalg on tensors to the graph."""
