@@ -211,7 +211,7 @@ def test_processes_write_at_once_and_one_is_killed(generated, source, cache_fold
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, entry.stem, fate]) for fate in ("live", "die", "live")]
     assert [writer.wait(timeout=120) for writer in writers] == [0, -signal.SIGKILL, 0]
     assert_doubles(source())
-    assert len(generated) == 1 and len(list(cache_folder.iterdir())) == 2
+    assert len(generated) == 1 and len(list(cache_folder.glob("*.code"))) == 1
     assert main(["cache", "clear"]) == 0
     assert not list(cache_folder.iterdir())
 

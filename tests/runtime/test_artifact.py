@@ -7,7 +7,6 @@ import struct
 import subprocess
 import sys
 from collections import namedtuple
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,15 +80,8 @@ def test_a_file_holds_the_state_at_the_time_of_saving(saved, tmp_path):
     first(*arguments())
     first.save(path)
     second = confluir.load(path)
-    first.save(path)  # over the file that `second` has mapped
+    first.save(path)  # over the file that `second` was loaded from
     assert [each(*arguments())[1]["calls"] for each in (first, second, second, confluir.load(path))] == [2, 2, 3, 2]
-
-
-def test_the_weights_are_mapped_from_the_file(saved):
-    loaded = confluir.load(saved)
-    mappings = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if str(saved) in line]
-    spans = [[int(end, 16) for end in fields[0].split("-")] for fields in mappings if fields[1] == "r--s"]
-    assert any(start <= loaded._prepared.address < end for start, end in spans)
 
 
 NUMPY_ALONE = """

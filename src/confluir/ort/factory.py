@@ -11,6 +11,7 @@ from confluir.ort.callbacks import calling, keep, reporting, returning
 from confluir.ort.capi import Api, structure, words
 from confluir.ort.library import forwarding_library
 from confluir.ort.options import NAME
+from confluir.runtime.files import memory_file
 
 _CPU = 0  # OrtHardwareDeviceType
 # The members of an `OrtEpFactory`. None may be null, even where the answer is "no".
@@ -34,7 +35,7 @@ _MEMBERS = (
 @cache
 def library_path() -> str:
     """The library lives in memory, so it needs no folder that is writable and executable, and leaves nothing behind."""
-    descriptor = os.memfd_create("confluir-provider")
+    descriptor = memory_file("confluir-provider")
     exports = {"CreateEpFactories": calling(_create_factories, 6), "ReleaseEpFactory": returning(0)}
     os.write(descriptor, forwarding_library(exports))
     return f"/proc/self/fd/{descriptor}"

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import io
 import json
-import mmap
 import os
 import stat
 import struct
@@ -16,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from confluir.errors import ArtifactError, CompileError, ExecutionError, UnsupportedError
+from confluir.runtime import snapshots
 from confluir.runtime.abi import CACHE_LINE
 from confluir.runtime.records import Section
 
@@ -26,7 +26,6 @@ MAX_MANIFEST_BYTES = 256 << 20
 _HEAD = struct.Struct("<8sII")  # the magic, the version, and the CRC-32 of all that follows
 _EXTENT = struct.Struct("<QQ")  # the length of the file, and the offset of the manifest
 _HEADER_BYTES = _HEAD.size + _EXTENT.size
-_CHUNK_BYTES = 256 << 10
 
 
 def write(file: BinaryIO, record: dict[str, Any], sections: Sequence[Section]) -> None:
@@ -48,14 +47,13 @@ def write(file: BinaryIO, record: dict[str, Any], sections: Sequence[Section]) -
 
 
 def read(path: Path) -> tuple[Any, list[np.ndarray]]:
-    """The record, and the sections as read-only views of the mapped file. Use it within `explained`."""
+    """The record, and the sections as read-only views of a snapshot of the file. Use it within `explained`."""
     # Opening a pipe would otherwise wait for a writer.
     with io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise ArtifactError("it is not a regular file")
-        start = _verified(file, status.st_size)
-        data = np.frombuffer(mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ), np.uint8)
+        data, start = _verified(file, status.st_size)
     if not _HEADER_BYTES <= start < len(data) <= start + MAX_MANIFEST_BYTES:
         raise ValueError("the manifest is out of place")
     record = json.loads(data[start:].tobytes())
@@ -91,8 +89,8 @@ def explained(what: object) -> Iterator[None]:
         raise ArtifactError(f"cannot load {what}: it is malformed: {error!s:.200}") from error
 
 
-def _verified(file: io.FileIO, size: int) -> int:
-    """The offset of the manifest. Reading, unlike mapping, leaves weights that no call uses out of our memory."""
+def _verified(file: io.FileIO, size: int) -> tuple[np.ndarray, int]:
+    """The file's bytes, and the offset of the manifest."""
     header = file.read(_HEADER_BYTES)
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise ArtifactError("it is not a .cfl file, or its start is damaged")
@@ -104,9 +102,7 @@ def _verified(file: io.FileIO, size: int) -> int:
         raise ArtifactError(
             f"it is {'truncated' if size < length else 'altered'}: it has {size:,} bytes, not {length:,}"
         )
-    checksum, chunk = zlib.crc32(header[_HEAD.size :]), memoryview(bytearray(_CHUNK_BYTES))
-    while count := file.readinto(chunk):
-        checksum = zlib.crc32(chunk[:count], checksum)
+    data, checksum = snapshots.take(file.fileno(), size, checksum_from=_HEAD.size)
     if checksum != expected:
         raise ArtifactError("it is altered or damaged: its checksum does not match")
-    return start
+    return data, start
