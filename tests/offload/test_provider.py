@@ -178,6 +178,14 @@ def test_mistakes_in_a_provider_are_named():
             confluir.compile(program, offload=Custom(compile, pattern))
     with pytest.raises(confluir.CompileError, match="has no argument `strides`"):
         confluir.compile(program, offload=Custom(None, Pattern(Op("aten.abs", strides=1))))
+    slips = {"aten.matmull": "aten.matmul", "atn.abs": "aten.abs", "aten.add": ".*aten.add.Tensor"}
+    for slip, meant in slips.items():
+        with pytest.raises(confluir.CompileError, match=f"no op on tensors called {slip}; did you mean {meant}"):
+            confluir.compile(program, offload=Custom(None, Pattern("aten.abs", slip)))
+    with pytest.raises(confluir.CompileError, match="no dtype 'f32'"):
+        confluir.compile(program, offload=Custom(None, Pattern("aten.abs", dtypes=["f32"])))
+    unmet = Custom(None, Pattern("aten.linalg_eig"), Pattern("a_library_that_is_not_loaded.abs"))
+    assert not confluir.compile(program, offload=unmet).report.offloaded
     for message, offload in {"got the class Custom": Custom, "got int": 3, "list of": Custom(None, "aten.abs")}.items():
         with pytest.raises(confluir.InputError, match=message):
             confluir.compile(program, offload=offload)

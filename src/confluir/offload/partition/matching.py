@@ -12,7 +12,6 @@ from torch_mlir import ir
 
 from confluir.errors import CompileError, UnsupportedError
 from confluir.formula import Size, Symbol, estimate, is_nonnegative, substitute, symbols
-from confluir.ir import schemas
 from confluir.ir.context import count_uses
 from confluir.ir.tensor import Tensor as Value
 from confluir.lowering.unit import Unit
@@ -37,15 +36,6 @@ class Match:
 
 def source_names(chain: Chain) -> tuple[str, ...]:
     return tuple(dict(source for candidate in chain for source in candidate.sources).values())
-
-
-def check_argument_names(provider: Provider) -> None:
-    """A demand on an argument that is misspelt would let everything through."""
-    for op in (op for pattern in provider.patterns for op in pattern.ops if schemas.table().keys() >= set(op.names)):
-        known = {row[0]: None for name in op.names for row in schemas.table()[name].operands}
-        for name in op.arguments.keys() - known:
-            problem = f"{' or '.join(op.names)} has no argument `{name}`, only {', '.join(known)}"
-            raise CompileError(f"in a pattern of the provider {provider.name}, {problem}")
 
 
 class Matcher:

@@ -10,8 +10,9 @@ from confluir.lowering.unit import Unit
 from confluir.offload.binding import Offload
 from confluir.offload.partition.candidates import find_candidates
 from confluir.offload.partition.executables import Reference, call_on_buffers, refer_to_executables
-from confluir.offload.partition.matching import Match, Matcher, check_argument_names, source_names
+from confluir.offload.partition.matching import Match, Matcher, source_names
 from confluir.offload.partition.outlining import outline
+from confluir.offload.partition.spelling import check_names
 from confluir.offload.provider import Provider
 from confluir.runtime.report import Offloaded
 
@@ -19,7 +20,7 @@ from confluir.runtime.report import Offloaded
 def lower_with_offload(
     unit: Unit, provider: Provider, example_sizes: Mapping[Symbol, Size], threads: int
 ) -> tuple[Unit, Offload]:
-    check_argument_names(provider)
+    check_names(provider)
     unit = lower(unit, BEFORE_OFFLOAD)
     kept, candidates = find_candidates(unit, frozenset(provider.keep_whole))
     _checked("offload-candidates", kept)
