@@ -75,8 +75,10 @@ def test_bad_arguments_are_named(tmp_path):
 
 
 ENDING = """
-import atexit, ctypes, sys
+import atexit, ctypes, os, sys
 import numpy as np
+
+vars(os).pop("memfd_create", None)  # as in conda-forge's Python
 
 feed = {"x": np.ones((4, 40), np.float32)}
 atexit.register(lambda: print("at exit", leaked.run(None, feed)[0].shape))

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +13,7 @@ from confluir.api import kinds
 from confluir.api.admission import check_limits
 from confluir.api.building import build
 from confluir.api.program import Program
+from confluir.api.source_files import external_files, files_of
 from confluir.codegen.isa import target_named
 from confluir.errors import InputError, UnsupportedError
 from confluir.frontends import mlir
@@ -55,13 +57,19 @@ def compile(
     thread_count(threads)  # a bad one is refused before the work starts
     provider = None if offload is None else find_provider(offload)
     start_workers()
+
+    def built(captured: Captured) -> Executable:
+        executable = build(captured, machine, threads, offload=provider)
+        executable._source_files = captured.source_files
+        return executable
+
     if provider is not None and (without_rule := frozenset(provider.keep_whole) - ops_with_rules()):
         with kept_from_decomposition(without_rule):
             captured = _capture(source, args, kwargs, dynamic_shapes, frontend)
         # If the provider leaves such an op behind, it may take torch's decomposition to compile it.
         with contextlib.suppress(UnsupportedError):
-            return build(captured, machine, threads, offload=provider)
-    return build(_capture(source, args, kwargs, dynamic_shapes, frontend), machine, threads, offload=provider)
+            return built(captured)
+    return built(_capture(source, args, kwargs, dynamic_shapes, frontend))
 
 
 def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend: str | None) -> Captured:
@@ -73,6 +81,7 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
         raise InputError(f"kwargs: expected a mapping of example arguments, got {type(kwargs).__name__}")
     if isinstance(source, type):
         raise InputError(f"source: expected an instance, got the class {source.__name__}")
+    files = files_of(source)
     if kinds.is_file_of(source, ".pt"):
         source = _torch_frontend("torchscript").load_script(Path(source))
     is_traced, is_onnx, is_script = kinds.is_traced(source), kinds.is_onnx(source), kinds.is_script(source)
@@ -99,7 +108,7 @@ def _capture(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any, frontend:
             captured = _torch_frontend().capture_exported(source)
         else:
             raise InputError(f"source: expected {kinds.DESCRIPTION}, got {type(source).__name__}")
-        return checked(captured)
+        return checked(replace(captured, source_files=files + captured.source_files))
 
 
 def checked(captured: Captured) -> Captured:
@@ -114,17 +123,19 @@ def _capture_onnx(source: Any, args: Any, kwargs: Any, dynamic_shapes: Any) -> C
         raise UnsupportedError("this source needs onnx, which is not installed; install Confluir's `onnx` extra")
     frontend = import_module("confluir.frontends.onnx")
     model, folders = frontend.load(source)
-    return frontend.capture_model(model, args, kwargs, dynamic_shapes, folders=folders)
+    captured = frontend.capture_model(model, args, kwargs, dynamic_shapes, folders=folders)
+    return replace(captured, source_files=external_files(model, folders[0])) if folders else captured
 
 
 def _read(path: Path) -> Captured:
     if not path.is_file():
         raise InputError(f"source: there is no file {path}")
-    if path.suffix in (".mlir", ".mlirbc"):
+    suffix = path.suffix.lower()
+    if suffix in (".mlir", ".mlirbc"):
         return mlir.read(path)
-    if path.suffix == ".pt2":
+    if suffix == ".pt2":
         return _torch_frontend().capture_exported(_torch_frontend().load_exported(path))
-    if path.suffix == ".cfl":
+    if suffix == ".cfl":
         raise InputError(f"source: {path} is already compiled; open it with confluir.load")
     raise UnsupportedError(f"source: expected a .pt2, .pt, .onnx, .mlir or .mlirbc file, got {path}")
 

@@ -15,7 +15,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def is_file_of(source: Any, suffix: str) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix == suffix
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == suffix
 
 
 def is_exported(source: Any) -> bool:

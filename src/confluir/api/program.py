@@ -35,7 +35,7 @@ class Program:
 
     def save(self, path: str | os.PathLike[str], output_type: str = "torch") -> None:
         """Write a self-contained module, weights included: bytecode if `path` ends in `.mlirbc`, else text."""
-        with saving(path) as file:
+        with saving(path, self._captured.source_files) as file:
             with working_in(self._captured.unit.module.context):
                 unit = self._lowered(output_type)
             # A context never frees an attribute, so the weights go into one that ends with this call.
@@ -43,7 +43,7 @@ class Program:
                 ir.Context.current.allow_unregistered_dialects = True  # a rule may have loaded the user's own
                 module = mlir.self_contained(unit, self._captured, output_type)
                 # An exception that a file raises inside MLIR's printer would end the process.
-                if Path(path).suffix == ".mlirbc":
+                if Path(path).suffix.lower() == ".mlirbc":
                     file.write(to_bytecode(module))
                 else:
                     file.write(module.operation.get_asm(binary=True, enable_debug_info=True))

@@ -14,6 +14,7 @@ import numpy as np
 from confluir import dtypes
 from confluir.cli.sources import Arguments
 from confluir.errors import InputError
+from confluir.runtime.files import saving
 
 SUFFIXES = (".npy", ".npz")
 
@@ -35,24 +36,30 @@ def read_inputs(flags: Sequence[str]) -> Arguments | None:
 def write_outputs(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # These formats have no bfloat16, and float32 holds each of its values exactly.
     stored = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in arrays.items()}
-    if path.suffix == ".npy":
+    if path.suffix.lower() == ".npy":
         if len(stored) != 1:
             raise InputError(f"cannot write {len(stored)} outputs to {path}; use a .npz file")
-        np.save(path, next(iter(stored.values())))
+        with saving(path) as file:
+            np.save(file, next(iter(stored.values())))
         return
     # `np.savez` would take an output called "file" for its own parameter.
-    with zipfile.ZipFile(path, "w") as archive:
+    with saving(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in stored.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
 
 
+def name_and_path(flag: str) -> tuple[str | None, str]:
+    name, is_named, path = flag.partition("=")
+    return (name, path) if is_named and not os.path.isfile(flag) else (None, flag)
+
+
 def _read_flag(flag: str) -> list[tuple[str | None, np.ndarray]]:
-    name, path = flag.split("=", 1) if "=" in flag and not os.path.isfile(flag) else (None, flag)
+    name, path = name_and_path(flag)
     if not os.path.isfile(path):
         raise InputError(f"--input: there is no file {path}")
     try:
-        if not path.endswith(".npz"):
+        if not path.lower().endswith(".npz"):
             with open(path, "rb") as file:
                 return [(name, _read_array(file, path))]
         with zipfile.ZipFile(path) as archive:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,14 @@ import numpy as np
 import confluir
 from confluir import dtypes
 from confluir.cli import inputs, outputs
-from confluir.cli.array_files import read_inputs
+from confluir.cli.array_files import name_and_path, read_inputs
+from confluir.cli.destinations import sparing_inputs
 from confluir.cli.dynamic import DynamicDimension, dynamic_shapes
 from confluir.cli.noise import quiet_on_failure
 from confluir.cli.sources import Arguments, Source, load_provider, load_source
 from confluir.errors import InputError, UnsupportedError
 from confluir.formula import Size, Symbol
+from confluir.runtime.files import checked_destination
 from confluir.runtime.signature import Signature
 from confluir.runtime.tree import LEAF, Tree
 
@@ -32,6 +35,7 @@ class Job:
     program: confluir.Program | confluir.Executable  # the second from a .cfl file
     given: Arguments | None  # from files, or else the source's example
     capture_seconds: float
+    offload: Any
 
     @property
     def signature(self) -> Signature:
@@ -40,8 +44,7 @@ class Job:
     def executable(self, options: argparse.Namespace) -> confluir.Executable:
         if isinstance(self.program, confluir.Executable):
             return self.program
-        offload = load_provider(options.offload)
-        return confluir.compile(self.program, target=options.target, threads=options.threads, offload=offload)
+        return confluir.compile(self.program, target=options.target, threads=options.threads, offload=self.offload)
 
     def named_outputs(self, returned: Any) -> dict[str, np.ndarray]:
         results = self.signature.results
@@ -60,14 +63,24 @@ class Job:
         return _nested(self.source, self.signature, arrays)
 
 
-def prepare_job(options: argparse.Namespace, *, may_be_compiled: bool = False) -> Job:
+def prepare_job(options: argparse.Namespace, output: Path | None = None, *, may_be_compiled: bool = False) -> Job:
+    """It also checks that `output` can be written: better to hear of a mistyped path before a long compile."""
+    library = (getattr(options, "offload", None) or "").partition("=")[2]
+    with sparing_inputs([output], [options.source, library, *(name_and_path(flag)[1] for flag in options.inputs)]):
+        job = _prepare(options, load_provider(getattr(options, "offload", None)), may_be_compiled)
+    if output is not None and isinstance(job.program, confluir.Program):
+        checked_destination(output, job.program._captured.source_files)
+    return job
+
+
+def _prepare(options: argparse.Namespace, offload: Any, may_be_compiled: bool) -> Job:
     files = read_inputs(options.inputs)
     source = load_source(options.source)
     if source.is_compiled:
         if not may_be_compiled or options.dynamic or options.target:
             raise InputError(f"{source.model} is already compiled: it can only be run or timed, as it is")
-        executable = confluir.load(source.model, threads=options.threads, offload=load_provider(options.offload))
-        return _with_files(Job(source, executable, source.example, 0.0), files)
+        executable = confluir.load(source.model, threads=options.threads, offload=offload)
+        return _with_files(Job(source, executable, source.example, 0.0, offload), files)
     if source.is_traced:
         example, shapes = _example_to_trace(source, files, options.dynamic)
     elif source.is_onnx:
@@ -88,8 +101,8 @@ def prepare_job(options: argparse.Namespace, *, may_be_compiled: bool = False) -
     seconds = time.perf_counter() - start
 
     if source.is_traced:
-        return Job(source, program, example, seconds)
-    return _with_files(Job(source, program, source.example, seconds), files)
+        return Job(source, program, example, seconds, offload)
+    return _with_files(Job(source, program, source.example, seconds, offload), files)
 
 
 def _with_files(job: Job, files: Arguments | None) -> Job:

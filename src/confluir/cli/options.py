@@ -1,10 +1,8 @@
 """The arguments that several commands share."""
 
 import argparse
-from pathlib import Path
 
 from confluir.cli.dynamic import DynamicDimension
-from confluir.errors import InputError
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,9 +42,3 @@ def add_code_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--offload", metavar="PROVIDER", help="hand parts to a library: onednn, hipdnn, NAME=LIBRARY or file.py:Class"
     )
-
-
-def check_destination(path: Path) -> None:
-    """Better to hear of a mistyped path before a long compile than after it."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'no such folder'}")

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -60,7 +61,7 @@ def load_source(text: str) -> Source:
     home, colon, name = text.rpartition(":")
     if colon and home and all(map(str.isidentifier, name.split("."))) and not os.path.isfile(text):
         return _interpret(_produce(home, name), text)
-    if text.endswith(".py"):
+    if kinds.is_file_of(text, ".py"):
         raise InputError(f"name the factory too, as in {text}:make_model")
     if not os.path.isfile(text):
         raise InputError(
@@ -98,7 +99,7 @@ def users_code(what: str) -> Iterator[None]:
 
 def _produce(home: str, name: str) -> Any:
     with users_code(f"importing {home}"):
-        found: Any = _import_file(Path(home)) if home.endswith(".py") else _import_module(home)
+        found: Any = _import_file(Path(home)) if kinds.is_file_of(home, ".py") else _import_module(home)
     for attribute in name.split("."):
         if not hasattr(found, attribute):
             raise InputError(f"{home} does not define {name!r}")
@@ -121,7 +122,7 @@ def _import_file(path: Path) -> ModuleType:
     _search_first(path.resolve().parent)  # as when Python runs a script
     # A file called random.py, say, must not take the place of the module that is already loaded.
     name = path.stem if path.stem not in sys.modules else f"_confluir_source_{path.stem}"
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path.absolute())))
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -1,6 +1,5 @@
 """Takes one case through its stages, in a worker: sample, capture, lower, compile, load, run, compare."""
 
-import shutil
 import statistics
 import tempfile
 import time
@@ -18,6 +17,7 @@ from confluir.conformance.cases import Case, NotApplicableError, Trial
 from confluir.conformance.comparison import as_argument, compare
 from confluir.conformance.results import Outcome, Status
 from confluir.errors import Error, UnsupportedError
+from confluir.runtime.files import replacing
 
 _TIMING_SECONDS, _MIN_CALLS = 0.3, 3
 _MAX_DIAGNOSTIC = 4000
@@ -76,7 +76,8 @@ class Stages:
             raise NotApplicableError("the backend does not set takes_helion")
         program.save(module, "raw" if trial.on_buffers else self.backend.ir)
         if self.keep_folder is not None:
-            shutil.copyfile(module, self.keep_folder / f"{bundle.file_name(case.id)}{module.suffix}")
+            with replacing(self.keep_folder / f"{bundle.file_name(case.id)}{module.suffix}", durable=False) as file:
+                file.write(module.read_bytes())
         self._enter("compile")
         artifact = self.backend.compile(module, "helion" if trial.on_buffers else self.backend.ir)
         if not isinstance(artifact, bytes | bytearray | memoryview):

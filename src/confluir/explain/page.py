@@ -75,7 +75,7 @@ def _places(step: _Step) -> list[str]:
 def _line(place: str) -> tuple[str, int] | None:
     """The file and the number, if it can be read. A file may name any path, so only Python is shown."""
     file, _, number = place.rpartition(":")
-    is_known = file.endswith(".py") and number.isdecimal() and linecache.getline(file, int(number))
+    is_known = file.lower().endswith(".py") and number.isdecimal() and linecache.getline(file, int(number))
     return (file, int(number)) if is_known else None
 
 

@@ -18,6 +18,7 @@ class Captured:
     example_sizes: Mapping[Symbol, Size]
     dialect: str = "torch"  # or the output type that a file was saved as
     stages: Mapping[str, ir.Module] = field(default_factory=dict)  # what came before `unit`, by output type
+    source_files: tuple[str, ...] = ()
 
     def snapshot(self) -> "Captured":
         return replace(self, weights=tuple(map(np.array, self.weights)), state=tuple(map(np.array, self.state)))

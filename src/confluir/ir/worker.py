@@ -1,5 +1,6 @@
 """The process in which upstream's passes and LLVM run, so that a native crash costs no more than this process."""
 
+import codecs
 import os
 import pickle
 import signal
@@ -13,7 +14,7 @@ from torch_mlir.execution_engine import ExecutionEngine
 from torch_mlir.passmanager import PassManager
 
 from confluir.ir import locations
-from confluir.ir.context import new_context, to_bytecode, working_in
+from confluir.ir.context import nested_ops, new_context, to_bytecode, working_in
 
 
 def run_passes(source: bytes, passes: Sequence[str]) -> bytes:
@@ -21,10 +22,22 @@ def run_passes(source: bytes, passes: Sequence[str]) -> bytes:
 
 
 def read_file(path: str) -> bytes:
-    module = ir.Module.parseFile(path)
+    module = _parse_file(path)
     if sum(op.operation.name == "func.func" for op in module.body) > 1:
         PassManager.parse("builtin.module(inline{default-pipeline=},symbol-dce)").run(module.operation)
     return to_bytecode(module)
+
+
+def _parse_file(path: str) -> ir.Module:
+    """MLIR's parser refuses a byte-order mark."""
+    with open(path, "rb") as file:
+        if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            return ir.Module.parseFile(path)
+        module = ir.Module.parse(file.read())
+    for op in nested_ops(module.operation):  # text that is parsed from memory has lines, but no name
+        if isinstance(place := op.location, ir.FileLineColLoc) and place.filename == "-":
+            op.location = ir.Location.file(path, place.start_line, place.start_col)
+    return module
 
 
 def compile_object(source: bytes, passes: Sequence[str], functions: Sequence[str]) -> bytes:

@@ -18,6 +18,7 @@ from confluir.runtime import artifact, host, updates
 from confluir.runtime.abi import Binary, Slot
 from confluir.runtime.arrays import NUMPY, TORCH, Arrays, framework_of
 from confluir.runtime.artifact import Artifact
+from confluir.runtime.files import checked_destination
 from confluir.runtime.loader import Image
 from confluir.runtime.locks import fork_safe_lock
 from confluir.runtime.memory import ArenaPool, Block
@@ -37,6 +38,8 @@ _EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 class Executable:
     """Native code with its prepared weights. Calls may overlap; if the program has state, they take turns."""
+
+    _source_files: tuple[str, ...] = ()  # which `save` must not replace
 
     def __init__(
         self,
@@ -87,7 +90,7 @@ class Executable:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one `.cfl` file, with the code, the weights and the state as it is now, for `confluir.load`."""
-        artifact.save(self._artifact(), path)
+        artifact.save(self._artifact(), checked_destination(path, self._source_files))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (artifact.pickled(self._artifact()), self._requested_threads, self._offload)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from confluir.cli.job import prepare_job
-from confluir.cli.options import add_code_arguments, add_source_arguments, check_destination
+from confluir.cli.options import add_code_arguments, add_source_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     path = options.output or _named_after(options.source)
-    check_destination(path)
-    executable = prepare_job(options).executable(options)
+    executable = prepare_job(options, path).executable(options)
     executable.save(path)
     if options.report:
         print(executable.report, end="\n\n")

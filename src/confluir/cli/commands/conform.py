@@ -1,6 +1,7 @@
 """Qualify a compiler and runtime against PyTorch and ONNX."""
 
 import argparse
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
@@ -10,8 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
+from confluir.api.kinds import is_file_of
 from confluir.cli.conform_options import DTYPES, add_arguments, command_for
-from confluir.cli.options import check_destination
 from confluir.cli.sources import load_file
 from confluir.conformance import bundle, expectations, own_cases, suites
 from confluir.conformance.backend import Backend, shipped
@@ -23,7 +24,7 @@ from confluir.conformance.results import Report, Result, Status, merged, read_re
 from confluir.conformance.runner import Runner, environment
 from confluir.conformance.selection import Selection
 from confluir.errors import InputError
-from confluir.runtime.files import saving
+from confluir.runtime.files import checked_destination, saving
 
 __all__ = ["add_arguments", "execute"]
 
@@ -63,8 +64,11 @@ def _conform(options: argparse.Namespace) -> int:
 def _writers(options: argparse.Namespace) -> list[tuple[Path, Callable[[Report], str]]]:
     kinds = [(options.json, Report.to_json), (options.junit, junit.render), (options.html, html.render)]
     writers = [(path, render) for path, render in [*kinds, (options.write_expected, expectations.render)] if path]
-    for path, _ in writers:
-        check_destination(path)
+    replayed = options.replay.rglob("*") if options.replay else ()
+    inputs = [options.backend, *options.cases, *options.expect, *(options.open or ()), *replayed]
+    targets = [checked_destination(path, inputs) for path, _ in writers]
+    if twice := [target for target, count in Counter(targets).items() if count > 1]:
+        raise InputError(f"two reports would be written to {os.path.relpath(twice[0])}")
     return writers
 
 
@@ -88,7 +92,7 @@ def _run(options: argparse.Namespace, known: Sequence[Expectation]) -> Report:
 
 
 def _start(options: argparse.Namespace) -> tuple[Backend, int, Generator[Result, None, None]]:
-    module = load_file(Path(options.backend)) if options.backend.endswith(".py") else shipped(options.backend)
+    module = load_file(Path(options.backend)) if is_file_of(options.backend, ".py") else shipped(options.backend)
     manifest = options.replay and bundle.read_manifest(options.replay)
     backend = Backend.of(module, manifest.ir if manifest else options.ir)
     runner = Runner(backend, options.jobs, options.threads, options.timeout)

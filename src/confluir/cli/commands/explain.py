@@ -5,7 +5,7 @@ import copy
 from pathlib import Path
 
 from confluir.cli.job import prepare_job
-from confluir.cli.options import add_machine_arguments, add_source_arguments, check_destination
+from confluir.cli.options import add_machine_arguments, add_source_arguments
 from confluir.runtime.files import saving
 
 
@@ -20,9 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     from confluir.explain import page, steps, timing
 
-    check_destination(options.output)
     with steps.recording() as recorded:
-        job = prepare_job(options)
+        job = prepare_job(options, options.output)
         executable = job.executable(options)
     # A program may update its inputs, and each call is to see the same ones.
     arguments = job.arguments()

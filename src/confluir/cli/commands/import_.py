@@ -5,7 +5,7 @@ from pathlib import Path
 
 import confluir
 from confluir.cli.job import prepare_job
-from confluir.cli.options import add_source_arguments, check_destination
+from confluir.cli.options import add_source_arguments
 
 # Spelled out here because the list of pipelines cannot be imported without MLIR.
 OUTPUT_TYPES = ("raw", "torch", "linalg-on-tensors", "tosa", "stablehlo")
@@ -27,9 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    if options.output:
-        check_destination(options.output)
-    program = prepare_job(options).program
+    program = prepare_job(options, options.output).program
     assert isinstance(program, confluir.Program)
     output_type = options.output_type or program._captured.dialect
     if options.output:

@@ -1,11 +1,13 @@
 """Parse and verify MLIR, and run our steps and upstream's passes on it."""
 
 import argparse
+import codecs
 import sys
 from pathlib import Path
 from typing import Any
 
 from confluir.errors import CompileError, InputError
+from confluir.runtime.files import saving
 
 _USAGE = """usage: confluir opt [FILE | -] [-o FILE] [PASS ...]
 
@@ -47,12 +49,16 @@ def execute(options: argparse.Namespace) -> None:
         return
     if len(files) > 1:
         raise InputError(f"expected one file, got {', '.join(files)}")
-    source = sys.stdin.buffer.read() if files in ([], ["-"]) else Path(files[0]).read_bytes()
-    text = _transform(source, passes, switches)
-    if output in (None, "-"):
+    is_piped = files in ([], ["-"])
+    source = sys.stdin.buffer.read() if is_piped else Path(files[0]).read_bytes()
+    text = _transform(source.removeprefix(codecs.BOM_UTF8), passes, switches)
+    if output is None or output == "-":
         print(text)
+    elif Path(output).is_char_device() or Path(output).is_fifo():  # such as /dev/null, which cannot be replaced
+        Path(output).write_text(text, encoding="utf-8")
     else:
-        Path(str(output)).write_text(text, encoding="utf-8")
+        with saving(output, ["/dev/stdin" if is_piped else files[0]]) as file:
+            file.write(text.encode())
 
 
 def _transform(source: bytes, passes: list[tuple[str, str]], switches: set[str]) -> str:

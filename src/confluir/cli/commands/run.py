@@ -5,7 +5,7 @@ from pathlib import Path
 
 from confluir.cli import array_files, outputs
 from confluir.cli.job import prepare_job
-from confluir.cli.options import add_machine_arguments, add_source_arguments, check_destination
+from confluir.cli.options import add_machine_arguments, add_source_arguments
 from confluir.errors import InputError
 
 
@@ -19,11 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    if options.output:
-        check_destination(options.output)
-        if options.output.suffix not in array_files.SUFFIXES:
-            raise InputError(f"--output: expected a .npz or .npy file, got {options.output}")
-    job = prepare_job(options, may_be_compiled=True)
+    if options.output and options.output.suffix.lower() not in array_files.SUFFIXES:
+        raise InputError(f"--output: expected a .npz or .npy file, got {options.output}")
+    job = prepare_job(options, options.output, may_be_compiled=True)
     args, kwargs = job.arguments()
     executable = job.executable(options)
     arrays = job.named_outputs(executable(*args, **kwargs))
