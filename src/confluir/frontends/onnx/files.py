@@ -9,10 +9,13 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from confluir.errors import CompileError, InputError
+from confluir.frontends.onnx.mapping import mapped
 
 _LFS_POINTER = b"version https://git-lfs"
 _LARGEST_MESSAGE = (1 << 31) - 1  # protobuf's limit
 _IR_VERSION_TAG = b"\x08"  # how every writer starts a model
+_SHARED_BLOBS_MARKER = ".huggingface-shared-blobs"
+_SMALLEST_MAPPED = 1 << 20  # a process may only have some 65,000 mappings
 
 
 def load(source: onnx.ModelProto | str | os.PathLike[str]) -> tuple[onnx.ModelProto, list[Path]]:
@@ -24,7 +27,17 @@ def load(source: onnx.ModelProto | str | os.PathLike[str]) -> tuple[onnx.ModelPr
     if not (path := Path(source)).is_file():
         raise InputError(f"source: there is no file {path}")
     # A download cache links the model, and its data, into one other folder.
-    return _read(path), [path.absolute().parent.resolve(), path.resolve().parent]
+    folder = path.absolute().parent.resolve()
+    return _read(path), [folder, path.resolve().parent, *_hugging_face_stores(folder)]
+
+
+def _hugging_face_stores(folder: Path) -> list[Path]:
+    """A file in CACHE/REPOSITORY/snapshots links to the repository's blobs, and from there to those that all share."""
+    for snapshots in folder.parents:
+        own, shared = snapshots.parent / "blobs", snapshots.parent.parent / "blobs"
+        if snapshots.name == "snapshots" and os.path.isfile(shared / _SHARED_BLOBS_MARKER):
+            return [own, shared]
+    return []
 
 
 def _read(path: Path) -> onnx.ModelProto:
@@ -48,7 +61,7 @@ def _read(path: Path) -> onnx.ModelProto:
 
 
 def external_bytes(tensor: onnx.TensorProto, size: int, folders: Sequence[Path]) -> np.ndarray:
-    """Mapped, so that only what is being read takes memory."""
+    """Mapped if they are many, so that only what is being read takes memory."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     what = f"the external data of {tensor.name!r}"
@@ -69,7 +82,9 @@ def external_bytes(tensor: onnx.TensorProto, size: int, folders: Sequence[Path])
         _refuse_pointer(path)
         if (held := min(int(length), path.stat().st_size - int(offset))) < size:
             raise CompileError(f"{what} is truncated: its shape needs {size:,} bytes, but {path} has {max(held, 0):,}")
-        return np.memmap(path, np.uint8, "r", int(offset), (size,)) if size else np.empty(0, np.uint8)
+        if size < _SMALLEST_MAPPED:
+            return np.fromfile(path, np.uint8, size, offset=int(offset))
+        return mapped(path, int(offset), size)
     except OSError as error:
         raise InputError(f"cannot read {what} from {path}: {error.strerror}") from None
 

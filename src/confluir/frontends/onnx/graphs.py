@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -75,7 +76,8 @@ class Scope:
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Any]:
         inputs = [self.values[name] if name else None for name in node.input]
-        attributes = self._resolved(node)
+        node = self._with_attribute_values(node)
+        attributes = {attribute.name: attribute for attribute in node.attribute}
         if (function := self._local_function(node)) is not None:
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return self._call(function, inputs, defaults | attributes, len(node.output))
@@ -87,7 +89,7 @@ class Scope:
         defaults = {name: item.default_value for name, item in declared.items() if item.default_value.name}
         if (converter := registry.converter_for(node)) is None:
             assert schema is not None
-            function = _expansion(schema, self.opsets[domain], node, inputs, attributes)
+            function = _expansion(schema, self.opsets[domain], node, inputs)
             return self._call(function, inputs, defaults | attributes, len(node.output))
 
         count = max((number for number, name in enumerate(node.output, 1) if name), default=0)
@@ -110,9 +112,17 @@ class Scope:
     def _local_function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self.functions.get((registry.domain_of(node), node.op_type, node.overload))
 
-    def _resolved(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:
-        found = {a.name: self.attributes.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
-        return {name: attribute for name, attribute in found.items() if attribute is not None}
+    def _with_attribute_values(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        """Replaces references to the enclosing function's attributes, and drops those that its call leaves out."""
+        if not any(attribute.ref_attr_name for attribute in node.attribute):
+            return node
+        resolved = copy.copy(node)
+        del resolved.attribute[:]
+        for attribute in node.attribute:
+            if given := self.attributes.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
+                resolved.attribute.append(given)
+                resolved.attribute[-1].name = attribute.name
+        return resolved
 
     def _value(self, attribute: AttributeProto) -> Any:
         match attribute.type:
@@ -167,9 +177,7 @@ def initializers(graph: onnx.GraphProto, folders: Sequence[Path], given: Mapping
     )
 
 
-def _expansion(
-    schema: OpSchema, opset: int, node: onnx.NodeProto, inputs: Sequence[Any], attributes: Mapping[str, AttributeProto]
-) -> onnx.FunctionProto:
+def _expansion(schema: OpSchema, opset: int, node: onnx.NodeProto, inputs: Sequence[Any]) -> onnx.FunctionProto:
     """The op's definition in terms of other ops."""
     depends = schema.has_context_dependent_function
     known = schema.context_dependent_function_opset_versions if depends else schema.function_opset_versions
@@ -178,9 +186,7 @@ def _expansion(
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
     names = ["" if value is None else f"input{number}" for number, value in enumerate(inputs)]
     call = helper.make_node(node.op_type, names, node.output, domain=node.domain)
-    for name, attribute in attributes.items():
-        call.attribute.append(attribute)
-        call.attribute[-1].name = name
+    call.attribute.extend(node.attribute)
     types = [_type_of(value).SerializeToString() for value in inputs]
     body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
     function = onnx.FunctionProto.FromString(body)

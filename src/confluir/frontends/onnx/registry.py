@@ -27,9 +27,13 @@ class Converter:
     parameters: tuple[str, ...]
     raw: bool
     small: bool
+    early: bool
+    only: Mapping[str, Any]
 
 
-def converts(*op_types: str, raw: bool = False, small: bool = False) -> Callable[[Function], Function]:
+def converts(
+    *op_types: str, raw: bool = False, small: bool = False, early: bool = False, only: Mapping[str, Any] = {}
+) -> Callable[[Function], Function]:
     """Register the function that builds these ops. Those of another domain are named like "com.microsoft.Gelu".
 
     It gets the inputs by position, as tensors, with None for one that is left out. It gets each attribute that it has
@@ -39,12 +43,14 @@ def converts(*op_types: str, raw: bool = False, small: bool = False) -> Callable
 
     With `raw`, it gets values as they are: arrays for constants, lists for sequences and None for an empty optional.
     With `small`, it accepts tensors of the small types, which come as `Encoded`.
+    With `early`, it also serves the opsets before ONNX defined the op, as ONNX Runtime does. Those have no schema.
+    `only` has the attributes of which one value is supported, and that value; ONNX Runtime writes out every default.
     """
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
-        converter = Converter(function, tuple(p.name for p in parameters if p.kind != p.POSITIONAL_ONLY), raw, small)
-        _CONVERTERS.update(dict.fromkeys(op_types, converter))
+        names = tuple(p.name for p in parameters if p.kind != p.POSITIONAL_ONLY)
+        _CONVERTERS.update(dict.fromkeys(op_types, Converter(function, names, raw, small, early, only)))
         return function
 
     return register
@@ -88,7 +94,7 @@ def why_unsupported(
     domain = domain_of(node)
     opset = opsets.get(domain, opsets.get("ai.onnx", 0) if domain == "" else 0)
     schema, converter = schema_of(domain, node.op_type, opset), converter_for(node)
-    if schema is None and (converter is None or onnx.defs.has(node.op_type, domain)):
+    if schema is None and (converter is None or (onnx.defs.has(node.op_type, domain) and not converter.early)):
         return f"opset {opset} has no such op" if domain == "" else f"this op of the domain {domain!r} is not supported"
     if domain == "" and (
         (schema and schema.since_version > NEWEST_OPSET) or opset > max(NEWEST_OPSET, onnx.defs.onnx_opset_version())
@@ -96,10 +102,22 @@ def why_unsupported(
         return f"opset {opset} is newer than {NEWEST_OPSET}, the last that is supported"
     if schema and converter is None and not (schema.has_function or schema.has_context_dependent_function):
         return "the op is not supported"
-    for attribute in node.attribute if converter else ():
-        if parameter_name(attribute.name) not in converter.parameters:  # type: ignore[union-attr]
-            return f"its attribute {attribute.name!r} is not supported"
+    for attribute in node.attribute:
+        if converter and (reason := _why_attribute_is_unsupported(attribute, converter)):
+            return reason
     for code in () if converter and converter.raw else input_dtypes:
         if code and not tensors.is_supported(code) and not (converter and converter.small and code in SMALL_TYPES):
             return f"tensors of {tensors.type_name(code)} are not supported"
     return None
+
+
+def _why_attribute_is_unsupported(attribute: onnx.AttributeProto, converter: Converter) -> str | None:
+    name = attribute.name
+    if name not in converter.only:
+        return None if parameter_name(name) in converter.parameters else f"its attribute {name!r} is not supported"
+    # A reference to a function's attribute has no value yet; the node is checked again once it has one.
+    if attribute.ref_attr_name:
+        return None
+    value = attribute.s.decode(errors="replace") if attribute.s else onnx.helper.get_attribute_value(attribute)
+    supported = converter.only[name]
+    return None if value == supported else f"its attribute {name!r} is only supported as {supported!r}"

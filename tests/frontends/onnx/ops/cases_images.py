@@ -111,7 +111,9 @@ def global_pool(draw):
 @draws("MaxUnpool")
 def unpool(draw):
     lengths, options = windows(draw, draw.int(1, 3), automatic=False)
-    x = draw.array([*draw.ints(2, 1, 2), *count_windows(lengths, options)], draw.dtype())
+    counts = [count + 1 for count in count_windows(lengths, options)]  # the padding may hide all of a single window
+    x = draw.array([*draw.ints(2, 1, 2), *counts], draw.dtype())
+    lengths = [length + step for length, step in zip(lengths, options["strides"] or [1] * len(lengths), strict=True)]
     indices = draw.between(x.shape, 0, math.prod(x.shape[:2]) - 1)
     return draw.case(x, indices, draw.maybe(ints(*x.shape[:2], *lengths)), judge="reference", **options)
 

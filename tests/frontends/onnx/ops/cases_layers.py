@@ -83,6 +83,13 @@ def group_norm(draw):
     return draw.case(x, scale, bias, num_groups=groups, epsilon=epsilon(draw), stash_type=draw.maybe(1), tolerance=2e-4)
 
 
+@draws("MeanVarianceNormalization")
+def mean_variance_norm(draw):
+    x = draw.array(draw.ints(4, 3, 5), draw.dtype(where=lambda dtype: dtype != np.float64))
+    judge = "reference" if draw.version >= 29 else "onnxruntime"
+    return draw.case(x, axes=draw.maybe(draw.axes(4, 2)), epsilon=epsilon(draw), judge=judge, tolerance=1e-4)
+
+
 @draws("LpNormalization")
 def lp_norm(draw):
     x = draw.tensor(1, 3, empty=0)

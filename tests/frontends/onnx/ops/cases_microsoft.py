@@ -55,7 +55,11 @@ def fused_matmul(draw):
 
 @contrib("FusedGemm")
 def fused_gemm(draw):
-    options = draw.one_of({"activation": "Relu"}, {"activation": "LeakyRelu", "activation_alpha": 0.3})
+    parameters = {"Relu": [], "Softplus": [], "Softsign": [], "Selu": ["alpha", "gamma"]}
+    parameters |= {name: ["alpha"] for name in ("LeakyRelu", "Elu", "ThresholdedRelu")}
+    parameters |= {name: ["alpha", "beta"] for name in ("HardSigmoid", "ScaledTanh", "ParametricSoftplus")}
+    name = draw.one_of(*parameters)
+    options = {"activation": name} | {f"activation_{key}": draw.one_of(0.3, 0.8) for key in parameters[name]}
     return draw.case(small(draw, 4, 4), small(draw, 4, 4), small(draw, 4), transB=draw.int(0, 1), beta=0.5, **options)
 
 
@@ -65,47 +69,6 @@ def fused_convolution(draw):
     name, parameters = draw.one_of(("Tanh", None), ("Clip", [0.0, 1.0]), ("HardSigmoid", [0.3, 0.4]))
     inputs = [small(draw, *shape) for shape in (image, filters, filters[:1])]
     return draw.case(*inputs, activation=name, activation_params=parameters, **options)
-
-
-@contrib("Attention", "MultiHeadAttention")
-def attention(draw):
-    (batch, heads, length, width), past = draw.ints(4, 2, 5), draw.one_of(0, 3)
-    flags = draw.between([batch, past + length], 0, 1, np.int32) | (np.arange(past + length) == 0)
-    mask = draw.one_of(None, flags, draw.between([batch], 1, past + length, np.int32))
-    extra = draw.maybe(small(draw, 1, heads, length, past + length), 0.5 * (not past))
-    cache, bias = small(draw, 2, batch, heads, past, width), small(draw, 3 * heads * width)
-    options = {"num_heads": heads, "unidirectional": draw.int(0, 1), "scale": draw.maybe(0.3), "tolerance": 1e-4}
-    if draw.op_type.endswith(".Attention"):
-        x, weight = small(draw, batch, length, 7), small(draw, 7, len(bias))
-        return draw.case(x, weight, bias, mask, cache if past else None, extra, outputs=1 + bool(past), **options)
-    operands = small(draw, 3, batch, length, heads * width)
-    return draw.case(*operands, draw.maybe(bias), mask, extra, *cache[:past], outputs=3 if past else 1, **options)
-
-
-@contrib("GroupQueryAttention")
-def grouped_attention(draw):
-    shared, group, (past, spare) = draw.int(1, 2), draw.int(1, 3), draw.one_of((0, 0), (3, 0), (3, 6))
-    batch, length = draw.one_of((1, 4), (2, 1)) if past else (2, 4)
-    operands = [small(draw, batch, length, 16 * shared * n) for n in (group, 1, 1)]
-    operands = operands if draw.chance() else [np.concatenate(operands, 2), None, None]
-    lasts = np.int32([past + length - 1 - n * bool(past) for n in range(batch)])
-    cache = (
-        small(draw, 2, batch, shared, past + spare, 16)
-        * (np.arange(past + spare) <= lasts[:, None] - length)[:, None, :, None]
-    )
-    tables = small(draw, 2, 12, 8) if draw.chance() else []
-    options = {"do_rotary": len(tables) // 2, "rotary_interleaved": draw.int(0, 1), "softcap": draw.maybe(2.0)}
-    options |= {"num_heads": shared * group, "kv_num_heads": shared, "local_window_size": draw.maybe(2)}
-    return draw.case(*operands, *cache, lasts, np.array(past + length, np.int32), *tables, outputs=3, **options)
-
-
-@contrib("RotaryEmbedding")
-def rotation(draw):
-    batch, heads, length = draw.ints(3, 2, 4)
-    x = small(draw, *draw.one_of([batch, length, heads * 8], [batch, heads, length, 8]))
-    positions, turned = draw.one_of(np.array([2]), draw.between([batch, length], 0, 6)), draw.maybe(4)
-    options = {"interleaved": draw.int(0, 1), "rotary_embedding_dim": turned, "num_heads": turned and heads}
-    return draw.case(x, positions, *small(draw, 2, 7, (turned or 8) // 2), **options)
 
 
 def operand(draw, shape, dtype):

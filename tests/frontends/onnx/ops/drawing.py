@@ -53,7 +53,7 @@ class Case:
 class Draw:
     def __init__(self, op_type, opset, seed):
         self.op_type, self.opset = op_type, opset
-        self.schema = onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type) else None
+        self.schema = onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
         self.version = self.schema and self.schema.since_version
         self.random = np.random.default_rng([seed, zlib.crc32(op_type.encode())])
         self.has_special_values = False

@@ -1,6 +1,8 @@
 """Compiles many nodes as one model, and compares each with ONNX Runtime or with ONNX's reference."""
 
+import contextlib
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -36,10 +38,16 @@ def model_of(cases, forms, opset=None):
     return helper.make_model(graph, ir_version=11, opset_imports=opsets), feed
 
 
+def _opset_for_onnxruntime(case):
+    if case.op_type == "MaxRoiPool":  # it lacks the version that only added bfloat16
+        return min(case.opset, 21)
+    is_standard = onnx.defs.has(case.op_type, case.opset)
+    version = onnx.defs.get_schema(case.op_type, case.opset).since_version if is_standard else 1
+    return min(case.opset, max(version, _NEWEST_IN_ONNXRUNTIME))
+
+
 def _onnxruntime(case):
-    version = onnx.defs.get_schema(case.op_type, case.opset).since_version if onnx.defs.has(case.op_type) else 1
-    opset = min(case.opset, max(version, _NEWEST_IN_ONNXRUNTIME))
-    model, feed = model_of([case], [["static"] * len(case.inputs)], opset)
+    model, feed = model_of([case], [["static"] * len(case.inputs)], _opset_for_onnxruntime(case))
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -56,20 +64,23 @@ def _reference(case):
 JUDGES = {"onnxruntime": _onnxruntime, "reference": _reference}
 
 
-def expected(case, judges=None):
-    """None if neither implements the case."""
-    half = next((x.dtype for x in case.inputs if x is not None and x.dtype.name in _HALF_PRECISION), None)
+def expected(case):
+    """None if neither implements the case. Where neither has its float64, they judge it in float32."""
+    names = {x.dtype.name: x.dtype for x in case.inputs if x is not None}
+    half = next((dtype for name, dtype in names.items() if name in _HALF_PRECISION), None)
     if half is not None and case.widens:
-        inputs = [x.astype(np.float32) if x is not None and x.dtype == half else x for x in case.inputs]
-        wide = expected(type(case)(**vars(case) | {"inputs": inputs, "widens": False}), judges)
-        with np.errstate(over="ignore"):
-            return wide and [y.astype(half) if y.dtype == np.float32 else y for y in wide]
-    for name in judges or sorted(JUDGES, key=lambda name: name != case.judge):
-        try:
+        return _expected_in_float32(case, half)
+    for name in sorted(JUDGES, key=lambda name: name != case.judge):
+        with contextlib.suppress(Exception):
             return JUDGES[name](case)
-        except Exception:
-            continue
-    return None
+    return _expected_in_float32(case, np.float64) if "float64" in names and case.widens else None
+
+
+def _expected_in_float32(case, dtype):
+    inputs = [x.astype(np.float32) if x is not None and x.dtype == dtype else x for x in case.inputs]
+    results = expected(replace(case, inputs=inputs, widens=False))
+    with np.errstate(over="ignore"):
+        return results and [y.astype(dtype) if y.dtype == np.float32 else y for y in results]
 
 
 def difference(case, actual, wanted):

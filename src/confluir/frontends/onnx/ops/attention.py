@@ -120,11 +120,11 @@ def rotary_embedding(
     *,
     interleaved: int = 0,
     num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
+    rotary_embedding_dim: Size = 0,
 ) -> Tensor:
     heads = ops.widen(split_heads(x, num_heads))
     *leading, width = heads.shape
-    turned = shapes.same_size(rotary_embedding_dim or width, 2 * cosines.shape[-1])
+    turned = shapes.same_size(width if rotary_embedding_dim == 0 else rotary_embedding_dim, 2 * cosines.shape[-1])
     pair, side = ([turned // 2, 2], -1) if interleaved else ([2, turned // 2], -2)
     tables = [table if positions is None else emit("embedding", table, positions) for table in (cosines, sines)]
     cosines, sines = (ops.widen(table).unsqueeze(1).unsqueeze(side) for table in tables)

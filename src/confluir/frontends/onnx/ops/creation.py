@@ -16,7 +16,7 @@ from confluir.frontends.onnx.tensors import dtype_of
 from confluir.ir import control, ops
 from confluir.ir.tensor import Tensor, as_tensor, emit
 
-converts("Identity", raw=True)(lambda x: x)
+converts("Identity", "MemcpyFromHost", "MemcpyToHost", raw=True)(lambda x: x)
 
 
 @converts("Constant")

@@ -128,6 +128,7 @@ def _hard_sigmoid(x: Tensor, *, alpha: float = 1 / 6, beta: float = 0.5) -> Tens
 
 
 ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "Affine": lambda x, *, alpha=1, beta=0: x * alpha + beta,
     "Celu": lambda x, *, alpha: x.relu() + ops.minimum((x / alpha).expm1() * alpha, 0),
     "Elu": lambda x, *, alpha: ops.where(x < 0, x.expm1() * alpha, x),
     "Gelu": lambda x, *, approximate: emit("gelu", x, approximate),
@@ -135,13 +136,16 @@ ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "HardSwish": lambda x: x * _hard_sigmoid(x),
     "LeakyRelu": lambda x, *, alpha: ops.where(x < 0, x * alpha, x),
     "Mish": lambda x: x * _softplus(x).tanh(),
+    "ParametricSoftplus": lambda x, *, alpha, beta: _softplus(x * beta) * alpha,
     "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
+    "Scale": lambda x, *, scale=1: x * scale,
+    "ScaledTanh": lambda x, *, alpha, beta: (x * beta).tanh() * alpha,
     "Selu": lambda x, *, alpha, gamma: ops.where(x > 0, x, x.expm1() * alpha) * gamma,
     "Shrink": lambda x, *, bias, lambd: ops.where(x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0)),
     "Softplus": _softplus,
     "Softsign": lambda x: x / (abs(x) + 1),
     "Swish": lambda x, *, alpha: x * (x * alpha).sigmoid(),
-    "ThresholdedRelu": lambda x, *, alpha: x.where(x > alpha, 0),
+    "ThresholdedRelu": lambda x, *, alpha=1: x.where(x > alpha, 0),
 }
 for _name, _activation in ACTIVATIONS.items():
-    converts(_name)(_widened(_activation))
+    converts(_name, early=_name == "ThresholdedRelu")(_widened(_activation))

@@ -1,9 +1,13 @@
 """The normalization layers."""
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from confluir.errors import UnsupportedError
 from confluir.formula import product
+from confluir.frontends.onnx.builder import tensor
 from confluir.frontends.onnx.ops.windows import Slide, patches
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.tensors import dtype_of
@@ -40,9 +44,16 @@ def batch_norm(
     return result, *((ops.widen(old) * momentum + new * (1 - momentum)).to(old.dtype) for old, new in pairs)
 
 
-@converts("LayerNormalization")
+@converts("LayerNormalization", early=True)
 def layer_norm(
-    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, stash_type: int, outputs: int
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    outputs: int,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Any:
     shape = x.shape[x.axis(axis) :]
     if outputs == 1 and all(parameter is None or parameter.shape == shape for parameter in (scale, bias)):
@@ -71,6 +82,29 @@ def group_norm(
             part.reshape([num_groups, 1]).expand([num_groups, x.shape[1] // num_groups]) for part in (scale, bias)
         )
     return emit("group_norm", x, num_groups, *_per_channel(x, scale, bias), epsilon, False)
+
+
+@converts("MeanVarianceNormalization", early=True)
+def mean_variance_norm(
+    x: Tensor,
+    *,
+    version: int | None,
+    across_channels: int = 0,
+    axes: Sequence[int] = (0, 2, 3),
+    epsilon: float = 1e-9,
+    normalize_variance: int = 1,
+) -> Tensor:
+    """ONNX's function subtracts the squared mean from the mean square, which cancels. Early opsets have no epsilon."""
+    wide = ops.widen(x)
+    variance, mean = emit("var_mean.correction", wide, x.axes(None if across_channels else axes), 0, True)
+    deviation = variance.sqrt() + (epsilon if version else 0)
+    return ((wide - mean) / deviation if normalize_variance else wide - mean).to(x.dtype)
+
+
+@converts("ImageScaler")
+def scale_image(x: Tensor, *, bias: list[float], scale: float = 1) -> Tensor:
+    shifts = tensor(np.array(bias, np.float32)).reshape([x.shape[1], *[1] * (x.rank - 2)])
+    return (ops.widen(x) * scale + shifts).to(x.dtype)
 
 
 @converts("LpNormalization")

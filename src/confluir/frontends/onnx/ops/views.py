@@ -133,7 +133,7 @@ def split(x: Tensor, split: Given | None = None, *, axis: int = 0, num_outputs: 
     return tuple(emit("slice.Tensor", x, axis, n * part, (n + 1) * part, 1) for n in range(count))
 
 
-@converts("Slice")
+@converts("Slice", "DynamicSlice")
 def slice_(x: Tensor, starts: Given, ends: Given, axes: Given | None = None, steps: Given | None = None) -> Tensor:
     firsts, lasts = known.entries(starts), known.entries(ends)
     dims = range(len(firsts)) if axes is None else known.ints(axes)
@@ -159,6 +159,18 @@ def _bound(position: Size | Tensor, size: Size, low: int, high: Size) -> Size:
             shapes.require(abs(position) - 1 - size, f"{size} < {abs(position)}")
         return high if position > 0 else minimum(low, high)
     return minimum(maximum(shapes.wrapped(position, size), low), high)
+
+
+@converts("Crop")
+def crop(x: Tensor, *, border: list[int], scale: list[int] | None = None) -> Tensor:
+    """`scale` is the size of the result, and overrules the borders at the right and the bottom."""
+    (_, _, height, width), (left, top, right, bottom) = x.shape, border
+    kept = scale or (height - top - bottom, width - left - right)
+    for dim, start, length in zip((2, 3), (top, left), kept, strict=True):
+        for margin in (start, length, x.shape[dim] - start - length):
+            shapes.require(margin, f"{length} elements from {start} on to lie within {x.shape[dim]}")
+        x = x.narrow(dim, start, length)
+    return x
 
 
 @converts("DepthToSpace")

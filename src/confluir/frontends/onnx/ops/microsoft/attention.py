@@ -1,58 +1,69 @@
 """ONNX Runtime's kinds of attention, in terms of ONNX's."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
-from confluir.formula import maximum
-from confluir.frontends.onnx import known
+from confluir.formula import Size, is_equal, maximum
 from confluir.frontends.onnx.ops.attention import attention, joined_heads, rotary_embedding, split_heads
-from confluir.frontends.onnx.ops.operands import first_inputs, plus
+from confluir.frontends.onnx.ops.operands import first_inputs, plus, with_row_length
 from confluir.frontends.onnx.ops.views import pieces
 from confluir.frontends.onnx.registry import converts
-from confluir.ir import control, ops, scans
-from confluir.ir.tensor import Tensor, as_tensor, emit
+from confluir.ir import ops, scans, shapes
+from confluir.ir.tensor import Tensor, as_tensor
 
 
-def _visible(mask: Tensor, query: Tensor, keys: Tensor) -> Tensor:
-    """From flags for the keys, or from each sequence's end and perhaps start."""
-    batch = query.shape[0]
+def _visible_keys(mask: Tensor, batch: Size, keys: Tensor) -> Tensor:
+    """From flags for the keys, or from a list that starts with each sequence's end."""
     if mask.rank in (2, 3):
-        return (mask > 0).reshape([mask.shape[0], 1, mask.shape[1] if mask.rank == 3 else 1, mask.shape[-1]])
-    if mask.rank == 1 and mask.numel == 2 * batch:
-        end, start = (scans.row(mask.reshape([2, batch, 1, 1, 1]), n) for n in (0, 1))
-        return (keys >= start) & (keys < end)
+        shapes.same_size(mask.shape[-1], keys.numel)
+        return (mask > 0).reshape([mask.shape[0], 1, mask.shape[1] if mask.rank == 3 else 1, keys.numel])
     if mask.rank != 1:
         raise UnsupportedError("a mask of four dimensions is not supported")
-    return keys < mask.reshape([batch, 1, 1, 1])
+    # A list of twice the batch goes on with the starts. The longest goes on with offsets that only GPUs use.
+    lengths = batch, 2 * batch, 3 * batch + 2
+    fits = maximum(*(is_equal(mask.numel, length) for length in lengths))
+    shapes.require(fits, f"a mask of {mask.numel} to have one of the lengths {list(lengths)}")
+    bounds = ops.pad(mask, [0], [2 * batch - mask.numel]).reshape([2, batch, 1, 1, 1])
+    if mask.numel in (batch, 3 * batch + 2):
+        return keys < scans.row(bounds, 0)
+    has_starts = as_tensor(mask.numel - 2 * batch, dtypes.int64) == 0
+    return (keys < scans.row(bounds, 0)) & (keys >= scans.row(bounds, 1).where(has_starts, 0))
 
 
 def _attend(
     operands: Sequence[Tensor], mask: Any, bias: Any, past: Sequence[Any], filler: float, causal: int, scale: float
 ) -> Any:
     query, key, value = operands
+    earlier, zero = 0 if past[0] is None else past[0].shape[2], as_tensor(0, query.dtype)
+    keys = ops.arange(earlier + key.shape[2])
+    if bias is not None:
+        shapes.same_size(bias.shape[-1], keys.numel)
     if mask is not None:
-        keys = ops.arange(key.shape[2] + (0 if past[0] is None else past[0].shape[2]))
-        bias = plus(as_tensor(0, query.dtype).where(_visible(mask, query, keys), filler), bias)
+        bias = plus(zero.where(_visible_keys(mask, query.shape[0], keys), filler), bias)
+    if causal and key.shape[2] != query.shape[2]:  # the last query sees all keys, even if they outnumber the queries
+        queries = ops.positions(query, 2)
+        is_visible = (keys <= queries + earlier) | (queries == query.shape[2] - 1)
+        bias, causal = plus(zero, bias).where(is_visible, -math.inf), 0
     result, *present = attention(query, key, value, bias, *past, is_causal=causal, outputs=3, scale=scale or None)
     return joined_heads(result), *present
 
 
-@converts("com.microsoft.Attention")
+@converts("com.microsoft.Attention", only={"do_rotary": 0, "past_present_share_buffer": 0})
 def projected_attention(
     *inputs: Any,
     num_heads: int,
-    do_rotary: int = 0,
     mask_filter_value: float = -10000,
-    past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Sequence[int] = (),
+    rotary_embedding_dim: int = 0,  # it only counts with do_rotary
     scale: float = 0,
     unidirectional: int = 0,
 ) -> Any:
     x, weight, bias, mask, past, extra = first_inputs(inputs, 6)
-    if do_rotary or past_present_share_buffer:
-        raise UnsupportedError("rotation and a shared cache are not supported")
+    if mask is not None and mask.rank == 2 and mask.shape[1] == 1:
+        mask = None  # one flag for all keys shifts every score alike
     parts = pieces(plus(x @ weight, bias), 2, list(qkv_hidden_sizes or [weight.shape[1] // 3] * 3))
     cache = [None if past is None else scans.row(past, n) for n in (0, 1)]
     heads = [split_heads(part, num_heads) for part in parts]
@@ -79,7 +90,7 @@ def multi_head_attention(
     return _attend(heads, mask, extra, [past_key, past_value], mask_filter_value, unidirectional, scale)
 
 
-@converts("com.microsoft.RotaryEmbedding")
+@converts("com.microsoft.RotaryEmbedding", only={"is_packed_batching": 0, "scale": 1})
 def rotation(
     x: Tensor,
     positions: Tensor,
@@ -87,60 +98,13 @@ def rotation(
     sines: Tensor,
     *,
     interleaved: int = 0,
-    is_packed_batching: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
-    scale: float = 1,
 ) -> Tensor:
-    if scale != 1 or is_packed_batching:
-        raise UnsupportedError("a scale and packed batches are not supported")
     if positions.rank < 2:  # the first one alone
         positions = (positions.reshape([]) + ops.arange(x.shape[-2])).unsqueeze(0)
     heads = num_heads or x.shape[-1] // (2 * cosines.shape[1])
+    if rotary_embedding_dim:
+        cosines, sines = (with_row_length(table, rotary_embedding_dim // 2) for table in (cosines, sines))
     settings: Any = {"interleaved": interleaved, "num_heads": heads, "rotary_embedding_dim": rotary_embedding_dim}
     return rotary_embedding(x, cosines, sines, positions, **settings)
-
-
-@converts("com.microsoft.GroupQueryAttention")
-def grouped_attention(
-    *inputs: Any,
-    kv_num_heads: int,
-    num_heads: int,
-    do_rotary: int = 0,
-    local_window_size: int = -1,
-    rotary_interleaved: int = 0,
-    scale: float = 0,
-    smooth_softmax: int = 0,
-    softcap: float = 0,
-) -> Any:
-    query, key, value, past_key, past_value, lasts, total, cosines, sines, positions, bias = first_inputs(inputs, 11)
-    if smooth_softmax == 1:
-        raise UnsupportedError("a smooth softmax is not supported")
-    counts = [num_heads, kv_num_heads, kv_num_heads]
-    if key is None:
-        q, k, v = pieces(split_heads(query, sum(counts)), 1, [*counts])
-    else:
-        q, k, v = map(split_heads, (query, key, value), counts)
-    batch, _, fresh, _ = q.shape
-    # The cache may be a buffer with room to spare, and each sequence has its own end in it.
-    room = maximum(known.sizes(total)[0], 0 if past_key is None else past_key.shape[2])
-    ends = lasts.reshape([batch, 1, 1, 1]).to(dtypes.int64) + 1
-    control.check(((ends < 1) | (ends > room)).sum() == 0, "a sequence's length is out of range")
-    starts = (ends - fresh).where(total.reshape([]) != fresh, 0)
-    queries, keys = starts + ops.positions(q, 2), ops.arange(room)
-    if do_rotary:
-        positions = queries.reshape([batch, fresh]) if positions is None else positions
-        settings: Any = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cosines.shape[1]}
-        q, k = (rotary_embedding(x, cosines, sines, positions, **settings) for x in (q, k))
-
-    def appended(past: Tensor | None, new: Tensor) -> Tensor:
-        places = keys.unsqueeze(1) - starts
-        moved = emit("gather", new, 2, ops.clamp(places, 0, fresh - 1).expand([*new.shape[:2], room, new.shape[3]]))
-        kept = 0 if past is None else ops.pad(past, [0, 0], [room - past.shape[2], 0]).where(places < 0, 0)
-        return moved.where((places >= 0) & (places < fresh), kept)
-
-    mask = (keys <= queries) & (keys > queries - local_window_size) if local_window_size > 0 else keys <= queries
-    mask = mask if bias is None else ops.pad(bias, [0], [room - bias.shape[-1]]).where(mask, -float("inf"))
-    operands = q, appended(past_key, k), appended(past_value, v), mask
-    result, *present = attention(*operands, is_causal=0, outputs=3, scale=scale or None, softcap=softcap)
-    return joined_heads(result), *present

@@ -1,6 +1,7 @@
 """Activations, normalizations and products that were joined with their neighbours."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from confluir import dtypes
@@ -74,30 +75,31 @@ def fused_matmul(
     return result if alpha == 1 else result * alpha
 
 
-def _activated(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
+def _activated(x: Tensor, name: str, parameters: Mapping[str, float | None]) -> Tensor:
+    """Each activation takes those of the parameters that it has."""
     if name in ("Relu", "Tanh", "Sigmoid"):
         return emit(name.lower(), x)
-    if name == "Clip":
-        return clip(x, *parameters)
-    if name not in ("", "LeakyRelu", "HardSigmoid"):
+    if name not in ACTIVATIONS:
         raise UnsupportedError(f"its activation {name!r} is not supported")
-    keys = ("alpha", "beta")[: 1 + (name == "HardSigmoid")]
-    return ACTIVATIONS[name](x, **dict(zip(keys, parameters, strict=False))) if name else x
+    taken = inspect.signature(ACTIVATIONS[name]).parameters
+    return ACTIVATIONS[name](x, **{key: item for key, item in parameters.items() if key in taken and item is not None})
 
 
 @converts("com.microsoft.FusedGemm")
 def fused_gemm(
     *inputs: Tensor,
     activation: str = "",
-    activation_alpha: float = 0.01,
-    activation_beta: float = 0.5,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     trans_a: int = 0,
     trans_b: int = 0,
 ) -> Tensor:
     result = gemm(*inputs, alpha=alpha, beta=beta, trans_a=trans_a, trans_b=trans_b)
-    return _activated(result, activation, [activation_alpha, activation_beta])
+    parameters = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    return _activated(result, activation, parameters) if activation else result
 
 
 @converts("com.microsoft.FusedConv")
@@ -114,5 +116,8 @@ def fused_convolution(
 ) -> Tensor:
     x, weight, bias, addend = first_inputs(inputs, 4)
     windows = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    result = convolution(x, weight, bias, auto_pad=auto_pad, group=group, **windows)
-    return _activated(plus(result, addend), activation, activation_params)
+    result = plus(convolution(x, weight, bias, auto_pad=auto_pad, group=group, **windows), addend)
+    if activation == "Clip":
+        return clip(result, *activation_params)
+    parameters = dict(zip(("alpha", "beta"), activation_params, strict=False))
+    return _activated(result, activation, parameters) if activation else result

@@ -112,7 +112,7 @@ def _unpacked(data: Tensor, rows: int, bits: int) -> Tensor:
     return fields.reshape([rows, fields.numel // rows])
 
 
-@converts("com.microsoft.MatMulNBits")
+@converts("com.microsoft.MatMulNBits", only={"weight_prepacked": 0})
 def blocked_matmul(*inputs: Any, k: int, n: int, block_size: int, bits: int = 4, accuracy_level: int = 0) -> Tensor:
     """`accuracy_level` is the least that would do, and f32 is the most."""
     x, packed, scales, zeros, groups, bias = first_inputs(inputs, 6)
