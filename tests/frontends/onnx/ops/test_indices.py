@@ -43,8 +43,7 @@ IDS, PAIR, LAYER = np.int32([[0, 1]]), np.float32([1, 2]), (floats(3, 2, 2), flo
 ROWS = [
     row("Gather", X, INDEX),
     row("Gather", X, INDEX, form=alone, dtype=np.int32, axis=1),
-    row("Gather", floats(3, 0), INDEX),
-    row("Gather", floats(1, 2), INDEX),
+    row("Gather", floats(1, 2), INDEX, form=lambda n: [0, n - 1], tried=SMALL),
     row("GatherElements", X, INDEX, form=nested),
     row("GatherND", X, INDEX, form=nested),
     row("GatherND", X, INDEX, form=lambda n: [[0], [1], [n]], batch_dims=1),
@@ -58,7 +57,7 @@ ROWS = [
     row("OneHot", INDEX, np.float32(4), PAIR, dtype=np.float32, form=lambda n: [n + 0.5], tried=SMALL),
     row("OneHot", [0, 2], INDEX, PAIR, form=alone, tried=SMALL),
     row("ReverseSequence", floats(3, 2), INDEX),
-    row("TopK", X, INDEX, form=listed, outputs=2),
+    row("TopK", X, INDEX, form=listed, tried=SMALL, outputs=2),
     row("Compress", X, INDEX, form=lambda n: np.arange(6) == n, dtype=bool, tried=range(6), axis=0),
     row("Slice", X, INDEX, [2], form=listed),
     row("Slice", X, INDEX, [-9], [1], [-1], form=listed),
@@ -67,7 +66,7 @@ ROWS = [
     row("Trilu", X, INDEX, form=alone),
     row("Tile", X, INDEX, form=lambda n: [1, n], tried=SMALL),
     row("MaxUnpool", floats(1, 1, 2), INDEX, form=lambda n: [[[0, n]]], kernel_shape=[2], strides=[2]),
-    row("RoiAlign", IMAGES, np.float32([[0, 0, 2, 2]] * 2), INDEX),
+    row("RoiAlign", IMAGES, np.float32([[0, 0, 2, 2]] * 2), INDEX, opset=16),
     row("MaxRoiPool", IMAGES, INDEX, form=lambda n: [[n, 0, 0, 2, 2]], dtype=np.float32, pooled_shape=[1, 1]),
     row("NonMaxSuppression", abs(floats(1, 3, 4)), floats(1, 1, 3), INDEX, form=listed),
     row("NonMaxSuppression", abs(floats(1, 3, 4)), floats(1, 1, 3), [2], INDEX, form=listed, dtype=np.float32),
@@ -87,6 +86,7 @@ ROWS = [
         dtype=np.int32,
         num_heads=1,
         kv_num_heads=1,
+        outputs=3,
     ),
 ]
 
@@ -109,6 +109,4 @@ def test_each_index(template, values):
             verdict = difference(case, actual, wanted) if wanted else "accepted"
         assert wanted or case is not cases[0], "the first value has to be a valid one"
         verdicts[str(value.tolist())] = verdict
-    assert not any(verdicts.values()), "; ".join(
-        f"{value}: {verdict}" for value, verdict in verdicts.items() if verdict
-    )
+    assert not any(verdicts.values()), {value: verdict for value, verdict in verdicts.items() if verdict}

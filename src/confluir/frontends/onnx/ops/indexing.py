@@ -72,14 +72,20 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 @converts("TensorScatter")
 def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int, mode: str) -> Tensor:
     places = ops.positions(update, axis)
-    places = places if starts is None else places + starts.reshape([starts.numel] + [1] * (update.rank - 1))
+    if starts is not None:
+        starts = starts.reshape([starts.numel] + [1] * (update.rank - 1))
+        if mode == "circular":
+            control.check((starts < 0).sum() == 0, "a write index is negative")
+            starts = starts % cache.shape[axis]
+        places = places + starts
     places = places % cache.shape[axis] if mode == "circular" else places
     return emit("scatter.src", cache, axis, places.expand(update.shape), update)
 
 
 @converts("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
-    (count,), wanted = known.sizes(depth.to(dtypes.int64)), indices.to(dtypes.int64).unsqueeze(axis)
+    count = control.measure(known.entries(depth.to(dtypes.int64))[0], 1)
+    wanted = indices.to(dtypes.int64).unsqueeze(axis)
     classes = ops.arange(count).reshape([count] + [1] * (wanted.rank - 1 - wanted.axis(axis)))
     off, on = (values.narrow(0, n, 1).reshape([]) for n in (0, 1))
     return ops.where((classes == wanted) | (classes == wanted + count), on, off)
@@ -109,7 +115,9 @@ def nonzero(x: Tensor) -> Tensor:
 
 @converts("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    return emit("index_select", x.reshape([x.numel]) if axis is None else x, axis or 0, selected(condition))
+    x, axis = (x.reshape([x.numel]), 0) if axis is None else (x, x.axis(axis))
+    flags = emit("slice.Tensor", condition, 0, 0, x.shape[axis], 1)  # ONNX Runtime ignores those past the end
+    return emit("index_select", x, axis, selected(flags))
 
 
 @converts("Unique")

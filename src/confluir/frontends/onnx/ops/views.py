@@ -145,9 +145,18 @@ def slice_(x: Tensor, starts: Given, ends: Given, axes: Given | None = None, ste
                 "slice.Tensor", x, dim, _bound(first, size, 0, size), _bound(last, size, 0, size), min(step, _ENDLESS)
             )
         else:
-            start, end = size - 1 - _bound(first, size, 0, size - 1), size - 1 - _bound(last, size, -1, size - 1)
+            start = size - 1 - _bound(first, size, 0, size - 1)
+            end = size - 1 - _bound(_backward_end(last), size, -1, size - 1)
             x = emit("slice.Tensor", emit("flip", x, [dim]), dim, start, end, min(-step, _ENDLESS))
     return x
+
+
+def _backward_end(end: Size | Tensor) -> Size | Tensor:
+    """To ONNX Runtime the largest integer is an open end, in whichever direction."""
+    largest = dtypes.int32.highest, dtypes.int64.highest
+    if isinstance(end, Tensor):
+        return end.where((end != largest[0]) & (end != largest[1]), -_ENDLESS)
+    return -_ENDLESS if end in largest else end
 
 
 def _bound(position: Size | Tensor, size: Size, low: int, high: Size) -> Size:
