@@ -8,6 +8,7 @@ from torch_mlir import fx
 
 import confluir
 from tests.helpers import assert_same
+from tests.runtime.files.sources import FOLDER, General
 
 LINALG = """
 func.func private @doubled(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
@@ -96,9 +97,9 @@ def test_bytecode_cut_short_anywhere(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "error", "message"),
     [
-        ("[7]", "[8]", confluir.CompileError, "does not match the function"),
-        ("positional", "renamed", confluir.CompileError, "attribute is damaged"),
-        (r"version\22: 1", r"version\22: 99", confluir.UnsupportedError, "a newer Confluir"),
+        ("<[7]", "<[8]", confluir.CompileError, "does not match the function"),
+        ("contents", "renamed", confluir.CompileError, "attribute is damaged"),
+        (r"version\22: 2", r"version\22: 99", confluir.UnsupportedError, "a newer Confluir"),
     ],
 )
 def test_edited_files(old, new, error, message, tmp_path):
@@ -107,6 +108,17 @@ def test_edited_files(old, new, error, message, tmp_path):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(error, match=message):
         confluir.capture(path)
+
+
+def test_a_file_of_version_1():
+    """It stands for the files that users have: never write it again."""
+    executable, model = confluir.compile(FOLDER / "general-1.mlir"), General()
+    for sizes in [(4, 7, 3), (2, 5, 11)]:
+        ours, theirs = General.arguments(*sizes), General.arguments(*sizes)
+        assert_same(executable(*ours), model(*theirs))
+        assert_same(ours, theirs)
+    with pytest.raises(confluir.InputError, match=r"'totals'.*n2"):
+        executable(*General.arguments(4, 8, 3))
 
 
 def test_missing_and_unknown_files(tmp_path):

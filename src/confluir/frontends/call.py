@@ -1,14 +1,17 @@
 """The arguments of the example call, and the nesting of values around their tensors."""
 
+import enum
 import gc
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from confluir.errors import InputError, UnsupportedError
 from confluir.runtime import tree
 from confluir.runtime.adapters import Adapter, default_adapter
+from confluir.runtime.digests import digest_of
 from confluir.runtime.tree import LEAF, Path, Tree
 
 _Parameter = inspect.Parameter
@@ -38,8 +41,12 @@ class Nesting:
         """Taken for a constant, a set or a generator of tensors would keep those of the trace."""
         for child in described.children:
             self._require_no_hidden_tensors(child)
-        if described.kind == "constant" and not callable(described.value) and not inspect.ismodule(described.value):
-            value = described.value
+        if (
+            described.kind in ("constant", "set")
+            and not callable(described.value)
+            and not inspect.ismodule(described.value)
+        ):
+            value = set(described.value) if described.kind == "set" else described.value
             if inspect.isgenerator(value) or any(isinstance(item, self.leaf_types) for item in gc.get_referents(value)):
                 kinds = "a tuple, list, dict or dataclass"
                 raise UnsupportedError(f"cannot take or return tensors in a {type(value).__name__}; use {kinds}")
@@ -67,7 +74,7 @@ class ExampleCall:
         self.positional = (*named, *self.starred)
         self.defaults = {p.name: p.default for p in parameters if tree.is_plain(p.default)}
         self.arguments = dict(zip(self.positional, args, strict=False), **kwargs)
-        self.trees = {name: nesting.describe(value) for name, value in self.arguments.items()}
+        self.trees = {name: _as_argument(nesting.describe(value), name) for name, value in self.arguments.items()}
         self.nesting = nesting
         self._by_position = len(args)
 
@@ -94,3 +101,14 @@ class ExampleCall:
 
     def rebuild(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         return self.spread(self.around(leaves))
+
+
+def _as_argument(described: Tree, name: str) -> Tree:
+    """With a digest of each constant that has contents beyond its spelling."""
+    if described.kind != "constant":
+        return replace(described, children=tuple(_as_argument(child, name) for child in described.children))
+    value = described.value
+    if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+        raise UnsupportedError(f"input {name!r}: a {type(value).__name__} is used up by reading it; pass a list")
+    has_contents = callable(value) or (hasattr(value, "__dict__") and not isinstance(value, enum.Enum | io.IOBase))
+    return replace(described, digest=digest_of(value)) if has_contents else described

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from confluir.frontends.call import ExampleCall
-from confluir.runtime.tree import Path, Tree, is_plain
+from confluir.runtime.tree import Parts, Path, Tree, is_plain
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,7 @@ class ArgumentWatch:
     """Made before the call."""
 
     def __init__(self, call: ExampleCall, arguments: Mapping[str, Any]) -> None:
-        self._nesting, trees = call.nesting, call.trees
-        self._parts = dict(part for name, tree in trees.items() for part in tree.parts(arguments[name], (name,)))
+        self._nesting, self._parts = call.nesting, Parts(call.trees, arguments)
         self._contents = {path: self._contents_of(part) for path, part in self._parts.items()}
 
     def outputs(self, result: Any) -> Outputs:
@@ -49,6 +48,8 @@ class ArgumentWatch:
         plain = adapter.read(part) if adapter else part
         if isinstance(plain, Mapping):
             return list(plain.items())
+        if isinstance(plain, set):
+            return [(member, None) for member in sorted(plain, key=repr)]
         return list(enumerate(plain)) if isinstance(plain, list) and not isinstance(part, tuple) else []
 
 

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
-from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.errors import ArtifactError, CompileError, Error, UnsupportedError
 from confluir.formula import estimate, symbol
+from confluir.frontends import mlir_version_1
 from confluir.frontends.captured import Captured
 from confluir.ir import literals
 from confluir.ir.context import count_uses, create, main_function, nested_ops, to_bytecode, verify
 from confluir.ir.passes import read_file
 from confluir.ir.types import is_tensor, read_tensor_type, scalar_dtype, torch_tensor_type
 from confluir.lowering.unit import Unit
+from confluir.runtime.records import from_record, to_record
 from confluir.runtime.signature import Signature, Spec
 from confluir.runtime.tree import LEAF, Tree
 
 _SIGNATURE, _STATE, _NAME = "confluir.signature", "confluir.state", "confluir.name"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _LARGEST_LITERAL = 64
 _CONSTANT_OPS = {"torch.vtensor.literal": "value", "arith.constant": "value", "stablehlo.constant": "value"}
 _CONSTANT_OPS["tosa.const"] = "values"
@@ -50,7 +52,7 @@ def self_contained(unit: Unit, captured: Captured, output_type: str) -> ir.Modul
     for position in reversed(range(kept, len(block.arguments))):
         block.erase_argument(position)
     _retype(function, list(function.attributes["arg_attrs"])[:kept] if kept else [])
-    record = {"version": _FORMAT_VERSION, **unit.signature.to_json()}
+    record = {"version": _FORMAT_VERSION, **to_record(unit.signature, Signature)[0]}
     module.operation.attributes[_SIGNATURE] = ir.StringAttr.get(json.dumps(record))
     if captured.state:
         initial = [literals.to_attribute(data, signless=False) for data in captured.state]
@@ -74,7 +76,7 @@ def _captured(module: ir.Module) -> Captured:
     if len(function.regions[0].blocks) != 1:
         raise UnsupportedError("the function must have a body of one block")
     is_ours = _SIGNATURE in attributes
-    signature = _recorded_signature(attributes[_SIGNATURE], function) if is_ours else _plain_signature(function)
+    signature = _matching_signature(module, function) if is_ours else _plain_signature(function)
     state = _initial_state(attributes, signature)
     for name in (_SIGNATURE, _STATE):
         if name in attributes:
@@ -110,14 +112,20 @@ def _initial_state(attributes: Any, signature: Signature) -> tuple[np.ndarray, .
     return tuple(np.array(data).view(s.dtype.numpy)[..., 0] if s.dtype.is_complex else data for data, s in pairs)
 
 
-def _recorded_signature(attribute: ir.Attribute, function: ir.OpView) -> Signature:
+def recorded_signature(module: ir.Module) -> Signature:
     try:
-        record = json.loads(attribute.value)
+        record = json.loads(module.operation.attributes[_SIGNATURE].value)
         if record["version"] > _FORMAT_VERSION:
             raise UnsupportedError(f"it was written by a newer Confluir (format version {record['version']})")
-        signature = Signature.from_json(record)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        return mlir_version_1.read_signature(record) if record["version"] == 1 else from_record(record, Signature, ())
+    except ArtifactError as error:  # it has a field that is not known here
+        raise UnsupportedError(str(error)) from None
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise CompileError(f"the {_SIGNATURE} attribute is damaged: {error!r}") from None
+
+
+def _matching_signature(module: ir.Module, function: ir.OpView) -> Signature:
+    signature = recorded_signature(module)
     recorded, actual = signature.inputs + signature.state, _plain_signature(function).inputs
     same_inputs = list(map(_outline, recorded)) == list(map(_outline, actual))
     if not same_inputs or signature.result_count != len(function.type.results):

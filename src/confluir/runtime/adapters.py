@@ -3,8 +3,8 @@
 import dataclasses
 import enum
 import types
-from collections import deque
-from collections.abc import Callable, Mapping, MutableMapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -27,7 +27,9 @@ def default_adapter(value: Any) -> Adapter | None:
     if isinstance(value, tuple | list):
         return Adapter(as_it_is, getattr(cls, "_make", cls))
     if isinstance(value, Mapping):
-        return Adapter(as_it_is, cls)
+        return Adapter(as_it_is, partial(cls, value.default_factory) if isinstance(value, defaultdict) else cls)
+    if isinstance(value, deque | bytearray):
+        return Adapter(list, partial(cls, maxlen=value.maxlen) if isinstance(value, deque) else cls)
     is_python_object = hasattr(value, "__dict__") and cls.__new__ is object.__new__
     if not (is_python_object or dataclasses.is_dataclass(value) or cls is types.SimpleNamespace):
         return None
@@ -40,11 +42,16 @@ def as_it_is(container: Any) -> Container:
 
 def overwrite(target: Any, source: Any) -> None:
     """Give the container `target` the contents of `source`, in place."""
-    if isinstance(target, list | deque):
+    if isinstance(target, set):
+        target.clear()
+        target.update(source)
+    elif isinstance(target, MutableSequence) and not isinstance(source, Mapping):
         target.clear()
         target.extend(source)
     elif isinstance(target, MutableMapping):
-        for key in [key for key in target if key not in source]:
+        kept = [key for key in target if key in source]
+        is_reordered = kept != list(source)[: len(kept)]
+        for key in [key for key in target if is_reordered or key not in source]:
             del target[key]
         for key, item in source.items():
             target[key] = item

@@ -36,7 +36,9 @@ class NumpyArrays:
             raise MemoryError(f"cannot allocate a {dtype} result of shape {list(shape)}") from error
 
     def is_writable(self, value: Any) -> bool:
-        return isinstance(value, np.ndarray) and value.flags.writeable
+        if not isinstance(value, np.ndarray) or not value.flags.writeable:
+            return False
+        return value.flags.c_contiguous or not _overlaps_itself(value.shape, value.strides)
 
     def overwrite(self, destination: Any, source: Any) -> None:
         destination[...] = source
@@ -104,8 +106,7 @@ class TorchArrays:
         return result
 
     def is_writable(self, value: Any) -> bool:
-        strides = value.stride()
-        return all(strides) or all(stride or size <= 1 for size, stride in zip(value.shape, strides, strict=True))
+        return value.is_contiguous() or not _overlaps_itself(value.shape, value.stride())
 
     def overwrite(self, destination: Any, source: Any) -> None:
         if source is destination:  # native code has written it, which autograd has yet to learn
@@ -118,6 +119,20 @@ class TorchArrays:
             return (value.conj() if value.is_conj() else value).detach().numpy()
         same_width = getattr(self.torch, f"int{8 * value.element_size()}")
         return value.detach().resolve_neg().view(same_width).numpy()
+
+
+def _overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether two elements lie in one place, as in an expanded tensor or in sliding windows."""
+    moving = sorted((abs(stride), size) for size, stride in zip(shape, strides, strict=True) if size != 1)
+    span = 0
+    for stride, size in moving:
+        if stride == 0:
+            return True
+        if stride <= span:  # the dimensions interleave, and may yet miss each other
+            places = sum(np.ix_(*(np.arange(count) * step for step, count in moving)))
+            return np.unique(places).size < np.size(places)
+        span += stride * (size - 1)
+    return False
 
 
 Arrays = NumpyArrays | TorchArrays

@@ -23,7 +23,7 @@ def is_simple(signature: Signature, binary: Binary) -> bool:
     """Whether it takes tensors alone, and has no effects."""
     has_extras = signature.state or signature.updates or signature.numbers or signature.edits or binary.stages
     is_plain = all(spec.number is None and not spec.dtype.is_complex for spec in signature.inputs)
-    return not has_extras and is_plain and all(tree.kind == "leaf" for tree in signature.arguments.values())
+    return not has_extras and is_plain and signature.is_flat
 
 
 def shortcut(

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import InputError
-from confluir.formula import Size, Symbol, coefficient, parse, substitute, symbols
+from confluir.formula import Size, Symbol, coefficient, substitute, symbols
 from confluir.runtime.adapters import overwrite
-from confluir.runtime.tree import Path, Tree, decode, encode
+from confluir.runtime.assumptions import Assumptions
+from confluir.runtime.tree import Parts, Path, Tree
 
-_NO_NESTING: dict[str, Any] = {"positional": (), "arguments": {}, "results": Tree("tuple"), "defaults": {}, "edits": ()}
+_NO_NESTING: dict[str, Any] = {
+    "positional": (),
+    "arguments": {},
+    "results": Tree("tuple"),
+    "defaults": {},
+    "edits": (),
+    "assumptions": None,
+}
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,13 @@ class Signature:
     framework: str = "numpy"  # whose tensors to return when no input tells
     # The new contents of containers among the arguments, such as a cache. Their leaves are the last results.
     edits: tuple[tuple[Path, Tree], ...] = ()
+    assumptions: Assumptions | None = None
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether each argument is one of `inputs`, and nothing else about the arguments matters."""
+        are_leaves = all(tree.kind == "leaf" and not tree.value for tree in self.arguments.values())
+        return are_leaves and not (self.assumptions or self.edits or self.results.needs_arguments)
 
     @property
     def result_count(self) -> int:
@@ -91,17 +106,19 @@ class Signature:
         leaves: list[Any] = []
         for name, tree in self.arguments.items():
             tree.flatten(given[name], name, leaves)
+        if self.assumptions:
+            self.assumptions.check(Parts(self.arguments, given, kwargs))
         return leaves
 
     def unflatten(self, leaves: Iterator[Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """What the source would return, once the caller's containers have been changed as it would change them."""
-        if not self.edits:
+        if not (self.edits or self.results.needs_arguments):
             return self.results.unflatten(leaves)
-        given = self._by_name(args, kwargs)
-        parts = dict(part for name, tree in self.arguments.items() for part in tree.parts(given[name], (name,)))
+        parts = Parts(self.arguments, self._by_name(args, kwargs), kwargs)
         result = self.results.unflatten(leaves, parts)
-        for path, contents in self.edits:
-            overwrite(parts[path], contents.unflatten(leaves, parts))
+        edited = [(parts[path], contents.unflatten(leaves, parts)) for path, contents in self.edits]
+        for container, contents in edited:
+            overwrite(container, contents)
         return result
 
     def bind(self, shapes: Sequence[tuple[int, ...]]) -> dict[Symbol, Size]:
@@ -133,52 +150,6 @@ class Signature:
         wanted = set(used)
         specs = [spec for spec in self.inputs if any(symbols(size) & wanted for size in spec.sizes)]
         return "input " + ", ".join(f"{spec.name!r} {list(spec.sizes)}" for spec in specs)
-
-    def to_json(self) -> dict[str, Any]:
-        def spec(item: Spec) -> list[Any]:
-            number = None if item.number is None else str(item.number)
-            return [item.name, item.dtype.name, [str(size) for size in item.shape], number]
-
-        return {
-            "symbols": [[symbol.name, symbol.low, symbol.high] for symbol in self.symbols],
-            "positional": self.positional,
-            "arguments": {name: tree.to_json() for name, tree in self.arguments.items()},
-            "inputs": [spec(item) for item in self.inputs],
-            "results": self.results.to_json(),
-            "defaults": self.defaults,
-            "state": [spec(item) for item in self.state],
-            "updates": self.updates,
-            "numbers": self.numbers,
-            "unsigned_results": self.unsigned_results,
-            "complex_results": self.complex_results,
-            "guards": [[str(guard.condition), guard.message] for guard in self.guards],
-            "framework": self.framework,
-            "edits": [[encode(path), tree.to_json()] for path, tree in self.edits],
-        }
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Signature:
-        names = {name: Symbol(name, low, high).formula for name, low, high in data["symbols"]}
-
-        def spec(name: str, dtype: str, shape: list[str], number: str | None) -> Spec:
-            sizes = tuple(parse(size, names) for size in shape)
-            return Spec(name, dtypes.lookup(dtype), sizes, None if number is None else parse(number, names))
-
-        return Signature(
-            positional=tuple(data["positional"]),
-            arguments={name: Tree.from_json(tree) for name, tree in data["arguments"].items()},
-            inputs=tuple(spec(*item) for item in data["inputs"]),
-            results=Tree.from_json(data["results"]),
-            defaults=data["defaults"],
-            state=tuple(spec(*item) for item in data["state"]),
-            updates=tuple(data["updates"]),
-            numbers=tuple(data["numbers"]),
-            unsigned_results=tuple(data["unsigned_results"]),
-            complex_results=tuple(data.get("complex_results", ())),
-            guards=tuple(Guard(parse(condition, names), message) for condition, message in data["guards"]),
-            framework=data["framework"],
-            edits=tuple((decode(path), Tree.from_json(tree)) for path, tree in data["edits"]),
-        )
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(zip(self.positional, args, strict=False), **kwargs)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from confluir.errors import InputError, UnsupportedError
 from confluir.runtime.adapters import Adapter, Container, default_adapter
+from confluir.runtime.digests import has_digest
 from confluir.runtime.limits import MAX_NESTING
 
 # The name of an argument, then the keys that lead to a part of it.
 Path: TypeAlias = tuple[Any, ...]
+KEYWORDS: Path = ("**",)  # stands for the keywords of a call, in the caller's order
 
 
 @dataclass(frozen=True)
@@ -21,45 +24,71 @@ class Tree:
     """A "reference" stands for the caller's own object, at the path `value`.
 
     A leaf with a `value` is a NumPy array of that type of `ml_dtypes`, whose bytes the program sees as uint8.
+    The `value` of a set is a tuple of its members, which are constants.
     """
 
-    kind: Literal["leaf", "constant", "reference", "tuple", "list", "dict"]
+    kind: Literal["leaf", "constant", "set", "reference", "tuple", "list", "dict"]
     keys: tuple[Any, ...] = ()
     children: tuple[Tree, ...] = ()
     value: Any = None
     adapter: Adapter | None = None
+    digest: str | None = None  # of a constant that its spelling does not describe, such as a module
+    # The mappings among the arguments whose keys this one has in the caller's order.
+    ordered_like: tuple[Path, ...] = ()
+
+    @cached_property
+    def needs_arguments(self) -> bool:
+        """Whether `unflatten` has to be given the parts of the arguments."""
+        is_tied = self.kind == "reference" or bool(self.ordered_like)
+        return is_tied or any(child.needs_arguments for child in self.children)
 
     def flatten(self, given: Any, name: str, leaves: list[Any]) -> None:
         """Append the leaves of `given`, which must be nested like this tree."""
         if self.kind == "leaf":
             leaves.append(as_bytes(given, self.value, name) if self.value else given)
         elif self.kind == "constant":
-            if not same_constant(self.value, given):
-                raise InputError(f"input {name!r} was fixed as {self.value!r} at compile time, got {_brief(given)}")
+            if not self._is_constant(given):
+                came = f"another {type(given).__name__}" if self.digest and callable(given) else _brief(given)
+                raise InputError(f"input {name!r} was fixed as {self.value!r} at compile time, got {came}")
+        elif self.kind == "set":
+            if not isinstance(given, set) or _spellings(given) != _spellings(self.value):
+                came = repr(given) if isinstance(given, set) else _brief(given)
+                raise InputError(f"input {name!r} was fixed as {set(self.value)!r} at compile time, got {came}")
         elif self.kind != "reference":
-            container = self._container(given, name)
+            container = self.container(given, name)
             for key, child in zip(self.keys, self.children, strict=True):
                 child.flatten(container[key], f"{name}[{key!r}]", leaves)
 
-    def unflatten(self, leaves: Iterator[Any], parts: Mapping[Path, Any] | None = None) -> Any:
+    def unflatten(self, leaves: Iterator[Any], parts: Parts | None = None) -> Any:
         if self.kind == "leaf":
             return np.asarray(next(leaves)).view(_small_type(self.value)) if self.value else next(leaves)
         if self.kind == "constant":
             return self.value
+        if self.kind == "set":
+            return set(self.value)
         if self.kind == "reference":
-            return (parts or {})[self.value]
+            assert parts is not None
+            return parts[self.value]
         items = [child.unflatten(leaves, parts) for child in self.children]
-        plain: Container = items if self.kind == "list" else tuple(items)
-        if self.kind == "dict":
-            plain = dict(zip(self.keys, items, strict=True))
+        keys = self.keys
+        for path in self.ordered_like:
+            assert parts is not None
+            keys = in_order_of(keys, list(parts.container(path)))
+        plain = self.plain(items, keys)
         return self.adapter.build(plain) if self.adapter else plain
 
-    def parts(self, given: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-        """`given` and everything in it, outermost first."""
-        yield path, given
-        container = self._container(given, path[0]) if self.keys else {}
+    def plain(self, items: list[Any], keys: Sequence[Any]) -> Container:
+        """A container of these children. That of a dict has its keys in the order given."""
+        if self.kind != "dict":
+            return items if self.kind == "list" else tuple(items)
+        by_key = dict(zip(self.keys, items, strict=True))
+        return by_key if keys is self.keys else {key: by_key[key] for key in keys}
+
+    def walk(self, path: Path) -> Iterator[tuple[Path, Tree]]:
+        """This tree and all those in it, outermost first."""
+        yield path, self
         for key, child in zip(self.keys, self.children, strict=True):
-            yield from child.parts(container[key], (*path, key))
+            yield from child.walk((*path, key))
 
     def leaf_names(self, name: str) -> Iterator[str]:
         if self.kind == "leaf":
@@ -67,20 +96,8 @@ class Tree:
         for key, child in zip(self.keys, self.children, strict=True):
             yield from child.leaf_names(f"{name}[{key!r}]")
 
-    def to_json(self) -> dict[str, Any]:
-        if self.kind == "leaf" and not self.value:
-            return {"kind": self.kind}
-        if self.kind in ("leaf", "constant", "reference"):
-            return {"kind": self.kind, "value": encode(self.value)}
-        children = [child.to_json() for child in self.children]
-        return {"kind": self.kind, "keys": encode(self.keys), "children": children}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Tree:
-        children = tuple(Tree.from_json(child) for child in data.get("children", ()))
-        return Tree(data["kind"], decode(data.get("keys", [])), children, decode(data.get("value")))
-
-    def _container(self, given: Any, name: str) -> Any:
+    def container(self, given: Any, name: str) -> Any:
+        """`given` as a sequence or a mapping, which has just the keys of this tree."""
         if not isinstance(given, tuple | list | Mapping) and (adapter := self.adapter or default_adapter(given)):
             try:
                 given = adapter.read(given)
@@ -95,8 +112,45 @@ class Tree:
             raise InputError(f"input {name!r}: expected a {self.kind} of {len(self.keys)} items, got {came}")
         return given
 
+    def _is_constant(self, given: Any) -> bool:
+        if self.digest is None or isinstance(given, str):  # a saved file also takes the spelling for the object
+            return same_constant(self.value, given)
+        return given is self.value or has_digest(given, self.digest)
+
 
 LEAF = Tree("leaf")
+
+
+class Parts(dict[Path, Any]):
+    """The arguments of a call and everything in them, outermost first."""
+
+    def __init__(
+        self, trees: Mapping[str, Tree], arguments: Mapping[str, Any], keywords: Mapping[str, Any] | None = None
+    ) -> None:
+        self._containers: dict[Path, Any] = {KEYWORDS: keywords or {}}
+        for name, tree in trees.items():
+            self._add(tree, arguments[name], (name,))
+
+    def container(self, path: Path) -> Any:
+        """The part as a sequence or a mapping."""
+        return self._containers[path]
+
+    def _add(self, tree: Tree, given: Any, path: Path) -> None:
+        self[path] = given
+        if tree.keys:
+            container = self._containers[path] = tree.container(given, path[0])
+            for key, child in zip(tree.keys, tree.children, strict=True):
+                self._add(child, container[key], (*path, key))
+
+
+def name_of(path: Path) -> str:
+    return "**kwargs" if path == KEYWORDS else path[0] + "".join(f"[{key!r}]" for key in path[1:])
+
+
+def in_order_of(keys: Sequence[Any], model: Sequence[Any]) -> tuple[Any, ...]:
+    """The keys that `model` has too trade places, so that they come in its order."""
+    shared = (key for key in model if key in keys)
+    return tuple(next(shared) if key in model else key for key in keys)
 
 
 def describe(
@@ -112,6 +166,8 @@ def describe(
         raise UnsupportedError(f"an argument or result of type {type(value).__name__} contains itself")
     adapter = adapter_of(value)
     plain = adapter.read(value) if adapter else value
+    if type(plain) is set:
+        return Tree("set", value=tuple(sorted(plain, key=repr)))
     if not isinstance(plain, tuple | list | Mapping):
         return Tree("constant", value=value)
     if len(parents) == MAX_NESTING:
@@ -144,6 +200,10 @@ def same_constant(expected: Any, given: Any) -> bool:
         # Comparing spellings tells 1 from 1.0 and 0.0 from -0.0, and lets NaN equal itself.
         return repr(encode(expected)) == repr(encode(given))
     return expected is given or (type(expected) is type(given) and bool(expected == given))
+
+
+def _spellings(members: Iterable[Any]) -> set[str]:
+    return {repr(encode(member)) for member in members}
 
 
 def encode(value: Any) -> Any:

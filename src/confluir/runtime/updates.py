@@ -23,7 +23,7 @@ def check(signature: Signature, inputs: Sequence[Any], dense: Sequence[Any], add
     owners = {n: framework_of(inputs[n], spec) for n, spec in enumerate(specs) if spec.number is None}
     for position in updated:
         if not owners[position].is_writable(inputs[position]):
-            problem = "expected a writable tensor, got one that is read-only or expanded"
+            problem = "expected a writable tensor, got one that is read-only or expanded, or overlaps itself"
             raise InputError(f"input {specs[position].name!r} is updated in place: {problem}")
     if all(dense[n] is inputs[n] for n in owners):
         spans = sorted((addresses[n], addresses[n] + inputs[n].nbytes) for n in owners)

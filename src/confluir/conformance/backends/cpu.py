@@ -1,6 +1,5 @@
 """Confluir's own code generator. Its artifact is a `.cfl` file."""
 
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -23,15 +22,15 @@ def _kernel(path: Path) -> Any:
     from torch_mlir.ir import Module
 
     from confluir.frontends.captured import Captured
+    from confluir.frontends.mlir import recorded_signature
     from confluir.ir.context import new_context, working_in
     from confluir.ir.helion_dialects import load_dialects
     from confluir.lowering.unit import Unit
-    from confluir.runtime.signature import Signature
 
     with working_in(new_context()):
         load_dialects()
         module = Module.parse(path.read_bytes())
-        signature = Signature.from_json(json.loads(module.operation.attributes["confluir.signature"].value))
+        signature = recorded_signature(module)
     return confluir.Program(Captured(Unit(module, signature, ()), (), (), {}, "linalg-on-tensors"))
 
 
