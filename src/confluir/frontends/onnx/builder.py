@@ -16,7 +16,7 @@ from confluir.ir.inference import INFERENCE
 from confluir.ir.tensor import Tensor, active_builder
 from confluir.ir.types import torch_tensor_type
 from confluir.lowering.registry import RuleSet
-from confluir.runtime.signature import Spec
+from confluir.runtime.signature import Guard, Spec
 
 # These stay whole, as they come from PyTorch, for vendor libraries and other compilers to recognize.
 _KEPT_WHOLE = {
@@ -32,6 +32,7 @@ class OnnxBuilder(Builder):
         self.example_sizes = example_sizes
         self.recipes: dict[Tensor, tuple[str, list[Any]]] = {}
         self.values: dict[Tensor, np.ndarray] = {}
+        self.assumptions: dict[Tensor, set[Guard]] = {}  # under which each of those values is right
         self.elements: dict[tuple[Tensor, int], Tensor] = {}
         # For each input that is still free: its name, and what gives its example's value.
         self.inputs: dict[Tensor, tuple[str, Callable[[], np.ndarray]]] = {}

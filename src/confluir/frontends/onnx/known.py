@@ -5,7 +5,8 @@ time, and anything else is fixed to what the example inputs give.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from confluir.errors import InputError, UnsupportedError
 from confluir.formula import Formula, Size, substitute, symbols
 from confluir.frontends.onnx import folding
 from confluir.frontends.onnx.builder import current_builder
-from confluir.ir import control
-from confluir.ir.tensor import Tensor
+from confluir.ir import control, shapes
+from confluir.ir.tensor import Tensor, TensorType
 
 # An input that is an attribute in other versions of its op.
 Given = Tensor | Sequence[int] | int
@@ -43,7 +44,10 @@ class _Frame(NamedTuple):
 def peek(x: Tensor) -> np.ndarray | None:
     """The value, if it is the same in every call."""
     values = _evaluate(x, fixing=False) if _is_small(x) or x in current_builder().values else None
-    return None if values is None or values.dtype == object else values
+    if values is None or values.dtype == object:
+        return None
+    _rely_on(x)
+    return values
 
 
 def value(x: Tensor) -> np.ndarray:
@@ -66,7 +70,9 @@ def entries(x: Given) -> list[Size | Tensor]:
     """Each element as a size, or as a rank-0 tensor of int64 if it depends on data. This fixes no input."""
     if not isinstance(x, Tensor):
         return list(formulas(x))
-    items = _evaluate(_static(x), fixing=False).flat
+    x = _static(x)
+    items = _evaluate(x, fixing=False).flat
+    _rely_on(x)
     return [
         _extracted(item) if isinstance(item, _Element) else item if isinstance(item, Formula) else int(item)
         for item in items
@@ -99,11 +105,13 @@ def in_example(size: Size) -> int | None:
 
 
 def _decided(x: Tensor) -> list[Any]:
-    items = list(_evaluate(_static(x), fixing=False).flat)
+    x = _static(x)
+    items = list(_evaluate(x, fixing=False).flat)
     if any(isinstance(item, _Element) for item in items):
-        items = list(_evaluate(_static(x), fixing=True).flat)
+        items = list(_evaluate(x, fixing=True).flat)
     if any(isinstance(item, _Element) for item in items):
         raise UnsupportedError("an input that must be known at compile time is computed from data")
+    _rely_on(x)
     return items
 
 
@@ -164,14 +172,41 @@ def _compute(x: Tensor, found: dict[Tensor, np.ndarray], fixing: bool) -> np.nda
             raise UnsupportedError(f"what must be known at compile time is computed from all of the input {name!r}")
         return builder.fixed_inputs.setdefault(name, example())
     name, operands = builder.recipes.get(x, ("", []))
-    shape, tensors = tuple(map(int, x.shape)), _tensors(operands)
-    if folding.can_fold(name) and all(source in found for source in tensors):
-        for prepare in (found.__getitem__, lambda source: _with_fixed_sizes(source, found[source]))[: 1 + fixing]:
-            try:
-                return folding.fold(name, _replaced(operands, prepare), [t.dtype for t in tensors], shape, x.dtype)
-            except folding.Unfoldable:
-                continue
+    sources = _tensors(operands)
+    if folding.can_fold(name) and all(source in found for source in sources):
+        with suppress(folding.Unfoldable):
+            return _folded(x, found)
+        if fixing:
+            with suppress(folding.Unfoldable):
+                return _folded(x, {source: _with_fixed_sizes(source, found[source]) for source in sources})
+    shape = tuple(map(int, x.shape))
     return np.array([_Element(x, position) for position in range(math.prod(shape))], object).reshape(shape)
+
+
+def _folded(x: Tensor, sources: Mapping[Tensor, np.ndarray]) -> np.ndarray:
+    builder = current_builder()
+    name, operands = builder.recipes[x]
+    values = folding.fold(name, _holding(sources, operands), TensorType(x.shape, x.dtype))
+    conditions = set(folding.conditions_for_exactness(name, values, x.dtype))
+    if not all(_usually_holds(guard.condition, x.dtype) for guard in conditions):
+        raise folding.Unfoldable  # so it is computed in each call, where it wraps
+    inherited = (builder.assumptions.get(source, ()) for source in _tensors(operands))
+    builder.assumptions[x] = conditions.union(*inherited)
+    return values
+
+
+def _usually_holds(condition: Size, dtype: dtypes.DType) -> bool:
+    """In the examples, and when any one size is large: 256 in 32 bits, and 65,536 in 64."""
+    examples, large = current_builder().example_sizes, 1 << dtype.bits // 4
+    usual = {name: examples.get(name, 1) for name in symbols(condition)}
+    trials = [usual, *({**usual, name: large} for name in usual)]
+    return all(int(substitute(condition, sizes)) >= 0 for sizes in trials)
+
+
+def _rely_on(x: Tensor) -> None:
+    """From here on, the result depends on what was assumed in working out the value of `x`."""
+    for guard in sorted(current_builder().assumptions.get(x, ()), key=repr):
+        shapes.require(guard.condition, guard.message)
 
 
 def _with_fixed_sizes(x: Tensor, values: np.ndarray) -> np.ndarray:
@@ -183,7 +218,10 @@ def _tensors(operands: Sequence[Any]) -> list[Tensor]:
     return [x for item in operands for x in (item if isinstance(item, list) else [item]) if isinstance(x, Tensor)]
 
 
-def _replaced(operand: Any, replace: Any) -> Any:
+def _holding(values: Mapping[Tensor, np.ndarray], operand: Any) -> Any:
     if isinstance(operand, list):
-        return [_replaced(item, replace) for item in operand]
-    return replace(operand) if isinstance(operand, Tensor) else operand
+        return [_holding(values, item) for item in operand]
+    if not isinstance(operand, Tensor):
+        return operand
+    data = values[operand]
+    return Tensor(data, data.shape, operand.dtype)

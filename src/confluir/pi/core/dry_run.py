@@ -8,12 +8,11 @@ import numpy as np
 from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.formula import Size
-from confluir.ir import schemas
+from confluir.ir import numpy_ops, schemas
 from confluir.ir.inference import INFERENCE
 from confluir.ir.tensor import Number, TensorType, active_builder
 from confluir.ir.tensor import Tensor as Value
 from confluir.lowering.registry import RuleSet
-from confluir.pi.core.numpy_ops import PRIMITIVES
 
 
 class NeedsBuilder(UnsupportedError):
@@ -79,11 +78,9 @@ class Evaluation(DryRun):
             raise ValueError(message)
 
     def _primitive(self, name: str, types: Any, operands: list[Any]) -> Any:
-        if name not in PRIMITIVES:
+        if name not in numpy_ops.PRIMITIVES:
             raise NeedsBuilder
-        with np.errstate(all="ignore"):
-            data = PRIMITIVES[name](types, *operands)
-            return _typed(data, types) if isinstance(types, TensorType) else list(map(_typed, data, types))
+        return numpy_ops.evaluate(name, types, operands)
 
 
 def constant(data: np.ndarray) -> Value:
@@ -93,10 +90,6 @@ def constant(data: np.ndarray) -> Value:
 def _element(x: Any) -> Any:
     x = x.tensor if isinstance(x, Number) else x
     return x.value.item() if isinstance(x, Value) else x
-
-
-def _typed(data: Any, type_: Any) -> Value:
-    return Value(np.asarray(data).astype(type_.dtype.numpy, copy=False).reshape(type_.shape), *type_)
 
 
 def _require_now(condition: Size, message: str) -> None:

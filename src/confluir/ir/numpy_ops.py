@@ -1,4 +1,7 @@
-"""The primitive ops in NumPy, for tensors outside a capture. Each gets the result's type, then the op's operands."""
+"""The primitive ops in NumPy, on tensors that hold arrays: pi's outside a capture, and ONNX's shapes and constants.
+
+Each function gets the result's type, then the op's operands.
+"""
 
 import math
 import operator
@@ -10,14 +13,25 @@ import numpy as np
 
 from confluir import dtypes
 from confluir.dtypes import DType
-from confluir.ir.tensor import Number, result_type
+from confluir.ir import numpy_windows
+from confluir.ir.tensor import Number, TensorType, result_type
 from confluir.ir.tensor import Tensor as Value
-from confluir.pi.core import numpy_windows
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {f"aten.{name}": op for name, op in numpy_windows.PRIMITIVES.items()}
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 _COMBINE = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
+
+
+def evaluate(name: str, types: Any, operands: Sequence[Any]) -> Any:
+    """The result of the primitive, or a list of them, with the types that were inferred for it."""
+    with np.errstate(all="ignore"):
+        data = PRIMITIVES[name](types, *operands)
+        return _typed(data, types) if isinstance(types, TensorType) else list(map(_typed, data, types))
+
+
+def _typed(data: Any, type_: Any) -> Value:
+    return Value(np.asarray(data).astype(type_.dtype.numpy, copy=False).reshape(type_.shape), *type_)
 
 
 def _define(function: Callable[..., Any], *names: str) -> None:
