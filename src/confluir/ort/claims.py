@@ -12,7 +12,7 @@ from confluir.ort.graphs import Graph, Node
 from confluir.ort.kernel import Kernel
 from confluir.ort.options import NAME, Options
 from confluir.ort.partition import partition
-from confluir.ort.regions import Region
+from confluir.ort.regions import GraphRegion
 
 _BUILT_IN_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms")
 
@@ -22,7 +22,7 @@ class Decision:
 
     def __init__(self, api: Api, graph: Graph, options: Options, *, compiles: bool) -> None:
         self._api, self._graph, self._options, self._compiles = api, graph, options, compiles
-        self.claimed: list[tuple[Region, Kernel]] = []
+        self.claimed: list[tuple[GraphRegion, Kernel]] = []
         self.left: dict[str, str] = {}  # the reason, by the node's title
         self.failures: list[str] = []  # errors of the compiler, as opposed to its refusals
         # Taking anything from a subgraph would keep us from taking its node whole, when the turn of that comes.
@@ -32,7 +32,7 @@ class Decision:
         free = [node for node in graph.nodes if not node.provider]
         quick = {node.name: reason for node in free if (reason := self._quick_refusal(node))}
         self._refused = dict(quick)
-        self._tried: dict[tuple[str, ...], tuple[Region, Kernel]] = {}
+        self._tried: dict[tuple[str, ...], tuple[GraphRegion, Kernel]] = {}
         while not self._attempt():
             pass
         for node in free:
@@ -62,14 +62,14 @@ class Decision:
         for group in partition(producers, wanted):
             key = tuple(nodes[number].name for number in group)
             if key not in self._tried:
-                region = Region(self._graph, [nodes[number] for number in group])
+                region = GraphRegion(self._graph, [nodes[number] for number in group])
                 if refused := self._try(region, key):
                     self._refused |= refused
                     return False
             self.claimed.append(self._tried[key])
         return True
 
-    def _try(self, region: Region, key: tuple[str, ...]) -> dict[str, str]:
+    def _try(self, region: GraphRegion, key: tuple[str, ...]) -> dict[str, str]:
         if not region.outputs:
             return dict.fromkeys(key, "nothing reads its results")
         if misfits := region.misfits():
@@ -87,7 +87,7 @@ class Decision:
         self._tried[key] = region, kernel
         return {}
 
-    def _vet(self, region: Region, kernel: Kernel) -> bool:
+    def _vet(self, region: GraphRegion, kernel: Kernel) -> bool:
         """Raises what stands in the way. False if there is no telling before the first run."""
         with suppress(NeedsExampleError):
             (kernel.compile if self._compiles else kernel.capture)(self._graph)

@@ -15,12 +15,12 @@ from confluir.onnx.variants import Variant, Variants
 from confluir.ort import tensors
 from confluir.ort.capi import Api
 from confluir.ort.graphs import Graph
-from confluir.ort.regions import Region
+from confluir.ort.regions import GraphRegion
 from confluir.runtime.report import Report
 
 
 class Kernel:
-    def __init__(self, api: Api, region: Region, options: Mapping[str, Any]) -> None:
+    def __init__(self, api: Api, region: GraphRegion, options: Mapping[str, Any]) -> None:
         def dtypes(names: Sequence[str]) -> dict[str, np.dtype[Any]]:
             return {name: tensors.PLAIN_TYPES[region.graph.values[name].element_type] for name in names}
 

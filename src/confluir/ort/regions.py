@@ -14,7 +14,7 @@ _MOST_ELEMENTS_TO_COPY = 1024
 _ANY_SIZE = 64
 
 
-class Region:
+class GraphRegion:
     def __init__(self, graph: Graph, nodes: Sequence[Node]) -> None:
         self.graph, self.nodes = graph, nodes
         own = {node.handle for node in nodes}

@@ -25,7 +25,7 @@ from confluir.formula import (
 from confluir.frontends.captured import Captured
 from confluir.frontends.onnx import registry
 from confluir.frontends.onnx.builder import OnnxBuilder, tensor
-from confluir.frontends.onnx.graphs import Scope, initializers
+from confluir.frontends.onnx.graphs import GraphScope, initializers
 from confluir.frontends.onnx.inputs import Inputs, by_name
 from confluir.frontends.onnx.known import NeedsExampleError
 from confluir.frontends.onnx.ordering import ordered
@@ -65,7 +65,7 @@ def capture_model(
     declared += [value for value in graph.input if value.name in constants and value.name in given]
     functions = {(registry.domain_of(f), f.name, f.overload): f for f in model.functions}
     check_size(graph, functions)
-    scope = Scope(opsets, functions, folders, constants)
+    scope = GraphScope(opsets, functions, folders, constants)
     nodes = ordered(
         graph.node, [value.name for value in graph.output], {*constants, *(value.name for value in declared)}
     )
@@ -89,7 +89,7 @@ class _Conversion:
         self,
         graph: onnx.GraphProto,
         nodes: list[onnx.NodeProto],
-        scope: Scope,
+        scope: GraphScope,
         inputs: Inputs,
         sizes: dict[Symbol, Size],
     ) -> None:

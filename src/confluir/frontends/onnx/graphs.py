@@ -29,7 +29,7 @@ Subgraph = Callable[..., list[Any]]
 
 
 @dataclass(frozen=True)
-class Scope:
+class GraphScope:
     """What the nodes of one graph or function see."""
 
     opsets: Mapping[str, int]
@@ -164,7 +164,7 @@ class Scope:
         results = dict(zip(wanted, inner.run(function.node, wanted), strict=True))
         return [results.get(name) for name in function.output[:count]]
 
-    def _inner(self, **changes: Any) -> Scope:
+    def _inner(self, **changes: Any) -> GraphScope:
         if self.depth == MAX_CONTROL_DEPTH:
             raise CompileError(f"functions and subgraphs are nested over {MAX_CONTROL_DEPTH} deep, or call themselves")
         return replace(self, depth=self.depth + 1, **changes)
