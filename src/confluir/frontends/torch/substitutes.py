@@ -16,6 +16,7 @@ from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.recurrent import KINDS, as_one_op
 from confluir.frontends.torch.source_lines import current_line
+from confluir.lowering.composites.affine_grid import affine_grid
 
 
 def _max_pool1d(
@@ -48,15 +49,7 @@ def _arange(*bounds: Any, dtype: Any = None, **options: Any) -> Any:
 def _affine_grid(theta: Any, size: Sequence[Any], align_corners: bool | None = None) -> Any:
     if not any(isinstance(count, torch.SymInt) for count in size):
         return NotImplemented
-
-    def centres(count: Any) -> Any:
-        doubled = torch.arange(count, dtype=torch.float64) * 2 - (count - 1)
-        return (doubled / torch.sym_max(count - bool(align_corners), 1)).to(theta.dtype)
-
-    # A point lists its coordinates innermost first.
-    points = torch.stack(torch.meshgrid(*map(centres, size[2:]), indexing="ij")[::-1], -1)
-    matrices = theta[(slice(None), *[None] * len(size[2:]))]
-    return (points.unsqueeze(-2) * matrices[..., :-1]).sum(-1) + matrices[..., -1]
+    return affine_grid(theta, size[2:], bool(align_corners), partial(torch.arange, dtype=torch.float64), torch.sym_max)
 
 
 def _take_along_dim(input: Any, indices: Any, dim: int | None = None, **options: Any) -> Any:

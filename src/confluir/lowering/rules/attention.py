@@ -25,7 +25,7 @@ def attention(
     if dropout:
         raise UnsupportedError("dropout is active; call model.eval() first")
     if enable_gqa:
-        key, value = shared(key, query.shape[-3]), shared(value, query.shape[-3])
+        key, value = repeat_heads(key, query.shape[-3]), repeat_heads(value, query.shape[-3])
     scores = attention_scores(query, key, mask, is_causal, scale)
     return (safe_softmax(scores, -1) @ ops.widen(value)).to(query.dtype)
 
@@ -45,7 +45,7 @@ def scaled(x: Tensor, scale: float | None, width: Size) -> Tensor:
     return x if scale == 1 else x * scale
 
 
-def shared(x: Tensor, heads: Size) -> Tensor:
+def repeat_heads(x: Tensor, heads: Size) -> Tensor:
     """Repeat each head for the group of query heads that shares it."""
     *batch, own, length, width = x.shape
     if own == heads:

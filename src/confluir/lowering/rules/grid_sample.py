@@ -10,7 +10,7 @@ from confluir.formula import Size
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, as_tensor, emit
 from confluir.lowering.registry import rule
-from confluir.lowering.rules.resizing import cubic_filter
+from confluir.lowering.rules.resized_axis import cubic_filter
 
 LINEAR, NEAREST, CUBIC = range(3)
 ZEROS, BORDER, REFLECTION = range(3)

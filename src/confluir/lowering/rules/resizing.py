@@ -13,17 +13,13 @@ from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, ceildiv, maximum
 from confluir.ir import ops, shapes
-from confluir.ir.tensor import Tensor, as_tensor, emit
+from confluir.ir.tensor import Tensor, as_tensor
 from confluir.lowering.registry import rule
-
-CUBIC_SHARPNESS = -0.75
+from confluir.lowering.rules.resized_axis import ResizedAxis, cubic_filter, linear_filter
 
 
 @dataclass(frozen=True)
-class Axis:
-    dim: int
-    old: Size
-    new: Size
+class Axis(ResizedAxis):
     factor: float | None
     align_corners: bool
 
@@ -46,20 +42,6 @@ class Axis:
         is_even = isinstance(times, int) and self.new == times * self.old and self.factor in (None, times)
         return times if isinstance(times, int) and is_even else None
 
-    def inside(self, positions: Tensor) -> Tensor:
-        return ops.clamp(positions.to(dtypes.int64), 0, self.old - 1)
-
-    def take(self, x: Tensor, positions: Tensor) -> Tensor:
-        taken = emit("index_select", x, self.dim, self.inside(positions).reshape([positions.numel]))
-        return taken.reshape([*x.shape[: self.dim], *positions.shape, *x.shape[self.dim + 1 :]])
-
-    def weigh(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
-        return self.take(x, positions) * self.aligned(weights, x)
-
-    def aligned(self, values: Tensor, x: Tensor) -> Tensor:
-        """`values`, ready to broadcast against what is taken from `x`."""
-        return values.reshape(values.shape + (1,) * (x.rank - 1 - self.dim))
-
 
 Taps = list[tuple[Tensor, Tensor]]  # positions in the input and their weights, each with an element for each output
 
@@ -75,22 +57,13 @@ def nearest_positions(offset: float, axis: Axis, *, has_shortcuts: bool) -> Tens
 def _nearest(offset: float, x: Tensor, axis: Axis) -> Tensor:
     if (times := axis.repeats()) is None:
         return axis.take(x, nearest_positions(offset, axis, has_shortcuts=x.rank > 3))
-    repeated = x.unsqueeze(axis.dim + 1)
-    repeated = repeated.expand(shapes.replaced(repeated.shape, axis.dim + 1, times))
-    return repeated.reshape(shapes.replaced(x.shape, axis.dim, axis.new))
+    return axis.repeat(x, times)
 
 
 def linear_taps(axis: Axis, dtype: DType) -> Taps:
     sources = ops.where(axis.grows_by(1), ops.arange(axis.new).to(dtype), ops.maximum(axis.sources(dtype), 0))
     left = sources.floor()
     return [(left, 1 - (sources - left)), (ops.where(axis.grows_by(1), left, left + 1), sources - left)]
-
-
-def cubic_filter(distance: Tensor, sharpness: float = CUBIC_SHARPNESS) -> Tensor:
-    """Keys's kernel, for a distance that is not negative."""
-    near = ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * sharpness
-    return ops.where(distance < 1, near, ops.where(distance >= 2, 0, far))
 
 
 def cubic_taps(axis: Axis, dtype: DType) -> Taps:
@@ -100,8 +73,7 @@ def cubic_taps(axis: Axis, dtype: DType) -> Taps:
 
 
 def _filtered(taps: Callable[[Axis, DType], Taps], x: Tensor, axis: Axis) -> Tensor:
-    first, *rest = (axis.weigh(x, *tap) for tap in taps(axis, x.dtype))
-    return sum(rest, first)
+    return axis.blend(x, taps(axis, x.dtype))
 
 
 def stretched_taps(radius: int, axis: Axis, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
@@ -116,16 +88,14 @@ def stretched_taps(radius: int, axis: Axis, dtype: DType) -> tuple[Tensor, Tenso
     taps = ops.maximum((centres - stretch * radius + 0.5).floor(), 0) + ops.arange(widest).to(dtype)
     counts = taps < ops.minimum((centres + stretch * radius + 0.5).floor(), axis.old)
     distance = abs(taps - centres + 0.5) / stretch
-    weights = (ops.maximum(1 - distance, 0) if radius == 1 else cubic_filter(distance, -0.5)).where(counts, 0)
+    weights = (linear_filter(distance) if radius == 1 else cubic_filter(distance, -0.5)).where(counts, 0)
     return taps, weights / weights.sum(1, keepdim=True), counts
 
 
 def _antialiased(radius: int, x: Tensor, axis: Axis) -> Tensor:
     if axis.new == axis.old:
         return x
-    taps, weights, counts = stretched_taps(radius, axis, x.dtype)
-    weighed = axis.weigh(x, taps, weights)
-    filtered = weighed.where(axis.aligned(counts, x), 0).sum(axis.dim + 1)  # an infinity times 0 would be NaN
+    filtered = axis.blend_rows(x, *stretched_taps(radius, axis, x.dtype))
     return (
         filtered if axis.factor is None else ops.where(axis.grows_by(1), axis.take(x, ops.arange(axis.new)), filtered)
     )

@@ -12,6 +12,7 @@ from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.tensors import dtype_of
 from confluir.ir import control, ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
+from confluir.lowering.rules.attention import repeat_heads
 
 
 def split_heads(x: Tensor, heads: Size) -> Tensor:
@@ -25,11 +26,6 @@ def split_heads(x: Tensor, heads: Size) -> Tensor:
 
 def joined_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).reshape([x.shape[0], x.shape[2], x.shape[1] * x.shape[3]])
-
-
-def _repeated(x: Tensor, heads: Size) -> Tensor:
-    batch, own, *rest = x.shape
-    return x.unsqueeze(2).expand([batch, own, heads // own, *rest]).reshape([batch, heads, *rest])
 
 
 def _mask(given: Tensor | None, conditions: list[Tensor], keys: Size, dtype: dtypes.DType) -> Tensor | None:
@@ -82,7 +78,7 @@ def attention(
     conditions += [keys <= queries + right_window_size] if right_window_size >= 0 else []
     mask = _mask(mask, conditions, k.shape[2], q.dtype)
 
-    operands = [q, _repeated(k, q.shape[1]), _repeated(v, q.shape[1]).to(q.dtype)]
+    operands = [q, repeat_heads(k, q.shape[1]), repeat_heads(v, q.shape[1]).to(q.dtype)]
     stages: list[Tensor] = []
     if softcap or outputs > 3 or q.dtype is not q.dtype.wide or softmax_precision not in (0, 1):
         precision = dtype_of(softmax_precision) if softmax_precision else q.dtype

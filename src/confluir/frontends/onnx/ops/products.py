@@ -6,8 +6,15 @@ from confluir.frontends.onnx.builder import current_builder
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, emit
+from confluir.lowering.composites.einsum import TensorKind, einsum
 
 _SMALLEST_MOVED_FACTOR = 2**-8
+_TENSORS = TensorKind(
+    shape=lambda x: x.shape,
+    reshape=Tensor.reshape,
+    diagonal=lambda x, first, second: emit("diagonal", x, 0, first, second),
+    same_size=shapes.same_size,
+)
 
 
 @converts("MatMul")
@@ -50,6 +57,11 @@ def gemm(
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
     return x * int(factor) if factor.is_integer() else (x if x.dtype.is_float else x.to("float64")) * factor
+
+
+@converts("Einsum")
+def einstein_sum(*operands: Tensor, equation: str) -> Tensor:
+    return einsum(_TENSORS, equation, [ops.widen(x) for x in operands]).to(operands[0].dtype)
 
 
 @converts("Det")

@@ -17,7 +17,7 @@ from confluir.frontends.onnx.builder import current_builder, tensor
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import control, ops, scans, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
-from confluir.lowering.rules.resizing import cubic_filter
+from confluir.lowering.rules.resized_axis import ResizedAxis, cubic_filter, linear_filter
 
 _CROP = "tf_crop_and_resize"
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -35,10 +35,7 @@ _REPEATING = {("asymmetric", "floor"), ("tf_half_pixel_for_nn", "floor")} | {
 
 
 @dataclass(frozen=True)
-class _Axis:
-    dim: int
-    old: Size
-    new: Size
+class _Axis(ResizedAxis):
     factor: Tensor | float | None = None  # None stands for new / old
 
     @property
@@ -73,16 +70,6 @@ class _Axis:
                 return spread.where(new > 1, (start + end) * (old - 1) / 2)
         raise ValueError(f"it has no roi for {_CROP}" if mapping == _CROP else f"there is no mode {mapping!r}")
 
-    def take(self, x: Tensor, positions: Tensor) -> Tensor:
-        return emit("index.Tensor", x, [*[None] * self.dim, ops.clamp(positions.to(dtypes.int64), 0, self.old - 1)])
-
-    def aligned(self, values: Tensor, rank: int) -> Tensor:
-        return values.reshape(values.shape + (1,) * (rank - 1 - self.dim))
-
-    def repeat(self, x: Tensor, times: int) -> Tensor:
-        copies = x.unsqueeze(self.dim + 1).expand([*x.shape[: self.dim + 1], times, *x.shape[self.dim + 1 :]])
-        return copies.reshape(shapes.replaced(x.shape, self.dim, self.new))
-
 
 @dataclass(frozen=True)
 class _Filter:
@@ -96,8 +83,7 @@ class _Filter:
         if self.excludes_outside:
             total = reduce(Tensor.__add__, weights)
             weights = [weight / total for weight in weights]
-        terms = [axis.take(x, tap) * axis.aligned(weight, x.rank) for tap, weight in zip(taps, weights, strict=True)]
-        return reduce(Tensor.__add__, terms)
+        return axis.blend(x, zip(taps, weights, strict=True))
 
     def antialiased(self, x: Tensor, axis: _Axis, sources: Tensor) -> Tensor:
         """When shrinking, the filter is stretched to cover every input."""
@@ -107,8 +93,7 @@ class _Filter:
         taps = centres.floor() + (ops.arange(2 * reach) + (1 - reach)).to(x.dtype)
         distances = abs(centres - taps) * ops.minimum(axis.scale(x.dtype), 1)
         weights = self._weights(axis, taps, distances)
-        terms = axis.take(x, taps) * axis.aligned(weights / weights.sum(1, keepdim=True), x.rank)
-        return terms.where(axis.aligned(distances < self.radius, x.rank), 0).sum(axis.dim + 1)
+        return axis.blend_rows(x, taps, weights / weights.sum(1, keepdim=True), distances < self.radius)
 
     def _weights(self, axis: _Axis, taps: Tensor, distances: Tensor) -> Tensor:
         weights = self.weigh(distances)
@@ -173,7 +158,7 @@ def resize(
     dims, mapping = [x.axis(axis) for axis in axes or range(x.rank)], coordinate_transformation_mode
     if mode not in ("nearest", "linear", "bilinear", "cubic"):
         raise ValueError(f"there is no mode {mode!r}")
-    blend = _Filter(1, lambda distance: ops.maximum(1 - distance, 0), bool(exclude_outside))
+    blend = _Filter(1, linear_filter, bool(exclude_outside))
     if mode == "cubic":
         blend = _Filter(2, partial(cubic_filter, sharpness=cubic_coeff_a), bool(exclude_outside))
     real = dtypes.float64 if x.dtype is dtypes.float64 or (x.dtype.is_integer and x.dtype.bits > 16) else dtypes.float32
@@ -186,7 +171,7 @@ def resize(
             continue
         shapes.require(maximum(axis.old - 1, -axis.new), f"a size of {axis.old} to be at least 1, to resize it")
         sources = axis.sources(mapping, dtypes.float32 if mode == "nearest" else real, crop)
-        inside += [axis.aligned((sources >= 0) & (sources <= axis.old - 1), x.rank)] if crop else []
+        inside += [axis.aligned((sources >= 0) & (sources <= axis.old - 1), x)] if crop else []
         if mode != "nearest":
             result = (blend.antialiased if antialias else blend.plain)(result, axis, sources)
         elif axis.times and (mapping, nearest_mode) in _REPEATING:

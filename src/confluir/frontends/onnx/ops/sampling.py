@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from confluir import dtypes
-from confluir.formula import Size, product
+from confluir.formula import Size, maximum, product
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.ops.convolution import check_filters
 from confluir.frontends.onnx.ops.windows import Ints, slides
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import control, ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
+from confluir.lowering.composites.affine_grid import affine_grid
 
 
 def _column(x: Tensor, dim: int, number: int) -> Tensor:
@@ -30,16 +31,11 @@ def grid_sample(x: Tensor, grid: Tensor, *, align_corners: int, mode: str, paddi
 
 
 @converts("AffineGrid")
-def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
+def sampling_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
     batch, _, *lengths = known.sizes(size)
-    rank = len(lengths)
-    shapes.same_size(theta.shape[1], rank)
-    matrix = ops.widen(theta).reshape([batch, *[1] * rank, rank, rank + 1])
-    grid = _column(matrix, -1, rank)
-    for dim, length in enumerate(lengths):
-        steps = (ops.arange(length) * 2 + (1 - align_corners)).to(matrix.dtype)
-        line = steps / ops.maximum(as_tensor(length - align_corners, matrix.dtype), 1) - 1
-        grid = grid + line.reshape([length, *[1] * (rank - dim)]) * _column(matrix, -1, rank - 1 - dim)
+    shapes.same_size(theta.shape[1], len(lengths))
+    matrices = ops.widen(theta).reshape([batch, len(lengths), len(lengths) + 1])
+    grid = affine_grid(matrices, lengths, bool(align_corners), lambda n: ops.arange(n).to(matrices.dtype), maximum)
     return grid.to(theta.dtype)
 
 

@@ -8,7 +8,7 @@ from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
 from confluir.lowering.rules.grid_sample import CUBIC, NEAREST, REFLECTION, ZEROS, Axis, Tap, axes_of, locate, sample
-from confluir.lowering.rules.resizing import CUBIC_SHARPNESS
+from confluir.lowering.rules.resized_axis import CUBIC_SHARPNESS
 
 
 @rule("aten.grid_sampler_2d_backward", "aten.grid_sampler_3d_backward")

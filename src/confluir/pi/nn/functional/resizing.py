@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from confluir.lowering.composites.affine_grid import affine_grid as grid_of
 from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import require, require_one_of
 from confluir.pi.core.ops import aten
@@ -93,9 +94,4 @@ def grid_sample(
 def affine_grid(theta: Tensor, size: Sequence[Any], align_corners: bool | None = None) -> Tensor:
     rank = len(size) - 2
     require(require_tensor(theta).shape[1:] == (rank, rank + 1), f"theta {theta._summary} does not fit the size {size}")
-    result = theta[:, :, rank].reshape([-1, *[1] * rank, rank])
-    for dim, count in enumerate(size[2:]):
-        steps = aten.arange(count).to(theta.dtype) * 2 - (count - 1)
-        line = (steps / (sym_max(count - 1, 1) if align_corners else count)).reshape([count, *[1] * (rank - dim)])
-        result = result + line * theta[:, :, rank - 1 - dim].reshape([-1, *[1] * rank, rank])
-    return result
+    return grid_of(theta, size[2:], bool(align_corners), lambda count: aten.arange(count).to(theta.dtype.wide), sym_max)
