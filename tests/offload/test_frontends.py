@@ -13,6 +13,7 @@ import confluir.ort
 from confluir import pi
 from confluir.cli import main
 from confluir.offload import OneDNN
+from tests import scripting
 from tests.helpers import assert_same, kernel_kinds
 from tests.offload.cases import MILESTONES, batch_norm, mlp, regions
 from tests.offload.test_provider import EXAMPLE
@@ -68,7 +69,7 @@ def test_onnx(tmp_path):
 
 def test_torchscript_and_pi():
     model, x = convolutional()
-    for source in (torch.jit.script(model), torch.jit.trace(model, x)):
+    for source in (scripting.script(model), scripting.trace(model, x)):
         executable = confluir.compile(source, (x,), offload="onednn")
         assert_same(executable(x), model(x))
         assert [len(region.ops) for region in executable.report.offloaded] == [3, 2]

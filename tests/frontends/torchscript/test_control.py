@@ -2,9 +2,10 @@ import math
 
 import pytest
 import torch
-from torch import Tensor, jit, nn, tensor
+from torch import Tensor, nn, tensor
 
 import confluir
+from tests import scripting
 from tests.helpers import assert_matches_eager
 
 slow = pytest.mark.slow
@@ -13,11 +14,11 @@ SIGNS = [tensor([1.0, 2.0, 3.0]), tensor([-1.0, -2.0, 0.5]), tensor([60.0, 70.0,
 
 
 def matches(function, examples=SIGNS, **options):
-    return assert_matches_eager(jit.script(function), examples[0], also=[(x,) for x in examples[1:]], **options)
+    return assert_matches_eager(scripting.script(function), examples[0], also=[(x,) for x in examples[1:]], **options)
 
 
 def typed(function, x=SIGNS[0], **options):
-    return confluir.capture(jit.script(function), (x,), **options).mlir("refined-types")
+    return confluir.capture(scripting.script(function), (x,), **options).mlir("refined-types")
 
 
 def early_returns(x):

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import confluir
+from tests import scripting
 from tests.helpers import assert_matches_eager
 
 
@@ -19,12 +20,12 @@ def test_calls_within_calls_when_the_executor_does_not_optimize():
         return outer(x), sorted(values)[0]
 
     with torch.jit.optimized_execution(False):
-        assert_matches_eager(torch.jit.script(source), torch.tensor([3, 1, 2]), also=[(torch.tensor([0, 5, -4]),)])
+        assert_matches_eager(scripting.script(source), torch.tensor([3, 1, 2]), also=[(torch.tensor([0, 5, -4]),)])
 
 
 @pytest.mark.slow
 def test_nested_loops_over_a_dynamic_size_with_continue():
-    @torch.jit.script
+    @scripting.script
     def suppress(points, scores):
         order, dead = scores.argsort(descending=True), torch.zeros(points.size(0), dtype=torch.bool)
         kept: list[int] = []
@@ -42,7 +43,7 @@ def test_nested_loops_over_a_dynamic_size_with_continue():
 
 
 def test_a_line_that_looks_like_a_frame_of_a_trace():
-    @torch.jit.script
+    @scripting.script
     def source(x):
         for _ in range(100): x = x.sin()  # fmt: skip  # noqa: E701
         return x
@@ -52,7 +53,7 @@ def test_a_line_that_looks_like_a_frame_of_a_trace():
 
 
 def test_a_module_in_onednns_layouts_is_refused():
-    module = torch.jit.optimize_for_inference(torch.jit.script(torch.nn.Conv2d(2, 2, 1).eval()))
+    module = scripting.optimize_for_inference(scripting.script(torch.nn.Conv2d(2, 2, 1).eval()))
     with pytest.raises(confluir.UnsupportedError, match="optimize_for_inference"):
         confluir.capture(module, (torch.ones(1, 2, 3, 3),))
 

@@ -8,6 +8,7 @@ from torch import Tensor, jit, nn
 from torch.nn import functional
 
 import confluir
+from tests import scripting
 from tests.helpers import assert_matches_eager, assert_same
 
 slow = pytest.mark.slow
@@ -41,8 +42,8 @@ class Network(nn.Module):
 )
 def test_a_network_with_a_dynamic_batch(way, tmp_path):
     model, x = Network().eval(), torch.randn(2, 3, 8, 8)
-    source = jit.trace(model, x) if "traced" in way else jit.script(model)
-    source = jit.freeze(source) if way == "frozen" else source
+    source = scripting.trace(model, x) if "traced" in way else scripting.script(model)
+    source = scripting.freeze(source) if way == "frozen" else source
     if "file" in way:
         source.save(path := tmp_path / "network.pt")
         source = path
@@ -65,7 +66,9 @@ class Layers(nn.Module):
 @slow
 def test_torchs_own_layers_with_a_dynamic_length():
     examples = [(torch.randint(9, (2, n)),) for n in (5, 3, 12)]
-    assert_matches_eager(jit.script(Layers().eval()), *examples[0], also=examples[1:], dynamic_shapes={"x": {1: "n"}})
+    assert_matches_eager(
+        scripting.script(Layers().eval()), *examples[0], also=examples[1:], dynamic_shapes={"x": {1: "n"}}
+    )
 
 
 @slow
@@ -85,7 +88,7 @@ class Result(NamedTuple):
     sizes: tuple[int, list[int]]
 
 
-@jit.script
+@scripting.script
 class Counter:
     def __init__(self, count: int):
         self.count = count
@@ -107,15 +110,15 @@ class Language(nn.Module):
             for name, x in inputs.items():
                 parts.append(x * self.scales[name] if self.mode == Mode.SCALE else x + 1)
         parts += [extra * counter.next() for extra in self.extras]
-        future = jit.fork(self.first, torch.cat(parts).view(-1, 3))
-        y = self.second(jit.wait(future))
+        future = scripting.fork(self.first, torch.cat(parts).view(-1, 3))
+        y = self.second(scripting.wait(future))
         if mask is not None:
             y = y.masked_fill(mask, 0.0)
         return {"result": Result(y * gain, (-7 % 3 + -pair[1] // 2, list(y.shape[::-1])))}
 
 
 def test_the_language():
-    scripted = jit.script(Language())
+    scripted = scripting.script(Language())
     arguments = ({"b": torch.randn(3), "a": torch.randn(3)}, (torch.randn(3), 5), torch.tensor([True, False, False]))
     result, expected = confluir.compile(scripted, arguments)(*arguments)["result"], scripted(*arguments)["result"]
     assert_same((result.value, result.sizes), (expected.value.detach(), expected.sizes))
@@ -137,7 +140,7 @@ def test_updates_in_place_reach_every_alias():
         half += y[1]
         return z + 0, right * 1, alone, kept, count, half, torch.any(z > 0, [0, 1])
 
-    assert_matches_eager(jit.script(function), torch.randn(2, 4), torch.randn(2, 2))
+    assert_matches_eager(scripting.script(function), torch.randn(2, 4), torch.randn(2, 2))
 
 
 class Stateful(nn.Module):
@@ -159,7 +162,7 @@ class Stateful(nn.Module):
 
 
 def test_attributes_last_between_calls():
-    scripted = jit.script(nn.Sequential(Stateful()))
+    scripted = scripting.script(nn.Sequential(Stateful()))
     executable, reference = confluir.compile(scripted, (torch.ones(3),)), copy.deepcopy(scripted)
     for sign in (1, 1, -1, 1, -1, -1):
         x = torch.rand(3) * sign
@@ -178,7 +181,7 @@ class Normalizes(nn.Module):
 
 @slow
 def test_running_statistics_are_updated_only_where_the_norm_runs():
-    scripted = jit.script(Normalizes())
+    scripted = scripting.script(Normalizes())
     executable = confluir.compile(scripted, (torch.ones(4, 3),))
     for sign in (1, -1, 1):
         x = torch.rand(4, 3) * sign
@@ -198,7 +201,7 @@ class Shares(nn.Module):
 
 def test_attributes_that_come_to_share_memory_are_refused():
     with pytest.raises(confluir.UnsupportedError, match="may share its memory"):
-        confluir.capture(jit.script(Shares()), (torch.ones(3),))
+        confluir.capture(scripting.script(Shares()), (torch.ones(3),))
 
 
 class Remembers(nn.Module):
@@ -226,7 +229,7 @@ class Remembers(nn.Module):
 
 
 def test_other_methods_and_what_is_refused():
-    scripted, x = jit.script(Remembers()), torch.randn(3)
+    scripted, x = scripting.script(Remembers()), torch.randn(3)
     assert_matches_eager(scripted.doubled, x)
     with pytest.raises(confluir.UnsupportedError, match="'history' is read and then changed"):
         confluir.capture(scripted, (x,))
@@ -240,12 +243,12 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(confluir.CompileError, match=r"not a module saved by torch\.jit\.save"):
         confluir.capture(tmp_path / "weights.pt", (torch.ones(3),))
     with pytest.raises(confluir.InputError, match="missing a required argument: 'input'"):
-        confluir.capture(jit.script(linear))
+        confluir.capture(scripting.script(linear))
     with pytest.raises(confluir.InputError, match="input 'input': expected Tensor, got int"):
-        confluir.capture(jit.script(linear), (1,))
+        confluir.capture(scripting.script(linear), (1,))
     with pytest.raises(confluir.CompileError, match=r"aten\.linear at .* failed"):
         confluir.capture(linear, (torch.ones(2, 4),), frontend="torchscript")
     with pytest.raises(confluir.CompileError, match=r"torch\.jit\.script failed"):
         confluir.capture(lambda *x: x, (torch.ones(3),), frontend="torchscript")
     with pytest.raises(confluir.InputError, match="torchscript"):
-        confluir.capture(jit.script(linear), (torch.ones(3),), frontend="export")
+        confluir.capture(scripting.script(linear), (torch.ones(3),), frontend="export")

@@ -1,8 +1,9 @@
 import pytest
 import torch
-from torch import jit, nn
+from torch import nn
 
 import confluir
+from tests import scripting
 from tests.helpers import assert_same
 
 
@@ -41,7 +42,7 @@ def test_ops_come_to_work_on_values():
         y.add_(x)
         return y.unsqueeze(0).unsqueeze(0).relu()
 
-    program = confluir.capture(jit.script(function), (torch.ones(2),))
+    program = confluir.capture(scripting.script(function), (torch.ones(2),))
     views = ["aten.unsqueeze", "aten.unsqueeze", "aten.relu"]
     assert ops(program, "globalized") == ["aten.tanh", "aten.add_.Tensor", *views]
     reduced = ops(program, "reduced-op-variants")
@@ -59,7 +60,7 @@ def test_an_update_of_an_argument_stays_an_overwrite():
         return before, x.add_(y), x
 
     x, y = torch.ones(2), torch.arange(2.0)
-    program = confluir.capture(jit.script(function), (x, y))
+    program = confluir.capture(scripting.script(function), (x, y))
     assert "overwrite.tensor.contents" in ops(program, "value-semantics")
     assert_same((confluir.compile(program)(x, y), x), ((torch.ones(2), y + 1, y + 1), y + 1))
 
@@ -75,7 +76,7 @@ class Convolves(nn.Module):
 
 def test_a_convolution_reaches_linalg_with_every_size_but_the_channels_dynamic(tmp_path):
     model, shapes = Convolves(), {"x": {0: "n", 2: "h", 3: "w"}}
-    program = confluir.capture(jit.script(model), (torch.ones(2, 2, 6, 7),), dynamic_shapes=shapes)
+    program = confluir.capture(scripting.script(model), (torch.ones(2, 2, 6, 7),), dynamic_shapes=shapes)
     assert ops(program, "globalized") == ["global_slot.get", "global_slot.get", "aten.conv2d", "aten.relu"]
     assert "-> !torch.vtensor<[?,10,?,?],f32>" in program.mlir("torch") and "test_stages.py" in program.mlir("torch")
     assert "-> tensor<?x10x?x?xf32>" in program.mlir("linalg-on-tensors")

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.jit._script import script as compile_script  # `torch.jit` lists these two no more from torch 2.16 on
+from torch.jit._serialization import load
 
 from confluir.errors import CompileError, Error, InputError, UnsupportedError
 from confluir.frontends.captured import Captured
@@ -27,7 +29,7 @@ def load_script(path: Path) -> Any:
         raise InputError(f"source: there is no file {path}")
     try:
         with path.open("rb") as file, alone_and_quiet():
-            return torch.jit.load(file, map_location="cpu")
+            return load(file, map_location="cpu")
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise CompileError(f"{path} is not a module saved by torch.jit.save: {reason}") from error
@@ -88,7 +90,7 @@ def _scripted(source: Any) -> Any:
     owner = source.__self__ if inspect.ismethod(source) and isinstance(source.__self__, torch.nn.Module) else None
     try:
         with alone_and_quiet():
-            return torch.jit.script(source) if owner is None else getattr(torch.jit.script(owner), source.__name__)
+            return compile_script(source) if owner is None else getattr(compile_script(owner), source.__name__)
     except Exception as error:
         raise CompileError(f"torch.jit.script failed: {type(error).__name__}: {str(error).strip()}") from error
 
