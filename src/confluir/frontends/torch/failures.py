@@ -21,7 +21,7 @@ _SIGNS = (
 
 
 class _Untraceable(UnsupportedError, CompileError):
-    """Callers may expect either class."""
+    """The program is valid, and tracing it failed."""
 
 
 def class_for(error: Exception) -> type[Error]:
