@@ -1,4 +1,6 @@
+import builtins
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -15,7 +17,7 @@ def converted(x, count, flag):
 
 
 def test_numbers_taken_from_tensors_follow_each_call():
-    code, names = converted.__code__, set(globals())
+    code, names = converted.__code__, {*globals(), *vars(builtins)}
     first = torch.tensor([2.5, -3.7]), torch.tensor(2), torch.tensor(True)
     second = torch.tensor([-1.0, 9.9]), torch.tensor(0), torch.tensor(False)
     gc.freeze()
@@ -24,7 +26,7 @@ def test_numbers_taken_from_tensors_follow_each_call():
     finally:
         gc.unfreeze()
     assert converted.__code__ is code
-    assert set(globals()) == names
+    assert {*globals(), *vars(builtins)} == names
 
 
 @pytest.mark.parametrize("function", [lambda x: x if float(x[0]) > 0 else -x, lambda x: x * torch.equal(x, x)])
@@ -49,6 +51,40 @@ def test_code_that_outlives_the_capture_is_unharmed():
 
     assert_matches_eager(source, torch.tensor([2.0, 3.0]))
     assert {convert(torch.tensor(3)) for convert in kept} == {3.0}
+
+
+def test_another_thread_gets_numbers_and_an_interrupt_leaves_no_trace():
+    def scale(x):
+        return float(x[0])
+
+    code, seen = scale.__code__, []
+
+    def source(x):
+        assert isinstance(scale(x), torch.SymFloat)
+        with ThreadPoolExecutor(1) as pool:
+            seen.append(pool.submit(lambda: scale(torch.tensor([1.5]))).result())
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        confluir.compile(source, (torch.ones(2),))
+    assert repr(seen) == "[1.5]" and scale.__code__ is code
+
+
+def test_a_function_with_many_names_and_constants():
+    scope = {f"name{n}": n for n in range(300)}
+    exec(f"def source(x): return ({' + '.join(f'name{n} * {n}.5' for n in range(300))}) * x * int(x[0])", scope)
+    assert_matches_eager(scope["source"], torch.tensor([2.0, 3.0]), also=[(torch.tensor([-4.0, 1.0]),)])
+
+
+def test_a_conversion_that_a_branch_shares_with_the_code_around_it():
+    def scaled(x):
+        return x * int(x[0])
+
+    def source(x):
+        return scaled(x) + torch.cond(x.sum() > 0, scaled, lambda x: -x, (x,))
+
+    executable = confluir.compile(source, (torch.tensor([2, 3]),))
+    assert executable(torch.tensor([3, 1])).tolist() == [18, 6]
 
 
 def test_conversions_stay_symbolic_in_the_lazy_frontend():

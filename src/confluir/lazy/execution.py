@@ -16,6 +16,7 @@ from confluir.dynamo.trials import summary
 from confluir.errors import InputError
 from confluir.frontends.lazy.memory import Memory, Pending
 from confluir.frontends.lazy.trace import Function, Step, Trace
+from confluir.frontends.torch.confinement import join_capture
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.ir.locations import UNKNOWN
@@ -89,7 +90,7 @@ def _run(
             return compiled, True, call(compiled)
 
     # Another thread has none of this one's modes, nor the state of the op that is being dispatched.
-    with alone_and_quiet(), ThreadPoolExecutor(1) as pool:
+    with alone_and_quiet(), ThreadPoolExecutor(1, initializer=join_capture) as pool:
         outcome = pool.submit(compile_and_call).result()
     with _lock:
         _cache[key] = outcome[0]

@@ -145,8 +145,8 @@ def capture_lazily(
 def _capture(source: Callable[..., Any], call: structure.Call) -> Captured:
     owner = owners.owner_of(source, call.arguments)
     leaves = [leaf.detach().clone(memory_format=torch.contiguous_format) for leaf in call.leaves]
-    held = owners.held_tensors(owner)
     with owners.restored_afterwards(owner), torch.no_grad():
+        held = owners.held_tensors(owner)
         recorder = _Capture(leaves, held)
         outputs = _run(source, call, leaves, recorder)
         now, buffers = owners.held_tensors(owner), dict(owner.named_buffers())

@@ -1,39 +1,45 @@
 """Lets `float(x)`, `int(x)` and `bool(x)` of a tensor stay symbolic.
 
-Python insists that these return plain numbers, so no tensor class or mode can intercept them. Where one has stopped a
-trace, its function runs for the next attempt with those calls, and nothing else, bound to the stand-ins here.
+Python insists that these return plain numbers, so no tensor class or mode can intercept them, and rebinding the names
+would break `isinstance(x, float)`. So where one has stopped a trace, its function runs for the next attempt with those
+calls, and nothing else, sent to a stand-in. The function gets its own code back when the capture ends.
 
-Other threads, and closures that the attempt leaves behind, may run that code too, and for any length of time. So on a
-real value a stand-in is the builtin, and it stays among the builtins for good, under a name that no source can spell.
+The stand-in is part of the new code, so no namespace gains a name. On any other thread, and in a closure that outlives
+the capture, it does just what the builtin does.
 """
 
 import dis
 import gc
 import inspect
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import is_fake
 from torch.types import py_sym_types
 
-_PREFIX = "confluir."
-_LARGEST_ARGUMENT = 255  # of an instruction without a prefix
+from confluir.frontends.torch.confinement import is_capturing
 
 
-def _is_traced(x: torch.Tensor) -> bool:
-    # The lazy frontend's tensors are real, and only its mode, which belongs to this thread, tells them apart.
-    return torch.compiler.is_dynamo_compiling() or is_fake(x) or torch._C._len_torch_dispatch_stack() > 0
+def _stand_in_code(builtin: str) -> CodeType:
+    """Of a function that is made where it is called, since Dynamo takes code for a constant, but no function."""
+    source = (
+        f"def stand_in(*args, **kwargs): from {__name__} import convert; return convert({builtin}, *args, **kwargs)"
+    )
+    return compile(source, __file__, "exec").co_consts[0]
 
 
-def _convert(builtin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+_STAND_INS = {builtin: _stand_in_code(builtin) for builtin in ("float", "int", "bool")}
+
+
+def convert(builtin: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     x: Any = args[0] if len(args) == 1 and not kwargs else None
-    if not (isinstance(x, py_sym_types) or (isinstance(x, torch.Tensor) and _is_traced(x))):
+    is_traced = torch.compiler.is_dynamo_compiling() or is_capturing()
+    if not (is_traced and isinstance(x, (torch.Tensor, *py_sym_types))):
         return builtin(*args, **kwargs)
     x = x.item() if isinstance(x, torch.Tensor) else x
     if isinstance(x, torch.SymBool):
@@ -41,9 +47,6 @@ def _convert(builtin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     elif builtin is bool:
         return x != 0
     return x if builtin is bool else torch.sym_float(x) if builtin is float else torch.sym_int(x)
-
-
-_STAND_INS = {_PREFIX + builtin.__name__: partial(_convert, builtin) for builtin in (float, int, bool)}
 
 
 def keep_conversions_symbolic(error: BaseException, undo: ExitStack) -> bool:
@@ -55,7 +58,6 @@ def keep_conversions_symbolic(error: BaseException, undo: ExitStack) -> bool:
             continue
         for function in [_by_name(frame), *gc.get_referrers(frame.f_code)]:
             if isinstance(function, FunctionType) and function.__code__ is frame.f_code:
-                frame.f_builtins.update(_STAND_INS)
                 undo.callback(setattr, function, "__code__", function.__code__)
                 function.__code__, changed = code, True
     return changed
@@ -72,19 +74,30 @@ def _by_name(frame: FrameType) -> Any:
 
 def _rebound(code: CodeType, shadowing: dict[str, Any]) -> CodeType | None:
     """`code` with its calls of the conversions, and those of the code nested in it, sent to the stand-ins."""
-    names, instructions = (*code.co_names, *_STAND_INS), bytearray(code.co_code)
+    constants = [_rebound(x, shadowing) or x if isinstance(x, CodeType) else x for x in code.co_consts]
+    instructions = bytearray(code.co_code)
     for load, following in pairwise(each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"):
-        # The lowest bit marks a name that is about to be called, unlike the `float` of `isinstance(x, float)`.
-        is_call = (
-            load.opname == "LOAD_GLOBAL"
-            and (load.arg or 0) & 1
-            and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
-        )
-        if is_call and load.argval not in shadowing and _PREFIX + load.argval in _STAND_INS:
-            argument = 2 * names.index(_PREFIX + load.argval) + 1
-            if argument <= _LARGEST_ARGUMENT:
-                instructions[load.offset + 1] = argument
-    constants = tuple(_rebound(x, shadowing) or x if isinstance(x, CodeType) else x for x in code.co_consts)
-    if instructions == code.co_code and all(new is old for new, old in zip(constants, code.co_consts, strict=True)):
+        if _loads_callee(load, following) and load.argval in _STAND_INS.keys() - shadowing.keys():
+            end = next(
+                each.offset for each in dis.get_instructions(code) if each.offset > load.offset
+            )  # past its cache
+            instructions[load.offset : end] = _make_callee(len(constants), end - load.offset)
+            constants.append(_STAND_INS[load.argval])
+    if list(map(id, constants)) == list(map(id, code.co_consts)):
         return None
-    return code.replace(co_names=names, co_code=bytes(instructions), co_consts=constants)
+    return code.replace(co_code=bytes(instructions), co_consts=tuple(constants))
+
+
+def _loads_callee(load: dis.Instruction, following: dis.Instruction) -> bool:
+    """The lowest bit marks a name that is about to be called, unlike the `float` of `isinstance(x, float)`."""
+    is_called = load.opname == "LOAD_GLOBAL" and (load.arg or 0) & 1 == 1
+    return is_called and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def _make_callee(constant: int, room: int) -> bytes:
+    """Instructions that fill `room` bytes, and push what a call needs of a function with the code in this constant."""
+    make = [("EXTENDED_ARG", constant >> 8), ("LOAD_CONST", constant & 0xFF), ("MAKE_FUNCTION", 0)]
+    steps = [*make, ("PUSH_NULL", 0)] if sys.version_info >= (3, 13) else [("PUSH_NULL", 0), *make]
+    # The padding comes first, where it swallows any prefix of the old instruction.
+    steps = [("NOP", 0)] * (room // 2 - len(steps)) + steps
+    return bytes(byte for name, argument in steps for byte in (dis.opmap[name], argument))

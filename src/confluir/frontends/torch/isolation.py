@@ -2,45 +2,60 @@
 
 import logging
 import re
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch._dynamo.convert_frame import compile_lock
 from torch._subclasses.fake_tensor import is_fake
 
 from confluir.errors import UnsupportedError
+from confluir.frontends.torch.confinement import confined, is_capturing
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.source_lines import current_line
 from confluir.runtime.limits import check_operations
 
 STATE_ADVICE = "make it a buffer of fixed shape, with register_buffer, or an argument"
 
-# torch.export patches globals, even `builtins.max`, while it traces.
-_LOCK = threading.RLock()
 _IN_PLACE = re.compile(r"(?!requires_grad_)[a-z]\w*_|__setitem__|__i(add|sub|mul|\w*div|mod|pow|and|x?or|.shift)__")
 
 
 @contextmanager
 def alone_and_quiet() -> Iterator[None]:
-    """One capture at a time. What torch warns of concerns a wrapper of ours, or comes back as an exception."""
-    thread = threading.get_ident()
+    """One trace at a time, counting Dynamo's: torch's tracers share their state.
+
+    The lock is Dynamo's own, since a capture may call on Dynamo and the other way round.
+    """
+    if is_capturing():
+        yield
+        return
+    with compile_lock, confined(), _quiet():
+        yield
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """What torch warns of concerns a wrapper of ours, or comes back as an exception. Other threads keep theirs."""
 
     def is_wanted(record: logging.LogRecord) -> bool:
-        return record.thread != thread or record.levelno < logging.WARNING
+        return record.levelno < logging.WARNING or not is_capturing()
 
-    with _LOCK, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        handlers = _torch_log_handlers()
+    # In a filter, anything with a `match` may stand for the pattern of the message.
+    silence = ("ignore", SimpleNamespace(match=lambda _: is_capturing()), Warning, None, 0)
+    filters: Any = warnings.filters
+    handlers = _torch_log_handlers()
+    filters.insert(0, silence)
+    for handler in handlers:
+        handler.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        filters[:] = [each for each in filters if each is not silence]
         for handler in handlers:
-            handler.addFilter(is_wanted)
-        try:
-            yield
-        finally:
-            for handler in handlers:
-                handler.removeFilter(is_wanted)
+            handler.removeFilter(is_wanted)
 
 
 class ProtectRealTensors(CaptureMode):

@@ -8,9 +8,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch._dynamo import trace_rules
+
+from confluir.frontends import shielding
 
 _MAX_DEPTH = 4
 _MAX_ITEMS = 256
+
+trace_rules.add(shielding)  # Dynamo must not compile the shield when compiled code reads a module through it
 
 
 def owner_of(source: Any, arguments: Mapping[str, Any]) -> torch.nn.Module:
@@ -55,17 +60,11 @@ def _references(value: Any) -> Mapping[Any, Any]:
 
 @contextlib.contextmanager
 def restored_afterwards(owner: torch.nn.Module) -> Iterator[None]:
-    """Export leaves behind the attributes that `forward` adds, fake tensors and all, and swaps lists for copies."""
-    namespaces = [vars(module) for module in owner.modules()]
-    held = [value for namespace in namespaces for value in namespace.values() if isinstance(value, list | dict | set)]
-    saved = [(container, _contents(container)) for container in [*namespaces, *held]]
-    try:
+    """Until then, only this thread sees the fake tensors that export and the source put in the modules."""
+    with shielding.Shield(torch.nn.Module) as shield:
+        for module in list(owner.modules()):
+            shield.add(module)
         yield
-    finally:
-        for container, contents in saved:
-            if not _identical(_contents(container), contents):
-                container.clear()
-                _refill(container, contents)
 
 
 def held_tensors(owner: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -76,18 +75,3 @@ def held_tensors(owner: torch.nn.Module) -> dict[str, torch.Tensor]:
         for name, value in {**vars(module), **module._parameters, **module._buffers}.items()
         if isinstance(value, torch.Tensor)
     }
-
-
-def _contents(container: Any) -> list[Any]:
-    return [part for pair in container.items() for part in pair] if isinstance(container, dict) else list(container)
-
-
-def _identical(first: list[Any], second: list[Any]) -> bool:
-    return list(map(id, first)) == list(map(id, second))
-
-
-def _refill(container: Any, contents: list[Any]) -> None:
-    if isinstance(container, list):
-        container.extend(contents)
-    else:
-        container.update(zip(contents[::2], contents[1::2], strict=True) if isinstance(container, dict) else contents)

@@ -1,5 +1,6 @@
 """Makes a program functional, refusing the kinds of state that an executable could not keep as the source does."""
 
+import copy
 import re
 from collections.abc import Callable, Collection
 from functools import partial
@@ -39,27 +40,20 @@ def functional(exported: Any, reassigned: Collection[str] = ()) -> Any:
 
 def _decomposed(exported: Any) -> Any:
     """torch writes the names of weights into Python source, where a quote or a newline breaks it."""
-    _rename_stored(exported, partial(quote, safe=""))
-    try:
-        with shape_config.patch(backed_size_oblivious=True):
-            program = decompose(exported)
-    finally:
-        _rename_stored(exported, unquote)
-    _rename_stored(program, unquote, shared_with=exported)
-    return program
+    with shape_config.patch(backed_size_oblivious=True):
+        return _renamed(decompose(_renamed(exported, partial(quote, safe=""))), unquote)
 
 
-def _rename_stored(program: Any, rename: Callable[[str], str], shared_with: Any = None) -> None:
-    signature = program.graph_signature
+def _renamed(program: Any, rename: Callable[[str], str]) -> Any:
+    """A copy with other names for the stored tensors, since another thread may be using the user's program."""
+    program = copy.copy(program)
+    signature = program._graph_signature = copy.deepcopy(program.graph_signature)
     updated = [spec for spec in signature.output_specs if spec.kind is not OutputKind.USER_INPUT_MUTATION]
     for spec in [*signature.input_specs, *updated]:
         spec.target = spec.target and rename(spec.target)
-    for name in ("state_dict", "constants"):
-        table = getattr(program, name)
-        if table is not getattr(shared_with, name, None):
-            renamed = {rename(key): value for key, value in table.items()}
-            table.clear()
-            table.update(renamed)
+    program._state_dict = {rename(name): value for name, value in program.state_dict.items()}
+    program._constants = {rename(name): value for name, value in program.constants.items()}
+    return program
 
 
 def _used_tensors(program: Any) -> dict[str, torch.Tensor]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from confluir.frontends.shielding import Shield
 from confluir.pi.core.storage import Storage
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.module import Module
@@ -19,12 +20,12 @@ class Assignment(NamedTuple):
 
 
 class ModuleWatch:
-    """Leaves each module as it was found."""
+    """Puts each module behind the shield before the source can change it."""
 
-    def __init__(self, source: Callable[..., Any], first_serial: int) -> None:
+    def __init__(self, source: Callable[..., Any], first_serial: int, shield: Shield) -> None:
         self.names: dict[Storage, str] = {}
         self.holders: Counter[Storage] = Counter()  # how many attributes show each
-        self._first_serial = first_serial
+        self._first_serial, self._shield = first_serial, shield
         self._saved: dict[int, tuple[str, list[tuple[Any, Any]]]] = {}
         for name, owner in _owners(source):
             self.add(owner, name)
@@ -39,6 +40,7 @@ class ModuleWatch:
                 self._save(module, f"{path}." if path else "")
 
     def _save(self, module: Module, prefix: str) -> None:
+        self._shield.add(module)
         containers = [vars(module), *(item for item in vars(module).values() if type(item) in (dict, list))]
         self._saved[id(module)] = prefix, [(container, container.copy()) for container in containers]
         for key, tensor in (item for container in containers for item in _items(container)):
@@ -57,17 +59,6 @@ class ModuleWatch:
                         Assignment(f"{prefix}{key}", before.get(key), new, partial(_undo, container, saved, key))
                     )
         return found
-
-    def restore(self) -> None:
-        for _, containers in self._saved.values():
-            for container, saved in containers:
-                # Another thread may be using a module that the source did not change.
-                if [(key, id(item)) for key, item in _items(container)] == [
-                    (key, id(item)) for key, item in _items(saved)
-                ]:
-                    continue
-                container.clear()
-                (container.update if isinstance(container, dict) else container.extend)(saved)
 
 
 def _undo(container: Any, saved: Any, key: Any) -> None:

@@ -1,8 +1,8 @@
 """Runs the source on SSA values, until the ranges of the dynamic sizes have settled."""
 
-import contextlib
+import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from confluir.frontends.call import ExampleCall, Nesting
 from confluir.frontends.captured import Captured
 from confluir.frontends.dynamic import read_requests
 from confluir.frontends.edits import ArgumentWatch
+from confluir.frontends.shielding import Shield
 from confluir.ir.builder import Builder
 from confluir.ir.tensor import Tensor as Value
 from confluir.pi.capture.assembly import Assembly
@@ -28,6 +29,8 @@ from confluir.pi.nn.module import Module
 from confluir.runtime.adapters import Adapter, default_adapter
 from confluir.runtime.signature import Signature, Spec
 
+_ONE_AT_A_TIME = threading.RLock()
+
 
 def example_call(source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ExampleCall:
     return ExampleCall(source.forward if isinstance(source, Module) else source, args, kwargs, _NESTING)
@@ -41,37 +44,36 @@ def capture_callable(
     sizes = DynamicSizes(call.names, call.leaves, requests)
     while True:
         try:
-            with _trace(source, call, sizes) as (recording, assembly):
+            with _ONE_AT_A_TIME, Shield(Module) as shield:
+                recording, assembly = _trace(source, call, sizes, shield)
                 if sizes.learn(recording.guard_lines, recording.fixed):
                     continue
                 if kept := assembly.keep_only_what_varies():
-                    _require_unread(source, call, sizes, kept)
+                    _require_unread(source, call, sizes, shield, kept)
                 return assembly.captured
         except OperandError:
             if not (sizes.exclude_empty() or sizes.make_optional_ones_static()):
                 raise
 
 
-@contextlib.contextmanager
-def _trace(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes) -> Iterator[tuple[Recording, Assembly]]:
-    """Until the block ends, the modules keep what the source has assigned to them."""
+def _trace(
+    source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes, shield: Shield
+) -> tuple[Recording, Assembly]:
+    """For as long as the shield lasts, the modules keep what the source has assigned to them."""
     specs = [_spec(*pair, sizes.shape_of(n)) for n, pair in enumerate(zip(call.names, call.leaves, strict=True))]
     builder = Builder(specs)
     recording = Recording(builder, sizes.examples)
-    modules = ModuleWatch(source, recording.first_serial)
+    modules = ModuleWatch(source, recording.first_serial, shield)
     recording.watch = modules.add
-    try:
-        with builder, recording:
-            inputs = [tensor_of(recording, x) if isinstance(x, Value) else wrap(x) for x in builder.arguments]
-            storages = [x._storage if isinstance(x, Tensor) else None for x in inputs]
-            arguments = call.around(inputs)
-            watch = ArgumentWatch(call, arguments)
-            outputs = watch.outputs(_called(source, *call.spread(arguments)))
-            signature = Signature(call.positional, call.trees, tuple(specs), outputs.results, call.defaults)
-            assembly = Assembly(recording, modules, replace(signature, edits=outputs.edits), storages, outputs.leaves)
-        yield recording, assembly
-    finally:
-        modules.restore()
+    with builder, recording:
+        inputs = [tensor_of(recording, x) if isinstance(x, Value) else wrap(x) for x in builder.arguments]
+        storages = [x._storage if isinstance(x, Tensor) else None for x in inputs]
+        arguments = call.around(inputs)
+        watch = ArgumentWatch(call, arguments)
+        outputs = watch.outputs(_called(source, *call.spread(arguments)))
+        signature = Signature(call.positional, call.trees, tuple(specs), outputs.results, call.defaults)
+        assembly = Assembly(recording, modules, replace(signature, edits=outputs.edits), storages, outputs.leaves)
+    return recording, assembly
 
 
 def _called(source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -84,11 +86,12 @@ def _called(source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         raise CompileError(f"the source raised {type(error).__name__} at {line}: {error}") from error
 
 
-def _require_unread(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes, names: Sequence[str]) -> None:
+def _require_unread(
+    source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes, shield: Shield, names: Sequence[str]
+) -> None:
     """A second call shows whether what the first left in attributes is only for inspection, or is state."""
     try:
-        with _trace(source, call, sizes):
-            pass
+        _trace(source, call, sizes, shield)
     except Ended as error:
         raise UnsupportedError(
             f"the source keeps a tensor in {', '.join(names)} for its next call, which uses it at {error.line}."

@@ -1,0 +1,91 @@
+"""Confines to the capturing thread what torch, while it traces, would change for the whole process."""
+
+import builtins
+import enum
+import math
+import operator
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch._dynamo
+from torch._export.non_strict_utils import _tensor_min_max
+from torch.export import _trace as export_internals
+from torch.fx import _symbolic_trace as fx_internals
+
+
+class _Thread(threading.local):
+    is_capturing = False
+
+
+_thread = _Thread()
+
+
+def is_capturing() -> bool:
+    """Whether the calling thread is the one that captures."""
+    return _thread.is_capturing
+
+
+def join_capture() -> None:
+    """For a thread that does the work of the capturing one, which waits for it."""
+    _thread.is_capturing = True
+
+
+@contextmanager
+def confined() -> Iterator[None]:
+    own_modes = torch._ops._ModeStackStateForPreDispatch()
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(_thread, "is_capturing", True))
+        # FX would pass every thread's calls of modules through its tracer, to note paths that we do not use.
+        stack.enter_context(_replaced_here(fx_internals._Patcher, "patch_method", lambda *args, **kwargs: None))
+        # A thread that only prints a tensor would take the trace's modes off this stack, and then be traced itself.
+        stack.enter_context(_replaced_here(torch._ops, "mode_stack_state_for_pre_dispatch", lambda: own_modes))
+        stack.enter_context(_replaced_here(export_internals, "_override_builtin_ops", _symbolic_builtins))
+        if hasattr(torch.compiler, "_is_exporting_flag"):  # newer versions keep the flags for each thread
+            stack.enter_context(_replaced_here(export_internals, "_compiling_state_context", _export_flags))
+        if hasattr(fx_internals, "_is_fx_tracing_flag"):  # or others' `torch.compile` takes itself to be traced
+            stack.enter_context(
+                patch.object(torch._dynamo.config._config["error_on_nested_fx_trace"], "default", False)
+            )
+        yield
+
+
+def _replaced_here(owner: Any, name: str, ours: Callable[..., Any]) -> Any:
+    usual = getattr(owner, name)
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (usual if torch.compiler.is_dynamo_compiling() or not is_capturing() else ours)(*args, **kwargs)
+
+    return patch.object(owner, name, either)
+
+
+@contextmanager
+def _symbolic_builtins() -> Iterator[None]:
+    """Export's versions, which do not branch on a size, and which give other results than Python's."""
+    with (
+        # Dynamo, in the body of a `torch.cond`, takes a minimum unless the function that is called `is max`.
+        patch.multiple(torch._dynamo.variables.builtin, create=True, max=max, min=min),
+        _replaced_here(builtins, "max", partial(_tensor_min_max, real_callable=max, tensor_callable=torch.maximum)),
+        _replaced_here(builtins, "min", partial(_tensor_min_max, real_callable=min, tensor_callable=torch.minimum)),
+        _replaced_here(math, "pow", operator.pow),
+    ):
+        yield
+
+
+class _Flag(enum.Enum):
+    """An enum, since Dynamo can take one for a constant."""
+
+    WHILE_CAPTURING = enum.auto()
+
+    def __bool__(self) -> bool:
+        return torch.compiler.is_dynamo_compiling() or is_capturing()
+
+
+def _export_flags() -> Any:
+    """What `torch.compiler.is_compiling` and `is_exporting` return."""
+    flag = _Flag.WHILE_CAPTURING
+    return patch.multiple(torch.compiler, _is_compiling_flag=flag, _is_exporting_flag=flag)
