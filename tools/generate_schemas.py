@@ -18,7 +18,9 @@ BEYOND_THE_DIALECT = """
     isin.Scalar_Tensor isin.Tensor_Scalar isin.Tensor_Tensor median median.dim nanmedian nanmedian.dim put take vdot
     scatter.value_reduce searchsorted.Scalar searchsorted.Tensor sort.stable special_erfcx squeeze.dims
     _fft_c2c _fft_c2r _fft_r2c _linalg_det _unique2 gru.input lstm.input rnn_relu.input rnn_tanh.input
+    _assert_async.msg index_add index_copy index_fill.int_Scalar index_fill.int_Tensor std_mean.correction
 """
+OUR_OWN = ["confluir::peak(Tensor self, int[] dim, bool keepdim) -> Tensor"]
 
 
 def describe_operand(argument):
@@ -41,11 +43,11 @@ def describe(schema, in_dialect):
 
 def render():
     known = {getattr(op, "OPERATION_NAME", "").removeprefix("torch.") for op in vars(dialect).values()}
-    wanted = known | {f"aten.{name}" for name in BEYOND_THE_DIALECT.split()}
+    wanted = known | {"confluir.peak"} | {f"aten.{name}" for name in BEYOND_THE_DIALECT.split()}
     rows = {}
-    for schema in torch._C._jit_get_all_schemas():
+    for schema in [*torch._C._jit_get_all_schemas(), *map(torch._C.parse_schema, OUR_OWN)]:
         name = ".".join(filter(None, [*schema.name.split("::"), schema.overload_name]))
-        if name in wanted and name.startswith(("aten.", "prim.", "prims.")):
+        if name in wanted and name.startswith(("aten.", "prim.", "prims.", "confluir.")):
             rows[name] = describe(schema, name in known)
     return "{\n" + ",\n".join(f"{json.dumps(name)}: {json.dumps(rows[name])}" for name in sorted(rows)) + "\n}\n"
 

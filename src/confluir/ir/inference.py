@@ -8,7 +8,7 @@ from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.formula import Size
 from confluir.ir import shapes
-from confluir.ir.tensor import Operand, Tensor, TensorType, number_dtype, result_type
+from confluir.ir.tensor import Operand, Tensor, TensorType, number_dtype, qualified, result_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +17,7 @@ INFERENCE: dict[str, Callable[..., Any]] = {}
 
 def infers(*names: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        INFERENCE.update({f"aten.{name}": function for name in names})
+        INFERENCE.update({qualified(name): function for name in names})
         return function
 
     return register
@@ -147,6 +147,11 @@ def _accumulation(x: Tensor, dims: int | Sequence[int] | None, keepdim: bool, dt
 def _extremum(x: Tensor, dims: Sequence[int], keepdim: bool) -> TensorType:
     for axis in x.axes(dims):
         shapes.require(x.shape[axis] - 1, f"{x.shape[axis]} >= 1, to take an extreme over")
+    return TensorType(shapes.reduced(x.shape, x.axes(dims), keepdim), x.dtype)
+
+
+@infers("confluir.peak")
+def _peak(x: Tensor, dims: Sequence[int], keepdim: bool) -> TensorType:
     return TensorType(shapes.reduced(x.shape, x.axes(dims), keepdim), x.dtype)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from confluir import dtypes
 from confluir.dtypes import DType
-from confluir.formula import Size
+from confluir.formula import Size, is_nonnegative
+from confluir.ir import shapes
 from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, emit, result_type
 
 
@@ -37,6 +38,21 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 def clamp(x: Tensor, low: Operand, high: Operand) -> Tensor:
     return minimum(maximum(x, low), high)
+
+
+def peak(x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    """`amax` that takes an empty dimension too, and gives the dtype's lowest value for it."""
+    axes = x.axes(dims)
+    if all(is_nonnegative(x.shape[axis] - 1) for axis in axes):
+        return x.amax(axes, keepdim)
+    if any(x.shape[axis] == 0 for axis in axes):
+        return full(shapes.reduced(x.shape, axes, keepdim), x.dtype.lowest, x.dtype)
+    return emit("confluir.peak", x, axes, keepdim)
+
+
+def require_all(holds: Tensor, message: str) -> None:
+    """Fail the call unless every element is true. Like the check of an index, it is left out of an export."""
+    emit("_assert_async.msg", (~holds).sum() == 0, message)
 
 
 def item(x: Tensor) -> Number:

@@ -25,9 +25,14 @@ class TensorType(NamedTuple):
     dtype: DType
 
 
+def qualified(name: str) -> str:
+    """An op's name leaves out `aten.`, but not the `confluir.` of our own ops."""
+    return name if name.startswith("confluir.") else f"aten.{name}"
+
+
 def emit(name: str, *args: Any, **kwargs: Any) -> Any:
     """Add the op `aten.<name>` to the function being built."""
-    return active_builder.get().op(f"aten.{name}", *args, **kwargs)
+    return active_builder.get().op(qualified(name), *args, **kwargs)
 
 
 def binary(name: str, left: Operand, right: Operand) -> Tensor:

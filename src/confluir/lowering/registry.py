@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from confluir.ir.inference import INFERENCE
+from confluir.ir.tensor import qualified
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,7 +54,7 @@ def linalg_rule(*names: str) -> Callable[[Function], Function]:
     """Register the lowering of primitive aten ops to linalg. It gets the inferred result type, then the arguments."""
 
     def register(function: Function) -> Function:
-        _LINALG_RULES.update({f"aten.{name}": function for name in names})
+        _LINALG_RULES.update({qualified(name): function for name in names})
         return function
 
     return register

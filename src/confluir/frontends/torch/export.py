@@ -1,7 +1,7 @@
 """Captures modules and functions."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torch.nodes import NodeImporter
 from confluir.frontends.torch.sizes import LEAST_TRACED, SizeTable
-from confluir.frontends.torch.small_sizes import admit_small_sizes
+from confluir.frontends.torch.small_sizes import SmallSizes, admit_small_sizes
 from confluir.frontends.torch.state import functional
 from confluir.frontends.torch.structure import Call
 from confluir.frontends.torch.tracing import WEIGHT_PREFIX, Example, Run, Tracer
@@ -76,7 +76,7 @@ def _attempts(call: Call, requests: Requests) -> Iterator[Requests]:
         yield fewer
 
 
-def _capture(tracer: Tracer, call: Call, requests: Requests, importer_type: type[NodeImporter]) -> Captured:
+def _trace(tracer: Tracer, call: Call, requests: Requests) -> tuple[Any, Run, SizeTable, SmallSizes]:
     examples = _examples(call, requests)
     try:
         exported, run = tracer.trace(examples)
@@ -91,7 +91,16 @@ def _capture(tracer: Tracer, call: Call, requests: Requests, importer_type: type
     assume_guards(sizes, exported, {"leaves": [node.meta["val"] for node in sizes.inputs]})
     assume_guards_of_decompositions(sizes)
     sizes.tighten()
-    admit_small_sizes(tracer, run, sizes)
+    return program, run, sizes, admit_small_sizes(tracer, run, sizes)
+
+
+def _capture(tracer: Tracer, call: Call, requests: Requests, importer_type: type[NodeImporter]) -> Captured:
+    program, run, sizes, small = _trace(tracer, call, requests)
+    if small.has_other_shapes_when_empty:
+        with suppress(Error):
+            again = _trace(tracer.from_zero(), call, requests)
+            if again[-1].admitted > small.admitted:
+                program, run, sizes, _ = again
     signature = Signature(
         call.positional,
         call.trees,

@@ -11,6 +11,7 @@ _NONE, _MEAN, _SUM = range(3)
 def loss_and_labels(x: torch.Tensor, target: torch.Tensor, reduction: int) -> tuple[torch.Tensor, torch.Tensor]:
     torch._check(x.ndim <= 2 and x.shape == target.shape, lambda: f"a target of {target.shape} for {x.shape}")
     scores, labels = torch.atleast_2d(x, target)
+    torch._assert_async(((labels >= -1) & (labels < scores.shape[1])).all(), "a target must be a class, or -1")
     is_listed = (labels < 0).cumsum(1) == 0
     labels = labels.where(is_listed, 0)
     is_label = torch.zeros_like(labels).scatter_add(1, labels, is_listed.long()) > 0

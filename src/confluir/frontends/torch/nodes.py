@@ -47,7 +47,12 @@ def _is_only_checked(node: Any) -> bool:
 
 class NodeImporter:
     # The ops that count even though nothing uses them.
-    EFFECTS: tuple[Any, ...] = (_ATEN._assert_scalar.default, _ATEN._linalg_check_errors.default)
+    EFFECTS: tuple[Any, ...] = (
+        _ATEN._assert_scalar.default,
+        _ATEN._assert_async.default,
+        _ATEN._assert_async.msg,
+        _ATEN._linalg_check_errors.default,
+    )
 
     def __init__(self, builder: Builder, sizes: SizeTable, values: dict[Any, Any]) -> None:
         self._builder, self._sizes, self.values = builder, sizes, values

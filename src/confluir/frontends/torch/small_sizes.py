@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache
 from typing import Any
 
@@ -31,28 +32,43 @@ _MIN_RUNS, _TOKEN_BUDGET = 10, 50_000  # a small program gets more runs
 Case = Mapping[str, int]
 
 
+class _Difference(Enum):
+    SIZES = auto()
+    CALLS = auto()
+
+
 @dataclass(frozen=True)
 class _Admitted:
     case: Case
     branches: Callable[[], list[Size]]  # what the source assumed of the other sizes in this case
 
 
-def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable) -> None:
+@dataclass(frozen=True)
+class SmallSizes:
+    admitted: set[frozenset[tuple[str, int]]]  # the cases
+    has_other_shapes_when_empty: bool  # at a size of 0 the source makes the traced calls, but with other sizes
+
+
+def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable) -> SmallSizes:
     lows = {label: sizes.symbol(label).low for label in sizes.examples}
     runs_left = max(_MIN_RUNS, _TOKEN_BUDGET // max(len(run.log.tokens), 1))
     admitted: list[_Admitted] = []
     failed: list[Case] = []
+    has_other_shapes = False
     for case in _cases(sizes):
         if runs_left == 0 or not _is_possible(sizes, case) or any(known.items() <= case.items() for known in failed):
             continue
         runs_left -= 1
-        if result := _try(tracer, run, sizes, case):
+        result = _try(tracer, run, sizes, case)
+        if isinstance(result, _Admitted):
             admitted.append(result)
         elif 0 in case.values():  # what cannot be empty alone seldom can in company
             failed.append(case)
+            has_other_shapes |= result is _Difference.SIZES
 
     sizes.admit({label: min([low, *(each.case.get(label, low) for each in admitted)]) for label, low in lows.items()})
     _refuse_the_rest(admitted, lows, sizes)
+    return SmallSizes({frozenset(each.case.items()) for each in admitted}, has_other_shapes)
 
 
 def _cases(sizes: SizeTable) -> list[Case]:
@@ -88,13 +104,14 @@ def _is_possible(sizes: SizeTable, case: Case) -> bool:
         return False
 
 
-def _try(tracer: Tracer, run: Run, sizes: SizeTable, case: Case) -> _Admitted | None:
+def _try(tracer: Tracer, run: Run, sizes: SizeTable, case: Case) -> _Admitted | _Difference:
     values = {**sizes.examples, **case}
     traced = [node.meta["val"] for node in sizes.inputs]
     try:
         rehearsal = tracer.rehearse([_example(value, sizes, values, case) for value in traced])
-        if run.log.evaluated(_evaluator(sizes.variables(values))) != rehearsal.log.evaluated(_own_value):
-            return None
+        expected = run.log.evaluated(_evaluator(sizes.variables(values)))
+        if difference := _difference(expected, rehearsal.log.evaluated(_own_value)):
+            return difference
         pairs = zip(_all_sizes(rehearsal.inputs), _all_sizes(traced), strict=True)
         origins = {size.node._expr: origin for size, origin in pairs if isinstance(size, torch.SymInt)}
 
@@ -106,8 +123,18 @@ def _try(tracer: Tracer, run: Run, sizes: SizeTable, case: Case) -> _Admitted | 
             each for each in rehearsal.log.branches if not (is_nonnegative(condition(each)) or condition(each) in known)
         ]
     except (Error, KeyError, ZeroDivisionError):  # the source fails at this size, or we cannot follow it
-        return None
+        return _Difference.CALLS
     return _Admitted(case, lambda: list(map(condition, new)))
+
+
+def _difference(traced: Sequence[Any], rehearsed: Sequence[Any]) -> _Difference | None:
+    """A traced value that depends on data covers any, such as the 0 that torch knows for `nonzero` of nothing."""
+    if len(traced) != len(rehearsed):
+        return _Difference.CALLS
+    unlike = [(a, b) for a, b in zip(traced, rehearsed, strict=True) if a != b and not (a is None and type(b) is int)]
+    if not unlike:
+        return None
+    return _Difference.SIZES if all(type(a) is type(b) is int for a, b in unlike) else _Difference.CALLS
 
 
 def _example(traced: Any, sizes: SizeTable, values: Mapping[str, int], case: Case) -> Example:

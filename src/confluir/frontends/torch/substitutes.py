@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.types import py_sym_types
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch import positions
+from confluir.frontends.torch import empty_sizes, positions
 from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
@@ -57,8 +57,24 @@ def _take_along_dim(input: Any, indices: Any, dim: int | None = None, **options:
         return NotImplemented
     source, chosen = input.movedim(dim, -1), indices.movedim(dim, -1)
     rows = torch.broadcast_shapes(source.shape[:-1], chosen.shape[:-1])
-    chosen = torch.where(chosen < 0, chosen + source.shape[-1], chosen)
+    chosen = chosen % torch.sym_max(source.shape[-1], 1)  # eager wraps every index, however far out
     return source.expand(*rows, -1).gather(-1, chosen.expand(*rows, -1)).movedim(-1, dim).contiguous()
+
+
+def _one_hot(input: Any, num_classes: Any = -1) -> Any:
+    """torch's own takes only a plain int for the number of classes."""
+    if isinstance(num_classes, int):
+        if num_classes != -1:
+            return NotImplemented
+        num_classes = input.max().item() + 1
+        torch._check(num_classes >= 1)
+    torch._assert_async(((input >= 0) & (input < num_classes)).all(), "one_hot: a class is out of range")
+    return (input.unsqueeze(-1) == torch.arange(num_classes)).long()
+
+
+def _assert_async(input: Any, assert_msg: str = "an assertion failed") -> Any:
+    """Export drops the form that has no message."""
+    return torch.ops.aten._assert_async.msg(input, assert_msg)
 
 
 def _masked_select(input: Any, mask: Any, **options: Any) -> Any:
@@ -113,6 +129,9 @@ _PRIMITIVE_VIEWS: dict[str, Callable[..., Any]] = {
 }
 
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **empty_sizes.SUBSTITUTES,
+    functional.one_hot: _one_hot,
+    torch._assert_async: _assert_async,
     torch.max_pool1d: _max_pool1d,
     functional.max_pool1d: _max_pool1d,
     **{getattr(torch.ops.prims, name): view for name, view in _PRIMITIVE_VIEWS.items()},

@@ -1,6 +1,7 @@
 """Runs a source under torch.export, leaving it as it was."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,7 @@ from confluir.errors import Error, UnsupportedError
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch import owners
 from confluir.frontends.torch.call_log import CallLog
+from confluir.frontends.torch.empty_sizes import sizes_from_zero
 from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.isolation import CountOperations, ProtectRealTensors
 from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
@@ -73,6 +75,13 @@ class Tracer:
     def __init__(self, source: Callable[..., Any], call: Call, *, oblivious: bool) -> None:
         self._source, self._call, self._oblivious = source, call, oblivious
         self._owner = owners.owner_of(source, call.arguments)
+        self._is_from_zero = False
+
+    def from_zero(self) -> "Tracer":
+        """One to which a dynamic size may be 0. That makes the lengths of slices dynamic, so it is a second choice."""
+        other = copy.copy(self)
+        other._is_from_zero = True
+        return other
 
     def trace(self, examples: Sequence[Example]) -> tuple[Any, Run]:
         """The exported program, and the run that it records."""
@@ -108,6 +117,7 @@ class Tracer:
                 owners.restored_afterwards(self._owner),
                 torch.no_grad(),
                 shape_config.patch(backed_size_oblivious=self._oblivious),
+                sizes_from_zero() if self._is_from_zero else contextlib.nullcontext(),
             ):
                 return torch.export.export(_Flat(self._owner, forward), values, dynamic_shapes=shapes, strict=False)
         except (Error, _Rehearsed):

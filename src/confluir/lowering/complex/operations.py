@@ -191,10 +191,13 @@ def _power(base: Tensor, exponent: Any) -> Tensor:
     return general.where((z != 0) | (w.real <= 0), 0).where(w != 0, 1).to(dtype)
 
 
-@_operation("var_mean.correction")
-def _variance_and_mean(z: Complex, *options: Any) -> list[Tensor]:
-    first, second = (emit("var_mean.correction", part, *options) for part in (z.real, z.imag))
-    return [first[0] + second[0], Complex(first[1], second[1])]
+def _spread_and_mean(name: str, combine: Callable[[Tensor, Tensor], Tensor], z: Complex, *options: Any) -> list[Tensor]:
+    first, second = (emit(f"{name}_mean.correction", part, *options) for part in (z.real, z.imag))
+    return [combine(first[0], second[0]), Complex(first[1], second[1])]
+
+
+_variance_and_mean = _operation("var_mean.correction")(partial(_spread_and_mean, "var", Tensor.__add__))
+_deviation_and_mean = _operation("std_mean.correction")(partial(_spread_and_mean, "std", partial(emit, "hypot")))
 
 
 @_operation("linalg_vector_norm")
@@ -212,4 +215,4 @@ _operation("exp2")(lambda z: emit("pow.Scalar", 2.0, z))
 _operation("vdot")(lambda a, b: conj(a) @ b)
 _operation("dist")(lambda a, b, order: _norm(a - b, order, None, False, None))
 _operation("var.correction")(lambda *operands: _variance_and_mean(*operands)[0])
-_operation("std.correction")(lambda *operands: _variance_and_mean(*operands)[0].sqrt())
+_operation("std.correction")(lambda *operands: _deviation_and_mean(*operands)[0])

@@ -38,7 +38,7 @@ _INDIFFERENT = """
     new_empty_strided tril triu isnan rsub.Scalar rsub.Tensor pow.Scalar where.Scalar where.ScalarSelf
     where.ScalarOther masked_fill.Scalar masked_fill.Tensor logical_and logical_or logical_xor logical_not sum prod
     mean mean.dim any any.dim any.dims all all.dim all.dims linear bilinear mm bmm mv dot addmm addmv addbmm baddbmm
-    conv1d conv2d conv3d size.int numel
+    conv1d conv2d conv3d size.int numel index_add index_copy index_fill.int_Scalar index_fill.int_Tensor
 """
 _ACCEPTED = {*OPERATIONS, *(f"aten.{name}" for name in _INDIFFERENT.split()), "prims.convert_element_type"}
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from confluir.ir.tensor import Tensor
 from confluir.lowering.for_export import element_types, empty, indexing, pooling, scans, stablehlo, tosa, windows
 from confluir.lowering.for_export.tosa.casts import WITHOUT_F64
 from confluir.lowering.for_export.tosa.elementwise import WITHOUT_BITS
@@ -10,6 +11,11 @@ from confluir.lowering.registry import RuleSet
 
 Table = Mapping[str, Callable[..., Any]]
 
+# No export can fail a call on the values of a tensor, or take the extreme of nothing.
+_NATIVE_ONLY: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("_assert_async", "_assert_async.msg"), lambda *_: None),
+    "confluir.peak": Tensor.amax,
+}
 _COMMON: list[Table] = [element_types.RULES, pooling.RULES]
 _BELOW_TORCH: list[Table] = [*_COMMON, element_types.EXPLICIT_OPERANDS, indexing.RULES, scans.RULES, windows.RULES]
 _TABLES: dict[str, list[Table]] = {
@@ -27,7 +33,11 @@ class ExportRules(RuleSet):
 
     def __init__(self, output_type: str, *, has_f64: bool, is_last: bool) -> None:
         super().__init__(to_linalg=False)
-        self._first: Table = {**WITHOUT_BITS, **({} if has_f64 else WITHOUT_F64)} if output_type == "tosa" else {}
+        self._first: Table = (
+            _NATIVE_ONLY | {**WITHOUT_BITS, **({} if has_f64 else WITHOUT_F64)}
+            if output_type == "tosa"
+            else _NATIVE_ONLY
+        )
         self._tables: Sequence[Table] = _TABLES[output_type] if is_last else []
         self._rewriting: set[tuple[int, str]] = set()
 

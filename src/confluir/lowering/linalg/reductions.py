@@ -24,3 +24,4 @@ def _over_dimensions(kind: str, out: TensorType, x: Tensor, dims: int | Sequence
 
 for _name in ("sum.dim_IntList", "prod.dim_int", "amax", "amin"):
     linalg_rule(_name)(partial(_over_dimensions, _name.partition(".")[0]))
+linalg_rule("confluir.peak")(partial(_over_dimensions, "amax"))

@@ -95,7 +95,7 @@ def scatter(_: TensorType, x: Tensor, dim: int, index: Tensor, source: Tensor, k
         where, element = along(at, x, dim, at.read(index, i), padded), at.read(source, padded[: source.rank])
         return where, COMBINE[kind](at.read(current, where), element.to(current.dtype)) if kind else element
 
-    return _updated(ops.widen(x), index.shape, step).to(x.dtype)
+    return _updated(ops.widen(x) if kind else x, index.shape, step).to(x.dtype)
 
 
 @linalg_rule("index_put.hacked_twin")

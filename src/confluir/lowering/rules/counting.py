@@ -9,7 +9,7 @@ from confluir.formula import product
 from confluir.ir import control, ops, shapes
 from confluir.ir.tensor import Operand, Tensor, as_tensor, emit
 from confluir.lowering.registry import rule
-from confluir.lowering.rules.searching import searchsorted
+from confluir.lowering.rules.searching import require_rising, searchsorted
 
 _REDUCTIONS = {
     "sum": ("sum", 0),
@@ -39,10 +39,11 @@ def _columns(x: Tensor) -> list[Tensor]:
 
 
 def _even_edges(values: Tensor, count: int, limits: Sequence[float] | None) -> Tensor:
-    if limits is None and values.numel != 0:
-        low, high = values.amin(), values.amax()
+    if limits is None:
+        is_filled = as_tensor(values.numel, dtypes.int64) > 0
+        low, high = (-ops.peak(-values)).where(is_filled, 0), ops.peak(values).where(is_filled, 1)
     else:
-        low, high = (as_tensor(limit, values.dtype) for limit in limits or (0, 1))
+        low, high = (as_tensor(limit, values.dtype) for limit in limits)
     control.check((abs(low) < math.inf) & (abs(high) < math.inf), "the range of a histogram must be finite")
     margin = (low == high).to(values.dtype) / 2
     return emit("linspace", low - margin, high + margin, count + 1, dtype=values.dtype)
@@ -96,8 +97,10 @@ def segment_reduce(
     if offsets is None:
         if not unsafe:
             is_whole = ((lengths < 0).sum() == 0) & ((lengths.sum(-1) != x.shape[axis]).sum() == 0)
-            control.check(is_whole, "the lengths of the segments must be nonnegative, and add up to that of the data")
+            ops.require_all(is_whole, "the lengths of the segments must be nonnegative, and add up to that of the data")
         offsets = ops.pad(emit("cumsum", lengths, -1), [1], [0])
+    else:
+        require_rising(offsets, x.shape[axis])
     count, trailing = offsets.shape[-1] - 1, (1,) * (x.rank - 1 - axis)
     # The elements before the first segment and after the last have a spare one each.
     segment = searchsorted(offsets, ops.arange(x.shape[axis]).expand(x.shape[: axis + 1]), right=True)

@@ -6,7 +6,7 @@ from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
 from confluir.lowering.rules.reductions import vector_norm
-from confluir.lowering.rules.searching import searchsorted
+from confluir.lowering.rules.searching import require_rising, searchsorted
 
 SUM, MEAN, MAX = range(3)
 
@@ -31,6 +31,8 @@ def embedding_bag(
 ) -> list[Tensor | None]:
     """The other three results serve the backward pass alone."""
     bags, width = offsets.shape[0] - has_last_offset, table.shape[1]
+    require_rising(offsets, indices.shape[0])
+    ops.require_all((offsets == 0) | (ops.positions(offsets, 0) > 0), "the first offset must be 0")
     rows = ops.widen(emit("embedding", table, indices))
     if weights is not None:
         rows = rows * ops.widen(weights).unsqueeze(1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from confluir import dtypes
-from confluir.formula import product
+from confluir.formula import Size, product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Operand, Tensor, emit
 from confluir.lowering.registry import rule
@@ -78,6 +78,7 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 @rule("aten.masked_scatter")
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     shape = shapes.broadcast(x.shape, mask.shape)
+    ops.require_all(mask.expand(shape).sum() <= source.numel, "the mask selects more elements than the source has")
     return _put_by_mask(x.expand(shape), 0, mask.expand(shape), source.reshape([source.numel]), False)
 
 
@@ -96,7 +97,11 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
 def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(given) == 1 and _is_mask(given[0][1]):
-        return _put_by_mask(x, *given[0], values, accumulate)
+        ((dim, mask),) = given
+        count = _with_rank(values, x.rank - mask.rank + 1).shape[dim]
+        if count != 1:
+            ops.require_all((mask != 0).sum() == count, "the mask must select as many places as there are values")
+        return _put_by_mask(x, dim, mask, values, accumulate)
     if len(given) == 1 and given[0][0] and given[0][1].rank == 1 and not accumulate:
         return _put_along(x, *given[0], values)
     arranged = _Arrangement(x, indices)
@@ -135,7 +140,48 @@ def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str
     return total / counts if x.dtype.is_float else total // counts
 
 
+def _places_of_slices(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The index for a scatter of whole slices along `dim`."""
+    spread = index.reshape([index.numel if axis == x.axis(dim) else 1 for axis in range(x.rank)])
+    return spread.expand(shapes.replaced(x.shape, x.axis(dim), index.numel)) if x.rank else spread
+
+
+def _slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    places = _places_of_slices(x, dim, index)
+    if source.rank and places.rank:
+        for expected, size in zip(places.shape, source.shape, strict=True):
+            shapes.same_size(expected, size)
+    return places, source.reshape(places.shape)
+
+
 @rule("aten.index_reduce")
 def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, kind: str, include_self: bool) -> Tensor:
-    spread = index.reshape([index.numel if axis == x.axis(dim) else 1 for axis in range(source.rank)])
-    return emit("scatter_reduce.two", x, dim, spread.expand(source.shape), source, kind, include_self)
+    return emit("scatter_reduce.two", x, dim, *_slices(x, dim, index, source), kind, include_self)
+
+
+# torch's decompositions of the ops below count a negative index from the end, where eager raises.
+
+
+@rule("aten.index_add")
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Operand) -> Tensor:
+    scaled = source if alpha == 1 else (source * alpha).to(x.dtype)
+    return scatter_add(x, dim, *_slices(x, dim, index, scaled))
+
+
+@rule("aten.index_copy")
+def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return emit("scatter.src", x, dim, *_slices(x, dim, index, source))
+
+
+@rule("aten.max_unpool2d", "aten.max_unpool3d")
+def max_unpool(x: Tensor, indices: Tensor, sizes: Sequence[Size], *_: Any) -> Tensor:
+    planes = x.shape[: -len(sizes)]
+    places, values = (part.reshape([*planes, product(x.shape[len(planes) :])]) for part in (indices, x))
+    canvas = ops.full([*planes, product(sizes)], 0, x.dtype)
+    return emit("scatter.src", canvas, -1, places, values).reshape([*planes, *sizes])
+
+
+@rule("aten.index_fill.int_Scalar", "aten.index_fill.int_Tensor")
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    length = x.shape[dim] if x.rank else 1
+    return scatter_value(x, dim, _places_of_slices(x, dim, index.where(index >= 0, index + length)), value)

@@ -17,7 +17,7 @@ from confluir.lowering.rules.reductions import mean
 
 def _shifted(x: Tensor, dim: int) -> Tensor:
     wide = widen(x)
-    return wide if x.numel == 0 else wide - wide.amax(dim, keepdim=True)
+    return wide - ops.peak(wide, dim, keepdim=True)
 
 
 @rule("aten.softmax.int")
@@ -42,10 +42,8 @@ rule("aten._log_softmax")(lambda x, dim, to_f32: log_softmax(widen(x) if to_f32 
 def safe_softmax(x: Tensor, dim: int, dtype: int | None = None) -> Tensor:
     """A row that is masked out whole gives zeros, not NaN."""
     x = x if dtype is None else x.to(dtype)
-    if x.numel == 0:
-        return x
     wide = widen(x)
-    peak = wide.amax(dim, keepdim=True)
+    peak = ops.peak(wide, dim, keepdim=True)
     weights = (wide - peak.where(peak != -np.inf, 0)).exp()
     total = weights.sum(dim, keepdim=True)
     return (weights * (1 / total.where(total != 0, 1))).to(x.dtype)

@@ -130,3 +130,8 @@ def assert_scalar(condition: Any, message: str) -> None:
         shapes.require(condition.formula, message)
     else:
         control.check(_convert(bool, dtypes.bool_, condition), message)
+
+
+@rule("aten._assert_async", "aten._assert_async.msg")
+def assert_tensor(condition: Tensor, message: str = "an assertion failed") -> None:
+    control.check(condition, message)

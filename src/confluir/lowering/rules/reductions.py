@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from confluir import dtypes
-from confluir.formula import Size, product
+from confluir.formula import Size, minimum, product
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
-from confluir.lowering.registry import rule
+from confluir.lowering.complex.value import real
+from confluir.lowering.registry import complex_rule, rule
 
 Dims = int | Sequence[int] | None
 
@@ -37,20 +39,51 @@ rule("aten.max")(lambda x: x.amax())
 rule("aten.min")(lambda x: x.amin())
 
 
-@rule("aten.var_mean.correction")
-def var_mean(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> list[Tensor]:
-    wide = ops.widen(x)
+def _moments(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> list[Tensor]:
+    """The variance and the mean, in the type that PyTorch has them in: f64 for f32, whose squares may not fit f32."""
+    wide = x.to(dtypes.float64) if x.dtype is dtypes.float32 else ops.widen(x)
     centre = mean(wide, dims, True)
     centred = wide - centre
     # With no degree of freedom left this divides by zero and gives NaN; upstream gives -0.0.
     freedom = ops.maximum(ops.full((), _count(x, dims), wide.dtype) - (1 if correction is None else correction), 0)
     squares = (centred * centred).sum(dims, keepdim)
     variance = ops.full(squares.shape, math.nan, wide.dtype) if x.numel == 0 else squares / freedom  # TOSA folds 0 / 0
-    return [variance.to(x.dtype), centre.reshape(variance.shape).to(x.dtype)]
+    return [variance, centre.reshape(variance.shape)]
 
 
-rule("aten.var.correction")(lambda *arguments: var_mean(*arguments)[0])
-rule("aten.std.correction")(lambda x, *options: var_mean(ops.widen(x), *options)[0].sqrt().to(x.dtype))
+def _as_running_mean(centre: Tensor, x: Tensor, dims: Dims) -> Tensor:
+    """PyTorch updates this mean element by element, which turns an infinity into NaN unless it comes last."""
+    last = x
+    for axis in x.axes(dims):
+        last = last.narrow(axis, x.shape[axis] - minimum(x.shape[axis], 1), minimum(x.shape[axis], 1))
+    infinite, infinite_last = (ops.isinf(part).sum(dims).reshape(centre.shape) for part in (x, last))
+    return centre.where(infinite == infinite_last, math.nan)
+
+
+@rule("aten.var_mean.correction")
+def var_mean(x: Tensor, dims: Dims, *options: Any) -> list[Tensor]:
+    variance, centre = _moments(x, dims, *options)
+    return [variance.to(x.dtype), _as_running_mean(centre, x, dims).to(x.dtype)]
+
+
+@rule("aten.std_mean.correction")
+def std_mean(x: Tensor, dims: Dims, *options: Any) -> list[Tensor]:
+    variance, centre = _moments(x, dims, *options)
+    return [variance.sqrt().to(x.dtype), _as_running_mean(centre, x, dims).to(x.dtype)]
+
+
+rule("aten.var.correction")(lambda x, *options: _moments(x, *options)[0].to(x.dtype))
+rule("aten.std.correction")(lambda x, *options: _moments(x, *options)[0].sqrt().to(x.dtype))
+
+
+@complex_rule("aten.logsumexp")
+def logsumexp(x: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    x = x if x.dtype.is_complex else ops.to_float(x)
+    wide = ops.widen(x)
+    peak = ops.peak(real(wide), dims, keepdim=True)
+    shift = peak.where(~ops.isinf(peak), 0)
+    total = (wide - shift).exp().sum(dims, keepdim).log()
+    return (total + shift.reshape(total.shape)).to(x.dtype)
 
 
 @rule("aten.any", "aten.any.dim", "aten.any.dims")
@@ -74,7 +107,11 @@ def vector_norm(x: Tensor, order: float, dims: Dims, keepdim: bool, dtype: int |
         return (magnitude.amax(dims, keepdim) if order > 0 else magnitude.amin(dims, keepdim)).to(result)
     if order == 0:
         return (magnitude != 0).sum(dims, keepdim).to(result)
-    return ((magnitude**order).sum(dims, keepdim) ** (1 / order)).to(result)
+    if _count(x, dims) == 1:  # a power could overflow
+        return magnitude.sum(dims, keepdim).to(result)
+    # As a number, the exponent -2 would square first, and overflow.
+    powers = magnitude ** (order if order > 0 else ops.full((), order, magnitude.dtype))
+    return (powers.sum(dims, keepdim) ** (1 / order)).to(result)
 
 
 @rule("aten.dist")

@@ -1,5 +1,6 @@
 """Ops that order elements, look for them or count them."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -72,9 +73,8 @@ def median(x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
 
 
 def _median_of_all(along: Any, x: Tensor) -> Tensor:
-    if x.numel == 0:
-        return as_tensor(float("nan"), dtypes.float32).to(x.dtype)
-    return along(x.reshape([x.numel]), 0, False)[0]
+    of_nothing = math.nan if x.dtype.is_float else x.dtype.lowest if x.dtype.bits >= 32 else 0  # NaN, as C converts it
+    return along(ops.pad(x.reshape([x.numel]), [0], [maximum(1 - x.numel, 0)], of_nothing), 0, False)[0]
 
 
 rule("aten.median")(lambda x: _median_of_all(median, x))
@@ -108,6 +108,13 @@ def searchsorted(
     return found.reshape(wanted.shape).to(dtypes.int32 if as_int32 else dtypes.int64)
 
 
+def require_rising(offsets: Tensor, length: Size) -> None:
+    """The starts of segments among `length` elements, along the last dimension."""
+    previous = ops.pad(offsets, [1], [0]).narrow(-1, 0, offsets.shape[-1])
+    holds = (previous <= offsets) & (offsets <= length)
+    ops.require_all(holds, "offsets must not be negative, decrease, or lie beyond the end of the data")
+
+
 @rule("aten.bucketize.Tensor", "aten.bucketize.Scalar")
 def bucketize(values: Operand, edges: Tensor, as_int32: bool, right: bool) -> Tensor:
     return searchsorted(edges, values, as_int32, right)
@@ -123,7 +130,9 @@ def isin(elements: Operand, members: Operand, _: bool, invert: bool) -> Tensor:
 
 @rule("aten.repeat_interleave.Tensor")
 def repeat_interleave(counts: Tensor, total: Size | None) -> Tensor:
-    control.check((counts < 0).sum() == 0, "repeats must not be negative")
+    ops.require_all(counts >= 0, "repeats must not be negative")
+    if total is not None:
+        ops.require_all(counts.sum() == total, "output_size must be the sum of the repeats")
     total = control.measure(counts.sum(), 0) if total is None else total
     return searchsorted(emit("cumsum", counts, 0), ops.arange(total), right=True).to(counts.dtype)
 
@@ -141,8 +150,8 @@ def nonzero_static(x: Tensor, count: Size, fill: Size) -> Tensor:
 def histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
     values = ops.widen(x).reshape([x.numel])
     first, last = as_tensor(low, values.dtype), as_tensor(high, values.dtype)
-    if low == high and x.numel != 0:
-        first, last = values.amin(), values.amax()
+    if low == high:
+        first, last = -ops.peak(-values), ops.peak(values)
     first, last = first.where(first != last, first - 1), last.where(first != last, last + 1)
     chosen = ops.minimum(((values - first) * bins / (last - first)).to(dtypes.int64), bins - 1)
     chosen = chosen.where((values >= first) & (values <= last), bins)  # a spare bin for the rest

@@ -46,7 +46,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 @rule("aten.bincount")
 def bincount(x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
     values = x.to(dtypes.int64)
-    count = maximum(control.measure(ops.pad(values + 1, [1], [0]).amax(), 0), least)
+    count = maximum(control.measure(ops.maximum(ops.peak(values), -1) + 1, 0), least)
     wide = dtypes.int64 if weights is None else dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
     amounts = ops.full(x.shape, 1, wide) if weights is None else weights.to(wide)
     return emit("scatter_add", ops.full([count], 0, wide), 0, values, amounts)

@@ -11,7 +11,7 @@ from confluir.lowering.registry import rule
 
 
 @rule("aten.alias", "aten.clone", "aten.contiguous", "aten.detach", "aten.lift_fresh")
-@rule("aten.detach_copy", "aten.lift_fresh_copy")
+@rule("aten.detach_copy", "aten.lift_fresh_copy", "prims.copy_strided")
 def identity(x: Tensor, *_: Any) -> Tensor:
     return x
 
@@ -119,7 +119,7 @@ def roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
     if not dims:
         return roll(x.reshape([x.numel]), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
-        kept = -shift % x.shape[dim] if x.numel != 0 else 0
+        kept = minimum(-shift % maximum(x.shape[dim], 1), x.shape[dim])
         x = x if kept == 0 else ops.cat([x.narrow(dim, kept, x.shape[dim] - kept), x.narrow(dim, 0, kept)], dim)
     return x
 

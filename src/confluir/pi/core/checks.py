@@ -84,11 +84,15 @@ def _one_dtype(*operands: Any) -> None:
 
 
 _checks("scaled_dot_product_attention")(lambda *operands: _one_dtype(*operands[:3]))
-_checks("scatter scatter_add scatter_reduce index_reduce")(lambda x, _, __, source, *___: _one_dtype(x, source))
+_checks("scatter scatter_add scatter_reduce index_reduce index_add index_copy")(
+    lambda x, _, __, source, *___: _one_dtype(x, source)
+)
 _checks("index_put put masked_scatter")(lambda x, _, source, *__: _one_dtype(x, source))
 
 
-@_checks("gelu silu elu leaky_relu var std var_mean layer_norm rms_norm group_norm scaled_dot_product_attention")
+@_checks(
+    "gelu silu elu leaky_relu var std var_mean std_mean layer_norm rms_norm group_norm scaled_dot_product_attention"
+)
 @_checks("_native_batch_norm_legit _native_batch_norm_legit_no_training linalg_vector_norm logaddexp logcumsumexp")
 def _floating(x: Value, *_: Any) -> None:
     _expect(x.dtype.is_float, "a floating-point tensor")
@@ -147,7 +151,9 @@ _checks("full_like")(lambda x, value, dtype, *_: _representable(value, dtype or 
 _checks("clamp")(lambda _, low, high: _expect(low is not None or high is not None, "min or max"))
 _checks("where")(lambda mask, *_: _expect(mask.dtype is dtypes.bool_, "a boolean condition"))
 _checks("masked_fill masked_scatter")(lambda _, mask, __: _expect(mask.dtype is dtypes.bool_, "a boolean mask"))
-_checks("masked_fill fill")(lambda *operands: _expect(getattr(operands[-1], "rank", 0) == 0, "a value of rank 0"))
+_checks("masked_fill fill index_fill")(
+    lambda *operands: _expect(getattr(operands[-1], "rank", 0) == 0, "a value of rank 0")
+)
 _checks("t")(lambda x: _expect(x.rank <= 2, "a rank of at most 2"))
 _checks("tril triu diagonal")(lambda x, *_: _expect(x.rank >= 2, "a rank of at least 2"))
 _checks("diagonal")(lambda x, _, first, second: _expect(x.axis(first) != x.axis(second), "two different dimensions"))
@@ -228,8 +234,13 @@ def _integer_indices(index: Value) -> None:
 
 
 _checks("embedding take put")(lambda _, index, *__: _integer_indices(index))
-_checks("index_select gather scatter scatter_add scatter_reduce")(lambda _, __, index, *___: _integer_indices(index))
-_checks("index_select")(lambda _, __, index: _expect(index.rank <= 1, "an index of rank 1"))
+_checks("gather scatter scatter_add scatter_reduce")(lambda _, __, index, *___: _integer_indices(index))
+
+
+@_checks("index_select index_add index_copy index_fill")
+def _one_list_of_indices(_: Value, __: int, index: Value, *___: Any) -> None:
+    _integer_indices(index)
+    _expect(index.rank <= 1, "an index of rank 1")
 
 
 @_checks("gather scatter scatter_add scatter_reduce")

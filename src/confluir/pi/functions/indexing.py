@@ -9,7 +9,7 @@ from confluir.pi.core.arguments import describe_type, require_tensor
 from confluir.pi.core.errors import ArgumentError, OutOfRange, require
 from confluir.pi.core.execution import apply, assign
 from confluir.pi.core.ops import aten
-from confluir.pi.core.sizes import demand_equal, size_from
+from confluir.pi.core.sizes import demand_equal, size_from, sym_max
 from confluir.pi.core.symbolic import Scalar, is_integer, is_number, unwrap
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.creation import tensor
@@ -145,29 +145,10 @@ def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = F
     return assign(input, index_put(input, indices, values, accumulate))
 
 
-def _put_along(x: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
-    if values.ndim:
-        demand_equal(values.size(dim), index.numel(), f"dimension {dim} of the source")
-    rows = x if x.ndim else x.reshape(1)
-    return index_put(rows, [*[None] * x._axis(dim), index], values, accumulate).view(x.shape)
-
-
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
-    return _put_along(input, dim, index, source if unwrap(alpha) == 1 else source * alpha, accumulate=True)
-
-
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return _put_along(input, dim, index, source)
-
-
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
-    return _put_along(input, dim, index, aten.full([], value, dtype=input.dtype))
-
-
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         return input.flatten().gather(0, indices.flatten())
     dim = input._axis(dim)
     shape = broadcast_shapes(*([*x.shape[:dim], 1, *x.shape[dim + 1 :]] for x in (input, indices)))
     x, index = (x.expand([*shape[:dim], -1, *shape[dim + 1 :]]) for x in (input, indices))
-    return x.gather(dim, index.where(index >= 0, index + input.shape[dim]))
+    return x.gather(dim, index % sym_max(input.shape[dim], 1))

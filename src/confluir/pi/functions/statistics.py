@@ -7,7 +7,7 @@ from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import Refused, require
 from confluir.pi.core.execution import apply
 from confluir.pi.core.ops import aten
-from confluir.pi.core.overloads import promoted, widened
+from confluir.pi.core.overloads import promoted
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.functions.views import broadcast_tensors
 
@@ -40,8 +40,7 @@ def var_mean(
 def std_mean(
     input: Tensor, dim: Any = None, unbiased: Any = None, keepdim: bool = False, *, correction: Any = 1
 ) -> Any:
-    variance, centre = var_mean(widened(input), dim, unbiased, keepdim, correction=correction)
-    return variance.sqrt().to(input.dtype), centre.to(input.dtype)
+    return _spread(aten.std_mean, input, dim, unbiased, keepdim, correction)
 
 
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
@@ -55,14 +54,6 @@ def nansum(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any 
 
 def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     return nansum(input, dim, keepdim, dtype=dtype) / (~input.isnan()).sum(dim, keepdim)
-
-
-def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
-    x = widened(input)
-    peak = x.amax(dim, True)
-    peak = peak.masked_fill(peak.isinf(), 0)
-    total = (x - peak).exp().sum(dim, keepdim).log()
-    return (total + peak.view(total.shape)).to(promoted(input, 1.0))
 
 
 def quantile(input: Tensor, q: Any, dim: Any = None, keepdim: bool = False, *, interpolation: str = "linear") -> Tensor:

@@ -1,5 +1,6 @@
 """The op that autograd runs for attention on a CPU. Its gradients are a decomposition of the frontend's."""
 
+from confluir.ir import ops
 from confluir.ir.tensor import Tensor
 from confluir.lowering.registry import rule
 from confluir.lowering.rules.attention import attention, attention_scores, repeat_heads
@@ -11,7 +12,7 @@ def flash_attention(
 ) -> list[Tensor]:
     """The second result has scores of its own: it is rarely used, and sharing them would keep the first from fusing."""
     scores = attention_scores(query, repeat_heads(key, query.shape[-3]), mask, is_causal, scale)
-    peak = scores.amax(-1)
+    peak = ops.peak(scores, -1)
     log_total = (scores - peak.unsqueeze(-1)).exp().sum(-1).log() + peak
     result = attention(query, key, value, mask, dropout, is_causal, scale, True)
     return [result, log_total.where(peak != peak.dtype.lowest, 0)]

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from confluir.lowering.rules.losses import NONE
 from confluir.pi.core.arguments import require_shape, require_tensor
 from confluir.pi.core.errors import require
 from confluir.pi.core.ops import aten
@@ -116,8 +117,7 @@ def binary_cross_entropy(
     reduction: str = "mean",
 ) -> Tensor:
     require_shape(target, input.shape, "target")
-    losses = (target - 1) * (-input).log1p().clamp_min(-100) - target * input.log().clamp_min(-100)
-    return reduced(weighted(losses, weight), reduction, size_average, reduce)
+    return reduced(aten.binary_cross_entropy(input, target, weight, NONE), reduction, size_average, reduce)
 
 
 def binary_cross_entropy_with_logits(
