@@ -72,22 +72,24 @@ class Decision:
     def _try(self, region: GraphRegion, key: tuple[str, ...]) -> dict[str, str]:
         if not region.outputs:
             return dict.fromkeys(key, "nothing reads its results")
-        if misfits := region.misfits():
-            return misfits
+        if refused := region.nodes_with_foreign_values():
+            return refused
         try:
             kernel = Kernel(self._api, region, self._options.compile)
-            is_vetted = self._vet(region, kernel)
+            was_tried = self._try_before_running(region, kernel)
         except UnsupportedError as error:
-            return _blamed(region.nodes, error.nodes) or dict.fromkeys(key, f"its group was refused: {error}")
+            return _reasons_by_outer_node(region.nodes, error.nodes) or dict.fromkeys(
+                key, f"its group was refused: {error}"
+            )
         except Exception as error:
             self.failures.append(describe(error))
             return dict.fromkeys(key, f"its group failed to compile: {describe(error)}")
-        if not is_vetted and (twins := self._twins_of_refused(region.nodes)):
-            return twins
+        if not was_tried and (suspects := self._nodes_like_refused_ones(region.nodes)):
+            return suspects
         self._tried[key] = region, kernel
         return {}
 
-    def _vet(self, region: GraphRegion, kernel: Kernel) -> bool:
+    def _try_before_running(self, region: GraphRegion, kernel: Kernel) -> bool:
         """Raises what stands in the way. False if there is no telling before the first run."""
         with suppress(NeedsExampleError):
             (kernel.compile if self._compiles else kernel.capture)(self._graph)
@@ -98,10 +100,12 @@ class Decision:
             return False
         return True
 
-    def _twins_of_refused(self, nodes: Sequence[Node]) -> dict[str, str]:
+    def _nodes_like_refused_ones(self, nodes: Sequence[Node]) -> dict[str, str]:
         """What is only compiled on its first run can no longer be left then, so it is better left on suspicion."""
-        refused = {_likeness(self._graph, node): node.name for node in self._graph.nodes if node.name in self._refused}
-        pairs = ((node, refused.get(_likeness(self._graph, node))) for node in nodes)
+        refused = {
+            _op_and_types(self._graph, node): node.name for node in self._graph.nodes if node.name in self._refused
+        }
+        pairs = ((node, refused.get(_op_and_types(self._graph, node))) for node in nodes)
         return {node.name: f"it is like {twin!r}, and cannot be tried without inputs" for node, twin in pairs if twin}
 
 
@@ -115,12 +119,12 @@ def _input_types(graph: Graph, node: Node) -> tuple[int | None, ...]:
     return tuple(graph.values[name].element_type if name else None for name in node.proto.input)
 
 
-def _likeness(graph: Graph, node: Node) -> tuple[Any, ...]:
+def _op_and_types(graph: Graph, node: Node) -> tuple[Any, ...]:
     attributes = frozenset(attribute.SerializeToString() for attribute in node.proto.attribute)
     return node.proto.domain, node.proto.op_type, attributes, _input_types(graph, node)
 
 
-def _blamed(nodes: Sequence[Node], reasons: Mapping[str, str]) -> dict[str, str]:
+def _reasons_by_outer_node(nodes: Sequence[Node], reasons: Mapping[str, str]) -> dict[str, str]:
     """A node answers for those in its subgraphs."""
     return {
         node.name: reasons[name]

@@ -35,7 +35,7 @@ class GraphRegion:
             name in graph.inputs and graph.values[name].is_static for name in self.inputs
         )
 
-    def misfits(self) -> dict[str, str]:
+    def nodes_with_foreign_values(self) -> dict[str, str]:
         """The nodes that would have to trade a value with ONNX Runtime that is not a plain tensor, and why."""
         odd = {name for name in self.inputs + self.outputs if self.graph.values[name].element_type not in PLAIN_TYPES}
         return {

@@ -28,8 +28,8 @@ from confluir.frontends.onnx.builder import OnnxBuilder, tensor
 from confluir.frontends.onnx.graphs import GraphScope, initializers
 from confluir.frontends.onnx.inputs import Inputs, by_name
 from confluir.frontends.onnx.known import NeedsExampleError
+from confluir.frontends.onnx.node_count import check_node_count
 from confluir.frontends.onnx.ordering import ordered
-from confluir.frontends.onnx.size import check_size
 from confluir.frontends.onnx.small_types import Encoded, tensor_or_encoded
 from confluir.ir import control, ops
 from confluir.ir.tensor import Tensor
@@ -64,7 +64,7 @@ def capture_model(
     declared = [value for value in graph.input if value.name not in constants]
     declared += [value for value in graph.input if value.name in constants and value.name in given]
     functions = {(registry.domain_of(f), f.name, f.overload): f for f in model.functions}
-    check_size(graph, functions)
+    check_node_count(graph, functions)
     scope = GraphScope(opsets, functions, folders, constants)
     nodes = ordered(
         graph.node, [value.name for value in graph.output], {*constants, *(value.name for value in declared)}

@@ -20,7 +20,7 @@ from confluir.ir import control, shapes
 from confluir.ir.tensor import Tensor, TensorType
 
 # An input that is an attribute in other versions of its op.
-Given = Tensor | Sequence[int] | int
+IntsOperand = Tensor | Sequence[int] | int
 
 _LARGEST_FOLDED = 4096
 
@@ -56,17 +56,17 @@ def value(x: Tensor) -> np.ndarray:
     return values.astype(x.dtype.numpy).reshape([fixed(size) for size in x.shape])
 
 
-def ints(x: Given) -> list[int]:
+def ints(x: IntsOperand) -> list[int]:
     return [fixed(size) for size in formulas(x)]
 
 
-def formulas(x: Given) -> list[Size]:
+def formulas(x: IntsOperand) -> list[Size]:
     """Like `ints`, but dynamic sizes stay dynamic."""
     items = _decided(x) if isinstance(x, Tensor) else [x] if isinstance(x, int) else x
     return [item if isinstance(item, Formula) else int(item) for item in items]
 
 
-def entries(x: Given) -> list[Size | Tensor]:
+def entries(x: IntsOperand) -> list[Size | Tensor]:
     """Each element as a size, or as a rank-0 tensor of int64 if it depends on data. This fixes no input."""
     if not isinstance(x, Tensor):
         return list(formulas(x))
@@ -79,7 +79,7 @@ def entries(x: Given) -> list[Size | Tensor]:
     ]
 
 
-def sizes(x: Given) -> list[Size]:
+def sizes(x: IntsOperand) -> list[Size]:
     """Each element as a size of at least 0, measured in each call if it depends on data."""
     return [control.measure(entry, 0) for entry in entries(x)]
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Any, TypeVar
 
 import onnx
@@ -60,9 +59,7 @@ def converter_for(node: onnx.NodeProto) -> Converter | None:
     return converters().get(f"{domain_of(node)}.{node.op_type}".removeprefix(".")) if "." not in node.op_type else None
 
 
-@cache
 def converters() -> Mapping[str, Converter]:
-    import_module("confluir.frontends.onnx.ops")
     return _CONVERTERS
 
 

@@ -102,7 +102,7 @@ def _stages(
     if mask is not None:
         masked = capped.where(mask, -math.inf) if mask.dtype is dtypes.bool_ else capped + mask
     if precision is dtypes.float16:
-        weights = softmax(masked.to(precision), -1).where(masked.amax(-1, keepdim=True) != -math.inf, 0)
+        weights = softmax(masked.to(precision), -1).where(ops.peak(masked, -1, keepdim=True) != -math.inf, 0)
     else:
         weights = emit("_safe_softmax", masked.to(precision), -1)
     return [raw, capped, masked, weights.to(q.dtype)]

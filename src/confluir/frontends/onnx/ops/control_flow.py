@@ -33,15 +33,15 @@ def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
             UnsupportedError,
             CompileError,
         ) as error:  # the ranks differ, say, or one branch is not for these shapes
-            value = _assumed(condition, error)
+            value = _guarded_condition(condition, error)
     return tuple((then_branch if value.item() else else_branch)())
 
 
-def _assumed(condition: Tensor, reason: Exception) -> np.ndarray:
+def _guarded_condition(condition: Tensor, reason: Exception) -> np.ndarray:
     """A test of sizes goes the way that it does in the example, or for large sizes; a guard holds calls to that."""
     (truth,) = known.entries(condition)
     if not isinstance(truth, Formula) or current_builder().is_in_region or known.depends_on_data(truth):
-        return _fixed(condition, reason)
+        return _value_or_raise(condition, reason)
     holds = estimate(truth) if known.in_example(truth) is None else known.in_example(truth)
     shapes.require(
         truth - 1 if holds else -truth, f"sizes for which an If takes its {'then' if holds else 'else'} branch"
@@ -49,7 +49,7 @@ def _assumed(condition: Tensor, reason: Exception) -> np.ndarray:
     return np.array(bool(holds))
 
 
-def _fixed(x: Tensor, reason: Exception) -> np.ndarray:
+def _value_or_raise(x: Tensor, reason: Exception) -> np.ndarray:
     try:
         return known.value(x)
     except UnsupportedError:
@@ -72,11 +72,11 @@ def _looped(limit: Tensor | None, condition: Tensor | None, initial: list[Tensor
         again, *results = _tensors(body(as_tensor(position, dtypes.int64), _TRUE, *carried))
         return again, results[: len(initial)], results[len(initial) :]
 
-    def traits(position: Size) -> list[Any]:
-        again, _, rows = step(position, _opaque(initial))
+    def rehearsal(position: Size) -> list[Any]:
+        again, _, rows = step(position, _without_values(initial))
         return [condition is None or np.all(known.peek(again)), bool(rows)]
 
-    runs_to_limit, stacks_rows = control.rehearse(2, traits)
+    runs_to_limit, stacks_rows = control.rehearse(2, rehearsal)
     if runs_to_limit and limit is not None:
         if condition is not None and not np.all(known.peek(condition)):
             limit = limit.where(condition, 0)
@@ -87,11 +87,11 @@ def _looped(limit: Tensor | None, condition: Tensor | None, initial: list[Tensor
         if not stacks_rows:
             return finals
         count = control.measure(count, 0)  # a first run finds how many rows a second one has to stack
-    finals, stacks = scans.scan(count, lambda position, carried: step(position, carried)[1:], _opaque(initial))
+    finals, stacks = scans.scan(count, lambda position, carried: step(position, carried)[1:], _without_values(initial))
     return finals + stacks
 
 
-def _opaque(values: Sequence[Tensor]) -> list[Tensor]:
+def _without_values(values: Sequence[Tensor]) -> list[Tensor]:
     """The same tensors, of which no value is known."""
     return [Tensor(x.value, x.shape, x.dtype) for x in values]
 
@@ -114,9 +114,9 @@ def _while(limit: Tensor | None, condition: Tensor, initial: list[Tensor], step:
 def _unrolled(
     limit: Tensor | None, condition: Tensor | None, carried: list[Any], body: Subgraph, reason: Exception
 ) -> list[Any]:
-    count = None if limit is None else _fixed(limit, reason).item()
+    count = None if limit is None else _value_or_raise(limit, reason).item()
     rows: list[list[Any]] = []
-    while (count is None or len(rows) < count) and (condition is None or _fixed(condition, reason).item()):
+    while (count is None or len(rows) < count) and (condition is None or _value_or_raise(condition, reason).item()):
         if len(rows) == _MAX_UNROLLED_STEPS:
             raise UnsupportedError(f"{reason}, so it has to be unrolled, but takes over {_MAX_UNROLLED_STEPS} steps")
         again, *results = body(np.array(len(rows), np.int64), _TRUE, *carried)
@@ -154,7 +154,9 @@ def scan(
             results = _tensors(body(*carried, *(scans.row(x, position) for x in walked)))
             return results[: len(states)], results[len(states) :]
 
-        finals, stacks = scans.scan(reduce(shapes.same_size, [x.shape[0] for x in walked]), step, _opaque(states))
+        finals, stacks = scans.scan(
+            reduce(shapes.same_size, [x.shape[0] for x in walked]), step, _without_values(states)
+        )
         for n, stack in enumerate(stacks):
             order = list(range(1, stack.rank))
             order.insert(stack.axis(_nth(scan_output_axes, n)), 0)

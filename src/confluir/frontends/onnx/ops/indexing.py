@@ -5,7 +5,7 @@ from typing import Any
 from confluir import dtypes
 from confluir.formula import product
 from confluir.frontends.onnx import known
-from confluir.frontends.onnx.known import Given
+from confluir.frontends.onnx.known import IntsOperand
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import control, ops, shapes
 from confluir.ir.tensor import Tensor, emit
@@ -99,7 +99,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
 
 
 @converts("TopK")
-def top_k(x: Tensor, k: Given, *, axis: int, largest: int = 1, sorted: int = 1) -> Any:
+def top_k(x: Tensor, k: IntsOperand, *, axis: int, largest: int = 1, sorted: int = 1) -> Any:
     count = control.measure(known.entries(k)[0], 0, x.shape[axis])
     return tuple(emit("topk", x, count, axis, bool(largest), True))
 

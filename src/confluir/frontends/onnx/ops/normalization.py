@@ -110,7 +110,7 @@ def scale_image(x: Tensor, *, bias: list[float], scale: float = 1) -> Tensor:
 @converts("LpNormalization")
 def lp_norm(x: Tensor, *, axis: int, p: int) -> Tensor:
     norm = emit("linalg_vector_norm", ops.widen(x), p, [axis], True)
-    return (ops.widen(x) / norm.where(norm != 0, 1)).to(x.dtype)
+    return (ops.widen(x) / norm).where(norm != 0, 0).to(x.dtype)
 
 
 @converts("LRN")

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from confluir import dtypes
 from confluir.formula import ceildiv
-from confluir.frontends.onnx.ops.reductions import extreme
+from confluir.frontends.onnx.ops.reductions import highest, lowest
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.small_types import SMALL_TYPES, Encoded, decoded, encoded, is_integer, type_code
 from confluir.frontends.onnx.tensors import dtype_of
@@ -84,7 +84,7 @@ def dequantize(
 
 @converts("DynamicQuantizeLinear")
 def quantize_dynamically(x: Tensor) -> Any:
-    low, high = (extreme(name, x, x.axes(None)).reshape([]) for name in ("amin", "amax"))
+    low, high = (extreme(x, x.axes(None)).reshape([]) for extreme in (lowest, highest))
     low, high = ops.minimum(low, 0), ops.maximum(high, 0)
     scale = ((high - low) / 255).where(high != low, 1)
     zero = rounded(-low / scale, None, TensorProto.UINT8)

@@ -1,14 +1,15 @@
 """Reductions, running totals and softmax."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from confluir import dtypes
-from confluir.formula import product, symbols
+from confluir.formula import is_nonnegative, maximum, product
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.builder import current_builder
-from confluir.frontends.onnx.known import Given
+from confluir.frontends.onnx.known import IntsOperand
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, emit
@@ -27,18 +28,21 @@ def _product(x: Tensor, dims: list[int]) -> Tensor:
     return x
 
 
-def extreme(name: str, x: Tensor, dims: list[int]) -> Tensor:
-    """`amax` or `amin`. An input's size has to be at least 1 here, but one that depends on data may be 0."""
-    neutral = x.dtype.lowest if name == "amax" else x.dtype.highest
-    if any(x.shape[dim] == 0 for dim in dims):
-        return ops.full(shapes.reduced(x.shape, dims, True), neutral, x.dtype)
-    may_be_empty = [dim for dim in dims if symbols(x.shape[dim]) - current_builder().input_symbols]
-    x = ops.pad(x, [0] * x.rank, [int(dim in may_be_empty) for dim in range(x.rank)], neutral)
-    return emit(name, x, dims, True) if dims else x
+def highest(x: Tensor, dims: list[int]) -> Tensor:
+    """Of no elements, it is the dtype's lowest value."""
+    return ops.peak(x, dims, keepdim=True) if dims else x
+
+
+def lowest(x: Tensor, dims: list[int]) -> Tensor:
+    if all(is_nonnegative(x.shape[dim] - 1) for dim in dims):
+        return x.amin(dims, keepdim=True) if dims else x
+    reverse = operator.neg if x.dtype.is_float else operator.invert  # the lowest integer has no negative
+    return reverse(highest(reverse(x), dims))
 
 
 def _mean(x: Tensor, dims: list[int]) -> Tensor:
-    count = product(x.shape[dim] for dim in dims)
+    """ONNX Runtime's mean of no elements is 0."""
+    count = maximum(product(x.shape[dim] for dim in dims), 1)
     return _sum(x, dims) / count if x.dtype.is_float else emit("div.Scalar_mode", _sum(x, dims), count, "trunc")
 
 
@@ -47,7 +51,7 @@ def _real(x: Tensor) -> Tensor:
 
 
 def _log_sum_exp(x: Tensor, dims: list[int]) -> Tensor:
-    largest = extreme("amax", _real(x), dims)
+    largest = highest(_real(x), dims)
     shift = largest.where(~ops.isinf(largest), 0)
     return _sum((_real(x) - shift).exp(), dims).log() + shift
 
@@ -55,8 +59,8 @@ def _log_sum_exp(x: Tensor, dims: list[int]) -> Tensor:
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": _sum,
     "ReduceProd": _product,
-    "ReduceMax": partial(extreme, "amax"),
-    "ReduceMin": partial(extreme, "amin"),
+    "ReduceMax": highest,
+    "ReduceMin": lowest,
     "ReduceMean": _mean,
     "ReduceL1": lambda x, dims: _sum(abs(x), dims),
     "ReduceL2": lambda x, dims: _sum(_real(x) * _real(x), dims).sqrt(),
@@ -67,7 +71,7 @@ _REDUCTIONS: dict[str, Reduction] = {
 
 
 def _reduce(
-    reduction: Reduction, x: Tensor, /, axes: Given | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+    reduction: Reduction, x: Tensor, /, axes: IntsOperand | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
 ) -> Tensor:
     wanted = [] if axes is None else known.ints(axes)
     dims = [] if noop_with_empty_axes and not wanted else x.axes(wanted)
@@ -80,7 +84,7 @@ def _position_of(name: str, x: Tensor, /, *, axis: int, keepdims: int, select_la
     return -emit(name, emit("flip", x, [axis]), axis, bool(keepdims)) + (x.shape[axis] - 1)
 
 
-def _running(name: str, start: int, x: Tensor, axis: Given, /, *, exclusive: int, reverse: int) -> Tensor:
+def _running(name: str, start: int, x: Tensor, axis: IntsOperand, /, *, exclusive: int, reverse: int) -> Tensor:
     dim = x.axis(*known.ints(axis))
     flipped = [dim] * bool(reverse)
     terms = emit("flip", x, flipped)
@@ -94,7 +98,7 @@ def softmax(x: Tensor, dim: int) -> Tensor:
     if x.dtype is not dtypes.float16:
         return emit("softmax.int", x, dim)
     # ONNX defines it by ops that each round, and its tests of attention are tight enough to tell.
-    weights = (x - x.amax(dim, keepdim=True)).exp()
+    weights = (x - highest(x, [dim])).exp()
     total = ops.widen(weights).sum(dim, keepdim=True)
     return (weights / total.where(ops.isinf(total.to(x.dtype)), total.to(x.dtype))).to(x.dtype)
 
@@ -106,7 +110,7 @@ def _log_of_sum(terms: Tensor, dims: list[int]) -> Tensor:
 
 
 def _log_softmax(x: Tensor, dim: int) -> Tensor:
-    shifted = ops.widen(x) - ops.widen(x).amax(dim, keepdim=True)
+    shifted = ops.widen(x) - highest(ops.widen(x), [dim])
     return (shifted - _log_of_sum(shifted.exp(), [dim])).to(x.dtype)
 
 
@@ -126,13 +130,12 @@ def logarithm(x: Tensor) -> Tensor:
 
 
 def _hardmax(x: Tensor, dim: int) -> Tensor:
-    return (ops.positions(x, dim) == emit("argmax", x, dim, True)).to(x.dtype)
+    places, is_best = ops.positions(x, dim), (x == highest(x, [dim])) | ops.isnan(x)
+    return (places == lowest(places.where(is_best, x.shape[dim]), [dim])).to(x.dtype)
 
 
 def normalized(function: Callable[[Tensor, int], Tensor], x: Tensor, /, *, axis: int, version: int) -> Tensor:
     dim = x.axis(axis)
-    if x.numel == 0:
-        return x
     if version >= 13 or dim == x.rank - 1:
         return function(x, dim)
     # Early versions take all dimensions from the axis on as one.

@@ -7,7 +7,7 @@ from confluir import dtypes
 from confluir.formula import Size
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.builder import current_builder
-from confluir.frontends.onnx.known import Given
+from confluir.frontends.onnx.known import IntsOperand
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.tensors import dtype_of
 from confluir.ir import control, ops, shapes
@@ -46,7 +46,7 @@ def _transform(x: Tensor, length: Size, inverse: bool, onesided: bool) -> Tensor
 
 @converts("DFT")
 def fourier_transform(
-    x: Tensor, dft_length: Tensor | None = None, axis: Given | None = None, *, inverse: int, onesided: int
+    x: Tensor, dft_length: Tensor | None = None, axis: IntsOperand | None = None, *, inverse: int, onesided: int
 ) -> Tensor:
     dim = x.axis(*known.ints(-2 if axis is None else axis))
     if dim == x.rank - 1:

@@ -6,7 +6,7 @@ from typing import Any
 from confluir import dtypes
 from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum, minimum, product
 from confluir.frontends.onnx import known
-from confluir.frontends.onnx.known import Given
+from confluir.frontends.onnx.known import IntsOperand
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.small_types import moving
 from confluir.ir import control, ops, shapes
@@ -34,13 +34,13 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
             rest = rest * entry
         inferred = as_tensor(x.numel, dtypes.int64) // ops.maximum(-rest, 1)
         wanted = [e.where(e != -1, inferred) if isinstance(e, Tensor) else e for e in wanted]
-    sizes = [size if size == -1 else control.measure(size, 0) for size in map(_plain, wanted)]
+    sizes = [size if size == -1 else control.measure(size, 0) for size in map(_as_size, wanted)]
     if -1 in sizes:
         shapes.divisor(product(size for size in sizes if size != -1))
     return emit("view", x, sizes)
 
 
-def _plain(entry: Size | Tensor) -> Size:
+def _as_size(entry: Size | Tensor) -> Size:
     return control.measure(entry, 0) if isinstance(entry, Tensor) else entry
 
 
@@ -54,7 +54,7 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @converts("Squeeze", small=True)
 @moving
-def squeeze(x: Tensor, axes: Given | None = None) -> Tensor:
+def squeeze(x: Tensor, axes: IntsOperand | None = None) -> Tensor:
     if axes is None or not known.ints(axes):
         dropped = [dim for dim, size in enumerate(x.shape) if _is_one(size)]
     else:
@@ -74,7 +74,7 @@ def _is_one(size: Size) -> bool:
 
 @converts("Unsqueeze", small=True)
 @moving
-def unsqueeze(x: Tensor, axes: Given) -> Tensor:
+def unsqueeze(x: Tensor, axes: IntsOperand) -> Tensor:
     wanted = known.ints(axes)
     added, sizes = {x.axis(axis, extra=len(wanted)) for axis in wanted}, iter(x.shape)
     if len(added) != len(wanted):
@@ -93,7 +93,7 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
     wanted, old = known.entries(shape), list(x.shape)
     wanted, old = [1] * (len(old) - len(wanted)) + wanted, [1] * (len(wanted) - len(old)) + old
     sizes = [
-        _plain(new.where(new != 1, own)) if isinstance(new, Tensor) else new
+        _as_size(new.where(new != 1, own)) if isinstance(new, Tensor) else new
         for new, own in zip(wanted, old, strict=True)
     ]
     for size in sizes:
@@ -122,7 +122,7 @@ def pieces(x: Tensor, axis: int, sizes: list[Size]) -> list[Tensor]:
 
 
 @converts("Split")
-def split(x: Tensor, split: Given | None = None, *, axis: int = 0, num_outputs: int = 0, declared: int) -> Any:
+def split(x: Tensor, split: IntsOperand | None = None, *, axis: int = 0, num_outputs: int = 0, declared: int) -> Any:
     axis, count = x.axis(axis), num_outputs or declared
     if split is not None and known.entries(split):
         return tuple(pieces(x, axis, known.sizes(split)))
@@ -134,7 +134,9 @@ def split(x: Tensor, split: Given | None = None, *, axis: int = 0, num_outputs: 
 
 
 @converts("Slice", "DynamicSlice")
-def slice_(x: Tensor, starts: Given, ends: Given, axes: Given | None = None, steps: Given | None = None) -> Tensor:
+def slice_(
+    x: Tensor, starts: IntsOperand, ends: IntsOperand, axes: IntsOperand | None = None, steps: IntsOperand | None = None
+) -> Tensor:
     firsts, lasts = known.entries(starts), known.entries(ends)
     dims = range(len(firsts)) if axes is None else known.ints(axes)
     strides = [1] * len(firsts) if steps is None else known.ints(steps)
@@ -200,7 +202,13 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 @converts("Pad")
 def pad(
-    x: Tensor, pads: Given, filler: Tensor | None = None, axes: Given | None = None, *, mode: str, value: float = 0
+    x: Tensor,
+    pads: IntsOperand,
+    filler: Tensor | None = None,
+    axes: IntsOperand | None = None,
+    *,
+    mode: str,
+    value: float = 0,
 ) -> Tensor:
     amounts, dims = known.formulas(pads), range(x.rank) if axes is None else [x.axis(a) for a in known.ints(axes)]
     pairs = dict(zip(dims, zip(amounts[: len(dims)], amounts[len(dims) :], strict=True), strict=True))
@@ -217,11 +225,11 @@ def pad(
     for dim, (low, high) in enumerate(zip(before, after, strict=True)):
         if not (is_nonnegative(-low) and is_nonnegative(-high)):
             size, grown = x.shape[dim], maximum(low, 0) + maximum(high, 0)
-            x = emit("index_select", x, dim, _folded(ops.arange(size + grown) - maximum(low, 0), size, mode))
+            x = emit("index_select", x, dim, _source_of_padding(ops.arange(size + grown) - maximum(low, 0), size, mode))
     return x
 
 
-def _folded(position: Tensor, size: Size, mode: str) -> Tensor:
+def _source_of_padding(position: Tensor, size: Size, mode: str) -> Tensor:
     if mode == "edge":
         return ops.clamp(position, 0, size - 1)
     if mode == "wrap":

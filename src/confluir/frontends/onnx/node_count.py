@@ -11,7 +11,7 @@ from confluir.runtime import limits
 Key = tuple[str, str, str]
 
 
-def check_size(graph: onnx.GraphProto, functions: Mapping[Key, onnx.FunctionProto]) -> None:
+def check_node_count(graph: onnx.GraphProto, functions: Mapping[Key, onnx.FunctionProto]) -> None:
     sizes: dict[Key, int] = {}
 
     def count(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
