@@ -51,6 +51,8 @@ class OnnxBuilder(Builder):
 
     def op(self, name: str, *args: Any, **kwargs: Any) -> Any:
         operands = schemas.bind(name, args, kwargs)
+        if name == "aten._assert_async.msg":  # an export can leave it out only while it is whole
+            return self.emit(name, operands, schemas.operand_types(name), [])
         if name in _KEPT_WHOLE:
             return self._whole(name, operands)
         result = super().op(name, *operands)

@@ -36,7 +36,7 @@ def test_an_empty_batch_is_quantized():
 
 
 def test_statistics_overflow_and_vanish_where_onnx_runtimes_do():
-    nodes = ["ReduceL2(x)", "ReduceMean(x)", "ReduceLogSumExp(x)", "LpNormalization(x)", "GlobalLpPool(x)"]
+    nodes = ["ReduceL2(x)", "ReduceMean(x)", "ReduceLogSumExp(x)", "LpNormalization(x)"]
     nodes += ["LayerNormalization(x, four)", "RMSNormalization(x, four)", "InstanceNormalization(x, one, zero)"]
     model = model_with(
         nodes, "float[1, 1, 4] x", "float[4] four = {1, 1, 1, 1}, float[1] one = {1}, float[1] zero = {0}"

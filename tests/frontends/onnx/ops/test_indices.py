@@ -110,3 +110,10 @@ def test_each_index(template, values):
         assert wanted or case is not cases[0], "the first value has to be a valid one"
         verdicts[str(value.tolist())] = verdict
     assert not any(verdicts.values()), {value: verdict for value, verdict in verdicts.items() if verdict}
+
+
+def test_an_export_leaves_the_check_of_lengths_out():
+    case = Case("Attention", 24, [HEADS, HEADS, HEADS, None, None, None, np.array([4, 2])], {})
+    text = str(confluir.capture(model_of([case], [["static"] * 7])[0]).mlir("stablehlo"))
+    assert "stablehlo.dot_general" in text
+    assert "assert" not in text

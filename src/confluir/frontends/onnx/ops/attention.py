@@ -10,7 +10,7 @@ from confluir.formula import Size
 from confluir.frontends.onnx.ops.reductions import softmax
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.tensors import dtype_of
-from confluir.ir import control, ops, shapes
+from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
 from confluir.lowering.rules.attention import repeat_heads
 
@@ -71,7 +71,7 @@ def attention(
     queries = ops.positions(q, 2) + (0 if past_key is None else past_key.shape[2])
     if lengths is not None:
         lengths = lengths.reshape([q.shape[0], 1, 1, 1])
-        control.check(((lengths < 0) | (lengths > k.shape[2])).sum() == 0, "a sequence's length is out of range")
+        ops.require_all((lengths >= 0) & (lengths <= k.shape[2]), "a sequence's length is out of range")
         queries, conditions = queries + (lengths - q.shape[2]), [keys < lengths]
     conditions += [keys <= queries] if is_causal else []
     conditions += [keys >= queries - left_window_size] if left_window_size >= 0 else []

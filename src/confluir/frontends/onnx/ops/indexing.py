@@ -75,7 +75,7 @@ def tensor_scatter(cache: Tensor, update: Tensor, starts: Tensor | None = None, 
     if starts is not None:
         starts = starts.reshape([starts.numel] + [1] * (update.rank - 1))
         if mode == "circular":
-            control.check((starts < 0).sum() == 0, "a write index is negative")
+            ops.require_all(starts >= 0, "a write index is negative")
             starts = starts % cache.shape[axis]
         places = places + starts
     places = places % cache.shape[axis] if mode == "circular" else places
@@ -94,7 +94,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Ten
 @converts("ReverseSequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
     steps, ends = ops.positions(x, time_axis), lengths.reshape([lengths.numel] + [1] * (x.rank - 1 - batch_axis))
-    control.check((ends < 0).sum() == 0, "a sequence's length is negative")
+    ops.require_all(ends >= 0, "a sequence's length is negative")
     return emit("gather", x, time_axis, ops.where(steps < ends, ends - 1 - steps, steps).expand(x.shape))
 
 

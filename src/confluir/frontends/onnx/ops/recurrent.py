@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from confluir.formula import Size
 from confluir.frontends.onnx.ops.elementwise import ACTIVATIONS
 from confluir.frontends.onnx.registry import converts
-from confluir.ir import control, ops, scans, shapes
+from confluir.ir import ops, scans, shapes
 from confluir.ir.tensor import Tensor, emit
 
 # Each function, with the defaults of the parameters that it takes.
@@ -130,7 +130,7 @@ def _layer(
     functions = [_function(name, parameters) for name in activations or kind.activations * len(ways)]
     if lengths is not None:
         lengths = lengths.reshape([batch, 1])
-        control.check(((lengths < 0) | (lengths > steps)).sum() == 0, "a sequence's length is out of range")
+        ops.require_all((lengths >= 0) & (lengths <= steps), "a sequence's length is out of range")
 
     def part(whole: Tensor | None, way: int, *shape: Size) -> Any:
         return None if whole is None else scans.row(ops.widen(whole).reshape([len(ways), *shape]), way)

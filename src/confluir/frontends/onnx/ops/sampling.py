@@ -99,7 +99,7 @@ def _per_region(values: Tensor) -> Tensor:
 def _planes(x: Tensor, images: Tensor) -> list[Tensor]:
     if x.rank != 4:
         raise ValueError(f"expected a batch of images, got {x}")
-    control.check((images < 0).sum() == 0, "a region's batch index is negative")
+    ops.require_all(images >= 0, "a region's batch index is negative")
     return [_per_region(images.to(dtypes.int64)), _along(1, 6, x.shape[1])]
 
 

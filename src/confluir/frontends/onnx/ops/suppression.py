@@ -47,7 +47,7 @@ def non_max_suppression(
     if most is None or scores.numel == 0:
         return ops.full([0, 3], 0, dtypes.int64)
     tolerated = as_tensor(0, boxes.dtype) if iou_threshold is None else iou_threshold.reshape([])
-    control.check((tolerated >= 0) & (tolerated <= 1), "iou_threshold is not between 0 and 1")
+    ops.require_all((tolerated >= 0) & (tolerated <= 1), "iou_threshold is not between 0 and 1")
     passes = ~ops.isnan(scores) if score_threshold is None else scores > score_threshold.reshape([])
     # Most boxes score too low in every class. A spare one that never passes keeps the rest from being empty.
     boxes, scores, passes = ops.pad(boxes, [0, 0], [1, 0]), ops.pad(scores, [0], [1]), ops.pad(passes, [0], [1], False)

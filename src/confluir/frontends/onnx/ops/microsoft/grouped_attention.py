@@ -10,7 +10,7 @@ from confluir.frontends.onnx.ops.attention import attention, joined_heads, rotar
 from confluir.frontends.onnx.ops.operands import first_inputs, with_row_length
 from confluir.frontends.onnx.ops.views import pieces
 from confluir.frontends.onnx.registry import converts
-from confluir.ir import control, ops, shapes
+from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
 
 _PLAIN_CACHE = {"k_quant_type": "NONE", "v_quant_type": "NONE", "kv_cache_bit_width": 0, "sliding_window_cache": 0}
@@ -44,7 +44,7 @@ def grouped_attention(
     ends = lasts.reshape([batch, 1, 1, 1]).to(dtypes.int64) + 1
     starts = (ends - fresh).where(~is_first_prompt, 0)
     is_out_of_range = (ends < 1) | (ends > room) | (starts < 0) | (starts > held)
-    control.check(is_out_of_range.sum() == 0, "a sequence's length is out of range")
+    ops.require_all(~is_out_of_range, "a sequence's length is out of range")
     queries, keys = starts + ops.positions(q, 2), ops.arange(room)
     if do_rotary:
         positions = queries.reshape([batch, fresh])
