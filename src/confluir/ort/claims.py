@@ -6,12 +6,12 @@ from typing import Any
 
 from confluir.errors import CompileError, InputError, UnsupportedError
 from confluir.frontends.onnx import NeedsExampleError, why_unsupported
+from confluir.offload.partition.turns import latest_groups
 from confluir.ort.callbacks import describe
 from confluir.ort.capi import Api
 from confluir.ort.graphs import Graph, Node
 from confluir.ort.kernel import Kernel
 from confluir.ort.options import NAME, Options
-from confluir.ort.partition import partition
 from confluir.ort.regions import GraphRegion
 
 _BUILT_IN_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms")
@@ -59,7 +59,7 @@ class Decision:
         producers = [[makers[name] for name in node.reads if name in makers] for node in nodes]
         wanted = {number for number, node in enumerate(nodes) if not node.provider and node.name not in self._refused}
         self.claimed = []
-        for group in partition(producers, wanted):
+        for group in latest_groups(producers, wanted):
             key = tuple(nodes[number].name for number in group)
             if key not in self._tried:
                 region = GraphRegion(self._graph, [nodes[number] for number in group])

@@ -3,7 +3,7 @@ import graphlib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from confluir.ort.partition import partition
+from confluir.offload.partition.turns import latest_groups
 
 
 @st.composite
@@ -17,7 +17,7 @@ def graphs(draw):
 @given(graphs())
 def test_groups_cover_the_claim_make_no_cycle_and_are_the_fewest(graph):
     producers, claimed = graph
-    groups = partition(producers, claimed)
+    groups = latest_groups(producers, claimed)
     assert sorted(node for group in groups for node in group) == sorted(claimed)
 
     fused = {node: group[0] for group in groups for node in group}
@@ -36,4 +36,4 @@ def test_groups_cover_the_claim_make_no_cycle_and_are_the_fewest(graph):
 
 def test_a_node_without_inputs_goes_with_its_reader():
     # 0 -> 1 (the host's) -> 3, and 2 -> 3
-    assert partition([[], [0], [], [1, 2]], {0, 2, 3}) == [[0], [2, 3]]
+    assert latest_groups([[], [0], [], [1, 2]], {0, 2, 3}) == [[0], [2, 3]]
