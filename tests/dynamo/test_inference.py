@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import confluir
+from confluir.dynamo import segment
 from tests.dynamo.comparison import compiled
 from tests.helpers import assert_same, kernel_kinds
 
@@ -98,6 +99,16 @@ def test_unsupported_ops_run_in_eager_with_one_warning(built):
 def test_without_fallback_they_are_an_error():
     with pytest.raises(confluir.UnsupportedError, match=r"(?s)reversed_rows.*linalg_eig"):
         compiled(with_unsupported_ops)(torch.randn(4, 3))
+
+
+@pytest.mark.parametrize("bug", [KeyError("bug"), confluir.CompileError("bug")])
+def test_a_bug_is_not_hidden_by_falling_back(monkeypatch, bug):
+    def build(*args, **kwargs):
+        raise bug
+
+    monkeypatch.setattr(segment, "build", build)
+    with pytest.raises(type(bug), match="bug"):
+        torch.compile(lambda x: x.sin(), backend="confluir")(torch.ones(2))
 
 
 def test_random_numbers_are_those_of_eager():

@@ -1,4 +1,5 @@
 import gc
+import io
 import weakref
 
 import numpy as np
@@ -6,8 +7,10 @@ import pytest
 import torch
 from torch import nn
 
+from confluir.dynamo.weights import Watch
 from confluir.runtime.executable import Executable
 from tests.dynamo.comparison import compiled
+from tests.dynamo.writes import ROUTES, large_layer
 from tests.helpers import assert_same
 
 X = torch.linspace(-1, 1, 200).reshape(2, 100)
@@ -53,12 +56,40 @@ def test_every_kind_of_change_is_noticed(built, repacked):
     assert (len(built), len(repacked)) == (1, len(changes))
 
 
-def test_a_write_through_an_older_array():
-    model = nn.Linear(100, 8)
-    array, ours = model.weight.detach().numpy(), compiled(model)
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_write_to_one_element_by_any_route(route, tmp_path, built):
+    model = large_layer()
+    elements, ours = route(model.weight, tmp_path), compiled(model)
     ours(X)
-    array[2] = 1
-    assert_same(ours(X), model(X))
+    for position in (0, 12_345, 25_001, 36_000, 40_099):
+        elements[position] = 5
+        for _ in range(2):
+            assert_same(ours(X), model(X))
+    assert len(built) == 1 and built[0].report.prepared_bytes >= model.weight.nbytes
+
+
+def test_changes_that_a_plain_sum_would_miss():
+    weight = torch.randn(64, 1024)
+    changes = [lambda: weight[3, :2].neg_(), lambda: weight.copy_(weight.flip(0)), lambda: weight.copy_(weight.flip(1))]
+    for change in changes:
+        watch = Watch([weight], threads=2)
+        assert watch.changed([weight]) == set()
+        change()
+        assert watch.changed([weight]) == {0}
+
+
+def test_the_model_is_left_as_it_was():
+    model = large_layer()
+    compiled(model)(X)
+    model.bias.data.resize_(2000)
+    torch.save(model, io.BytesIO())
+    assert all(x.untyped_storage().resizable() and not torch._C._is_cow_tensor(x) for x in model.parameters())
+
+
+def test_a_matrix_for_one_row_is_read_in_place(built):
+    model = large_layer()
+    assert_same(compiled(model)(X[:1]), model(X[:1]))
+    assert built[0].report.prepared_bytes < model.weight.nbytes
 
 
 @pytest.mark.parametrize("options", [{"fused": True}, {"foreach": True}])

@@ -12,6 +12,8 @@ from torch import nn
 import confluir
 import confluir.lazy
 from confluir.dynamo import segment
+from confluir.frontends.lazy.trace import Trace
+from tests.dynamo.writes import ROUTES, large_layer
 from tests.helpers import assert_same
 
 
@@ -111,6 +113,48 @@ def test_memory_that_numpy_shares():
         shared.add_(5)
         assert buffer.tolist() == [7] * 3
     assert [x.tolist() for x in results] == [[10] * 3, [20] * 3]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@torch.no_grad()
+def test_a_weight_that_is_written_before_the_trace_runs(route, tmp_path):
+    model, x = large_layer(), torch.ones(2, 100)
+    elements = route(model.weight, tmp_path)
+
+    def function():
+        results = []
+        for value in (1, 2, 2):
+            elements[7] = value
+            results.append(model(x))
+        elements[7] = 3
+        return results
+
+    assert_as_in_eager(function)
+
+
+def test_an_update_of_memory_that_others_hold_is_made_at_once():
+    owned, array = torch.zeros(2), np.zeros(2, "f")
+    with confluir.lazy.tracing():
+        nn.Parameter(torch.from_numpy(array), requires_grad=False).add_(1)
+        assert array.tolist() == [1, 1]
+        exported = np.from_dlpack(owned)
+        owned.add_(1)
+        assert exported.tolist() == [1, 1]
+
+
+def test_a_large_table_is_read_at_once():
+    table = np.ones((2000, 1000), "f")
+    with confluir.lazy.tracing(fallback=False) as statistics:
+        rows = torch.from_numpy(table)[torch.tensor([1, 5])]
+        assert statistics.runs == 1
+        table[:] = 0
+    assert rows.sum() == 2000
+
+
+def test_a_bug_is_not_hidden_by_falling_back(monkeypatch):
+    monkeypatch.setattr(Trace, "_blanks", None)
+    with pytest.raises(TypeError, match="not callable"), confluir.lazy.tracing():
+        torch.ones(11, 13).sinh().tolist()
 
 
 def test_a_training_loop_with_adam_stops_compiling():

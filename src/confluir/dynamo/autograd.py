@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
-from confluir.dynamo import fallback
+from confluir.dynamo import aliasing, fallback
 from confluir.dynamo.dropout import RANDOM_DECOMPOSITIONS
 from confluir.dynamo.options import Options
 from confluir.dynamo.preparation import prepared
@@ -27,31 +27,35 @@ def backend(
     """`mode` names one of Inductor's presets, and changes nothing here."""
     chosen = Options.read(options or {})
     start_workers()
+    updates: list[bool] = []
+
+    def forward(graph: torch.fx.GraphModule, _: Sequence[Any], *, needs_gradients: bool) -> Callable[..., Any]:
+        if (metadata := getattr(TracingContext.try_get(), "fw_metadata", None)) is None:
+            return _boxed(Runner(graph, chosen))
+        updates[:] = [given.mutates_data for given in metadata.input_info]
+        if needs_gradients:
+            return _boxed(Runner(graph, chosen, visible=metadata.num_forward + len(metadata.tokens)))
+        return _boxed(Runner(graph, chosen, weights=_weights(graph, metadata) if chosen.pack_weights else ()))
+
     with prepared(module):
-        return aot_autograd(
-            inference_compiler=partial(_inference, chosen),
-            fw_compiler=partial(_forward, chosen),
+        compiled = aot_autograd(
+            inference_compiler=partial(forward, needs_gradients=False),
+            fw_compiler=partial(forward, needs_gradients=True),
             bw_compiler=lambda graph, _: _boxed(Runner(graph, chosen)),
             decompositions=below_autograd() | RANDOM_DECOMPOSITIONS,
         )(module, example_inputs)
+    if not any(updates):
+        return compiled
+    return aliasing.guarded(compiled, module, updates, may_fall_back=chosen.fallback)
 
 
 backend.reset = fallback.forget  # type: ignore[attr-defined]  # torch.compiler.reset calls it
 
 
-def _inference(options: Options, module: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-    metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
-    if metadata is None or not options.pack_weights:
-        return _boxed(Runner(module, options))
+def _weights(module: torch.fx.GraphModule, metadata: Any) -> list[int]:
     # Tokens for effects stand before the inputs that the metadata counts.
     shift = len(module.graph.find_nodes(op="placeholder")) - len(metadata.input_info)
-    weights = [shift + n for n in metadata.static_input_indices if not metadata.input_info[n].mutates_data]
-    return _boxed(Runner(module, options, weights=weights))
-
-
-def _forward(options: Options, module: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-    metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
-    return _boxed(Runner(module, options, visible=metadata and metadata.num_forward + len(metadata.tokens)))
+    return [shift + n for n in metadata.static_input_indices if not metadata.input_info[n].mutates_data]
 
 
 def _boxed(runner: Runner) -> Callable[[list[Any]], Any]:

@@ -24,6 +24,11 @@ def is_view(node: Any) -> bool:
     return is_view(node.args[0]) if node.target is operator.getitem else is_view_op(node.target)
 
 
+def base_of(node: Any) -> Any:
+    """The node whose memory it views, or else itself."""
+    return base_of(node.args[0]) if is_view(node) else node
+
+
 def is_arithmetic(node: Any) -> bool:
     """Whether it computes a number from sizes or from other numbers."""
     is_python = not isinstance(node.target, torch._ops.OperatorBase) and node.target is not operator.getitem

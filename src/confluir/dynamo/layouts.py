@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
 
 from confluir.ir.shapes import inverse
@@ -22,13 +23,16 @@ def is_row_major(order: Order) -> bool:
     return list(order) == sorted(order)
 
 
-def fills_its_memory(tensor: torch.Tensor) -> bool:
+def has_gaps(tensor: torch.Tensor) -> bool:
+    """Or elements that overlap, or unused memory before them."""
+    if any(_hint(size) == 0 for size in tensor.shape):
+        return False
     span = 1
     for dim in reversed(memory_order(tensor)):
         if _hint(tensor.shape[dim]) > 1 and _hint(tensor.stride(dim)) != span:
-            return False
+            return True
         span *= _hint(tensor.shape[dim])
-    return _hint(tensor.storage_offset()) == 0
+    return _hint(tensor.storage_offset()) != 0
 
 
 def channels_last(rank: int) -> Order:
@@ -39,6 +43,33 @@ def unpermuted(result: torch.Tensor, back: Sequence[int]) -> torch.Tensor:
     """In place, since autograd treats a view differently from a tensor that owns its memory."""
     shape, strides = result.shape, result.stride()
     return result.as_strided_([shape[dim] for dim in back], [strides[dim] for dim in back])
+
+
+def is_dense_in(tensor: torch.Tensor, order: Order) -> bool:
+    """Whether a traced tensor has the very strides of a permuted row-major one, at every size."""
+    span = sympy.Integer(1)
+    for dim in reversed(order):
+        if expression_of(tensor.stride(dim)) != span:
+            return False
+        span *= expression_of(tensor.shape[dim]) or 1
+    return expression_of(tensor.storage_offset()) == 0
+
+
+def restrided(result: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:
+    """A dense result with these strides. It is copied only if its elements have to move."""
+    shape = result.shape
+    rows = list(zip(shape, strides, result.stride(), strict=True))
+    if not result.numel() or (not offset and all(size == 1 or new == old for size, new, old in rows)):
+        return result.as_strided_(shape, strides, offset)
+    span = offset + 1 + sum((size - 1) * stride for size, stride, _ in rows)
+    spread = result.new_empty(span).as_strided_(shape, strides, offset)
+    once = tuple(slice(None) if stride else slice(1) for stride in strides)  # `copy_` refuses a stride of 0
+    spread[once].copy_(result[once])
+    return spread
+
+
+def expression_of(size: Any) -> sympy.Expr:
+    return sympy.Integer(size) if isinstance(size, int) else size.node.expr
 
 
 def in_order(tensor: torch.Tensor, order: Order) -> torch.Tensor:

@@ -5,7 +5,6 @@ a view in eager is the same view here, of the same memory.
 """
 
 import operator
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +17,7 @@ from confluir.dynamo.kinds import value_of
 from confluir.formula import symbol
 from confluir.frontends.torch.op_kinds import is_native, is_random
 from confluir.frontends.torch.symbolic import to_formula
+from confluir.offload.partition.turns import by_turn, earliest_turns
 
 _ATEN = torch.ops.aten
 
@@ -48,9 +48,19 @@ def why_eager(node: Any) -> str | None:
             layout = "" if tensor.layout is torch.strided else f"{tensor.layout} "
             return f"it works on a {layout}{tensor.dtype} tensor on {tensor.device}".replace("torch.", "")
     is_addressed = any(user.target is _ATEN.as_strided.default for user in node.users)
-    if is_addressed and not kinds.is_view(node) and not layouts.fills_its_memory(value_of(node)):
+    if is_addressed and not kinds.is_view(node) and layouts.has_gaps(value_of(node)):
         return "as_strided depends on the gaps in its result"
+    if op is _ATEN.as_strided.default and len(node.args) > 3 and kinds.base_of(node).op == "placeholder":
+        return "Dynamo does not guard where an input starts in its storage"
     return None
+
+
+def has_formula(expression: sympy.Expr) -> bool:
+    try:
+        to_formula(expression, lambda _: symbol("n"))
+    except KeyError:
+        return False
+    return True
 
 
 class Sizes:
@@ -62,17 +72,13 @@ class Sizes:
 
     def is_known(self, node: Any) -> bool:
         """Whether Python can compute it from the inputs, with no tensor at hand."""
-        value = value_of(node)
-        return isinstance(value, torch.SymInt) and value.node.expr.free_symbols <= self.symbols.keys()
+        return isinstance(value_of(node), torch.SymInt) and self.can_compute(value_of(node))
+
+    def can_compute(self, size: Any) -> bool:
+        return layouts.expression_of(size).free_symbols <= self.symbols.keys()
 
     def is_formula(self, node: Any) -> bool:
-        if not self.is_known(node):
-            return False
-        try:
-            to_formula(value_of(node).node.expr, lambda _: symbol("n"))
-        except KeyError:
-            return False
-        return True
+        return self.is_known(node) and has_formula(value_of(node).node.expr)
 
     def needed_by(self, nodes: Iterable[Any]) -> list[Any]:
         used: set[sympy.Symbol] = set()
@@ -86,16 +92,20 @@ class Partition:
     """`steps` holds pieces and eager nodes, in an order in which they can run."""
 
     def __init__(self, graph: Any, sizes: Sizes, eager: Collection[Any]) -> None:
-        self._sizes, self._eager = sizes, set(eager)
+        parts = graph.find_nodes(op="call_function", target=operator.getitem)
+        self._sizes, self._eager = sizes, {*eager}
+        for part in parts:
+            if part.args[0] in self._eager:
+                self._eager.add(part)
         self._places = {node: place for place, node in enumerate(graph.nodes)}
         self.steps: list[Any] = []
-        for stage, nodes in sorted(self._stages(graph).items()):
-            self.steps += [self._piece(nodes)] if stage % 2 else nodes
+        for nodes in self._turns():
+            self.steps += nodes if nodes[0] in self._eager else [self._piece(nodes)]
 
         pieces = [step for step in self.steps if isinstance(step, Piece)]
         wanted = [node for piece in pieces for node in piece.inputs]
         wanted += [source for node in [*self._eager, graph.output_node()] for source in node.all_input_nodes]
-        self.outside = self._behind(wanted)  # all that Python needs
+        self.outside = self._with_sources(wanted)  # all that Python needs
         for piece in pieces:
             piece.outputs = [node for node in piece.nodes if node in self.outside and not self.is_shared(node)]
 
@@ -103,26 +113,20 @@ class Partition:
         is_free = node.op == "call_function" and (kinds.is_view(node) or kinds.is_arithmetic(node))
         return is_free and node not in self._eager
 
-    def _stages(self, graph: Any) -> dict[int, list[Any]]:
-        """Each node at the earliest stage that it can have: even for eager, odd for native."""
-        stages: dict[int, list[Any]] = defaultdict(list)
-        ready: dict[Any, int] = {}
-        latest_eager = 0
-        for node in graph.nodes:
+    def _turns(self) -> list[list[Any]]:
+        """The nodes that are not shared, each in the earliest turn that it can have."""
+        nodes, producers = list(self._places), list[list[int]]()
+        previous_eager: list[int] = []
+        for place, node in enumerate(nodes):
             is_known = kinds.is_arithmetic(node) and self._sizes.is_known(node)
-            stage = 0 if is_known else max((ready[source] for source in node.all_input_nodes), default=0)
-            if node.target is operator.getitem and node.args[0] in self._eager:
-                self._eager.add(node)
-            elif node in self._eager:
-                stage += stage % 2
-                if not kinds.is_assertion(node):  # the others keep their order, for random numbers and effects
-                    stage = latest_eager = max(stage, latest_eager)
-            elif node.op == "call_function" and not self.is_shared(node):
-                stage += 1 - stage % 2
-            ready[node] = stage
-            if node.op == "call_function" and not self.is_shared(node):
-                stages[stage].append(node)
-        return stages
+            producers.append([] if is_known else [self._places[source] for source in node.all_input_nodes])
+            if node in self._eager and node.target is not operator.getitem and not kinds.is_assertion(node):
+                producers[place] += previous_eager  # these keep their order, for random numbers and effects
+                previous_eager = [place]
+        shared = {place for place, node in enumerate(nodes) if node.op != "call_function" or self.is_shared(node)}
+        owned = set(range(len(nodes))) - shared
+        turns = earliest_turns(producers, {place for place in owned if nodes[place] not in self._eager}, shared)
+        return [[nodes[place] for place in group] for group in by_turn(owned, turns)]
 
     def _piece(self, own: list[Any]) -> Piece:
         nodes, inputs, stack = set(own), set(), list(own)
@@ -137,7 +141,8 @@ class Partition:
             sorted(nodes, key=self._places.__getitem__), sorted(inputs, key=self._places.__getitem__), self._sizes
         )
 
-    def _behind(self, nodes: list[Any]) -> set[Any]:
+    def _with_sources(self, nodes: list[Any]) -> set[Any]:
+        """With the nodes from which the shared ones among them are computed."""
         found = set()
         while nodes:
             if (node := nodes.pop()) not in found:

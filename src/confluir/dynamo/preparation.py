@@ -8,6 +8,7 @@ import torch
 from torch._inductor import config
 from torch.nn import functional
 
+from confluir.dynamo import layouts
 from confluir.frontends.torch import margin_loss
 from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.decompositions import name_of
@@ -38,6 +39,21 @@ def _interpolate(
     return functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
 
 
+def _empty_strided(size: Any, stride: Any, **options: Any) -> torch.Tensor:
+    """As a view, whose gaps survive when torch replaces an update in place by a new tensor."""
+    return torch.empty(_span(size, stride), **options).as_strided(size, stride)
+
+
+def _new_empty_strided(input: torch.Tensor, size: Any, stride: Any, **options: Any) -> torch.Tensor:
+    return input.new_empty(_span(size, stride), **options).as_strided(size, stride)
+
+
+def _span(sizes: Any, strides: Any) -> Any:
+    return 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+
+
+_WITH_GAPS = {torch.empty_strided: _empty_strided, "new_empty_strided": _new_empty_strided}
+
 # Autograd decomposes these before any table of ours is asked, and not into what eager computes.
 _FAITHFUL = {**margin_loss.SPELLINGS, functional.interpolate: _interpolate}
 
@@ -45,6 +61,8 @@ _FAITHFUL = {**margin_loss.SPELLINGS, functional.interpolate: _interpolate}
 def _faithful_target(node: torch.fx.Node) -> Any:
     if node.op not in ("call_function", "call_method"):
         return None
+    if node.target in _WITH_GAPS and not node.kwargs.get("requires_grad"):
+        return _WITH_GAPS[node.target] if layouts.has_gaps(node.meta["example_value"]) else None
     examples: Any = torch.fx.map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("example_value"))
     return boolean_power if is_boolean_power(node.target, *examples) else _FAITHFUL.get(node.target)
 

@@ -13,16 +13,17 @@ from confluir.dynamo import fallback, kinds, layouts
 from confluir.dynamo.kinds import value_of
 from confluir.dynamo.layouts import Order
 from confluir.dynamo.options import Options
-from confluir.dynamo.partition import Partition, Piece, Sizes, why_eager
+from confluir.dynamo.packing import is_worth_packing
+from confluir.dynamo.partition import Partition, Piece, Sizes, has_formula, why_eager
+from confluir.dynamo.saved_images import saved_images
 from confluir.dynamo.segment import Segment, UnforeseenSizes
 from confluir.dynamo.trials import failing_alone, summary
-from confluir.errors import InputError
+from confluir.errors import UnsupportedError
 from confluir.frontends.torch.evaluation import evaluate
 from confluir.frontends.torch.op_kinds import is_draw, is_native
 from confluir.lowering.unsupported import Refusal
 
 _ATEN = torch.ops.aten
-_LOOKUPS = (_ATEN.embedding.default, _ATEN.index_select.default, _ATEN.index.Tensor)
 
 
 class Runner:
@@ -44,7 +45,7 @@ class Runner:
         self._module, self._options, self._visible = module, options, visible
         self._report = report or partial(fallback.report, allowed=options.fallback)
         self._placeholders = module.graph.find_nodes(op="placeholder")
-        self._weights = {node for node in (self._placeholders[n] for n in weights) if _is_worth_packing(node)}
+        self._weights = {node for node in (self._placeholders[n] for n in weights) if is_worth_packing(node)}
         self._run: Callable[..., Any] | None = None
         self._lock = threading.Lock()
 
@@ -71,25 +72,24 @@ class Runner:
                 try:
                     if _key(piece) not in segments:
                         segments[_key(piece)] = Segment(piece, sizes, orders, weights, self._options)
-                except (InputError, MemoryError):
-                    raise
-                except Exception as error:
+                except UnsupportedError as error:
                     if not (culprits := failing_alone(piece, sizes) or dict.fromkeys(_ops_of(piece), summary(error))):
                         raise
                     eager |= culprits
                     break
             else:
-                self._report([fallback.refusal_of(node, why) for node, why in eager.items() if _is_news(node)])
+                self._report([fallback.refusal_of(node, why) for node, why in eager.items() if _is_fallback(node)])
                 return self._assemble(partition, sizes, segments, given)
 
     def _orders(self, partition: Partition, given: dict[Any, Order]) -> dict[Any, Order]:
         """For the tensors that enter or leave native code, and are not row-major."""
         tensors = [node for node in partition.outside if node.op != "get_attr" and is_native(value_of(node))]
         orders = {node: layouts.memory_order(value_of(node)) for node in tensors} | given
-        if self._visible is not None:
-            saved = _saved_images(self._module.graph, self._visible, partition)
-            orders |= {node: layouts.channels_last(value_of(node).ndim) for node in saved}
+        orders |= {node: layouts.channels_last(value_of(node).ndim) for node in self._saved_images(partition)}
         return {node: order for node, order in orders.items() if not layouts.is_row_major(order)}
+
+    def _saved_images(self, partition: Partition) -> list[Any]:
+        return [] if self._visible is None else saved_images(self._module.graph, self._visible, partition)
 
     def _assemble(
         self, partition: Partition, sizes: Sizes, segments: dict[tuple[Any, ...], Segment], given: dict[Any, Order]
@@ -98,6 +98,20 @@ class Runner:
         graph = torch.fx.Graph()
         raw = {node: graph.placeholder(node.name) for node in self._placeholders}
         copies: dict[Any, Any] = {}
+        in_any_layout = set(self._saved_images(partition))
+
+        def computed(size: Any) -> Any:
+            return _size_from_inputs(graph, size, sizes, [raw[source] for source in sizes.symbols.values()])
+
+        def as_traced(node: Any, result: Any) -> Any:
+            """Native code leaves no gaps, and has its own strides for dimensions of size 1."""
+            value = value_of(node)
+            if not is_native(value) or node in in_any_layout or layouts.is_dense_in(value, layouts.memory_order(value)):
+                return result
+            *strides, offset = numbers = [*value.stride(), value.storage_offset()]
+            if not all(map(sizes.can_compute, numbers)):
+                return result
+            return graph.call_function(layouts.restrided, (result, list(map(computed, strides)), computed(offset)))
 
         def copy(node: Any) -> Any:
             if node in copies:
@@ -108,7 +122,7 @@ class Runner:
                 is_as_traced = traced == given.get(node)
                 copies[node] = raw[node] if is_as_traced else graph.call_function(layouts.in_order, (raw[node], traced))
             elif node.target in kinds.SIZE_QUERIES and sizes.is_known(node):
-                copies[node] = _size_from_inputs(graph, node, sizes, [raw[source] for source in sizes.symbols.values()])
+                copies[node] = computed(value_of(node))
             else:
                 copies[node] = graph.node_copy(node, copy)
             return copies[node]
@@ -119,9 +133,8 @@ class Runner:
             elif step.outputs:
                 inputs = tuple(raw.get(node) or copy(node) for node in step.inputs)
                 results = graph.call_function(self._or_eager(segments[_key(step)], step), inputs)
-                copies |= {
-                    node: graph.call_function(operator.getitem, (results, n)) for n, node in enumerate(step.outputs)
-                }
+                for position, node in enumerate(step.outputs):
+                    copies[node] = as_traced(node, graph.call_function(operator.getitem, (results, position)))
         graph.output(torch.fx.map_arg(self._module.graph.output_node().args[0], copy))
         return torch.fx.GraphModule(self._module, graph).forward
 
@@ -138,14 +151,16 @@ class Runner:
         return native_segment
 
 
-def _size_from_inputs(graph: torch.fx.Graph, node: Any, sizes: Sizes, inputs: Sequence[Any]) -> Any:
+def _size_from_inputs(graph: torch.fx.Graph, value: Any, sizes: Sizes, inputs: Sequence[Any]) -> Any:
     """Asking its tensor would force that out of native code."""
-    expression, symbols = value_of(node).node.expr, list(sizes.symbols)
+    expression, symbols = layouts.expression_of(value), list(sizes.symbols)
+    if expression.is_Integer:
+        return int(expression)
 
     def size(*values: Any) -> Any:
         return evaluate(expression, symbols, *values)
 
-    if not sizes.is_formula(node):  # proxies cannot round a float
+    if not has_formula(expression):  # proxies cannot round a float
         return graph.call_function(size, tuple(inputs))
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
     traced = size(*(torch.fx.Proxy(source, tracer) for source in inputs))
@@ -174,38 +189,10 @@ def _ops_of(piece: Piece) -> list[Any]:
     ]
 
 
-def _is_news(node: Any) -> bool:
+def _is_fallback(node: Any) -> bool:
     """Random numbers are inputs that torch draws, and views, assertions and reading a number compute nothing."""
     op = kinds.op_of(node)
     sources = node.all_input_nodes[node.target is run_with_rng_state :]  # which takes the generator's state first
     operands = sum(len(kinds.tensors_of(source)) for source in sources)
     is_read = node.target is _ATEN._local_scalar_dense.default
     return not (is_draw(op, operands) or kinds.is_assertion(node) or kinds.is_view(node) or is_read)
-
-
-def _is_worth_packing(node: Any) -> bool:
-    """A table that is only looked up would be copied for nothing."""
-    is_table = all(user.target in _LOOKUPS and user.args[0] is node for user in node.users)
-    is_static = not any(size.free_symbols for size in kinds.sizes_of(node))
-    return is_native(value_of(node)) and is_static and not is_table
-
-
-def _saved_images(graph: Any, visible: int, partition: Partition) -> list[Any]:
-    """The saved tensors that follow from a convolution, whose kernels write and read channels last."""
-    images: set[Any] = set()
-    for node in graph.nodes:
-        ranks = {x.ndim for source in node.all_input_nodes if source in images for x in kinds.tensors_of(source)[:1]}
-        follows = not kinds.is_view(node) and any(x.ndim in ranks for x in kinds.tensors_of(node)[:1])
-        if node.target is _ATEN.convolution.default or follows:
-            images.add(node)
-    output, native = graph.output_node(), {n for step in partition.steps if isinstance(step, Piece) for n in step.nodes}
-
-    def is_only_saved(node: Any) -> bool:
-        renamed = [user for user in node.users if user.target in (_ATEN.alias.default, _ATEN.detach.default)]
-        others = [user for user in node.users if user is not output and user not in renamed]
-        is_for_python = any(
-            user not in native or (kinds.is_view(user) and user in partition.outside) for user in others
-        )
-        return node not in output.args[0][:visible] and not is_for_python and all(map(is_only_saved, renamed))
-
-    return [node for node in images & native & partition.outside if is_only_saved(node)]

@@ -45,14 +45,11 @@ class Segment:
         self._lock = threading.Lock()
 
     def __call__(self, *values: Any) -> list[Any]:
-        with self._lock:
-            executable = self._code.executable_for(values)
-            if isinstance(executable, set):
-                # Weights that change before every call are better off as inputs.
-                steady = [position for position in self._code.frozen if position not in executable]
-                self._code = self._compile({self._piece.inputs[position]: values[position] for position in steady})
-                executable = self._code.latest
-            inputs = self._code.inputs(values)
+        code = self._code
+        if (executable := code.unchanged_executable(values)) is None:
+            with self._lock:
+                code, executable = self._repacked(values)
+        inputs = code.inputs(values)
         try:
             results = executable(*inputs)
         except InputError as error:
@@ -60,6 +57,17 @@ class Segment:
         for position, back in self._permuted:
             layouts.unpermuted(results[position], back)
         return results
+
+    def _repacked(self, values: Sequence[Any]) -> tuple["_Code", Executable]:
+        if (executable := self._code.unchanged_executable(values)) is not None:  # another thread came first
+            return self._code, executable
+        if restless := self._code.restless_weights(values):
+            # Weights that change before every call are better off as inputs.
+            steady = [position for position in self._code.frozen if position not in restless]
+            self._code = self._compile({self._piece.inputs[position]: values[position] for position in steady})
+        else:
+            self._code.repack(values)
+        return self._code, self._code.latest
 
 
 @dataclass
@@ -88,9 +96,11 @@ class _Code:
             places.get(spec.name, array) for spec, array in zip(captured.unit.weights, captured.weights, strict=True)
         ]
         values = [weights.get(node) for node in piece.inputs]
+        self._threads = options.thread_count()
+        watch = Watch(self._weights(values), self._threads)
         captured = replace(captured, weights=self._arrays(values))
-        self.latest = build(captured, target_named(options.target), options.thread_count(), offload=options.offload)
-        self._keep([values[position] for position in self.frozen], repacks=0)
+        self.latest = build(captured, target_named(options.target), self._threads, offload=options.offload)
+        self._keep(self._weights(values), watch)
 
     def inputs(self, values: Sequence[Any]) -> list[Any]:
         inputs = [values[position] for position in self._given]
@@ -99,26 +109,37 @@ class _Code:
             inputs[position] = value.permute(order) if order else torch.tensor(value, dtype=dtype, device="cpu")
         return inputs
 
-    def executable_for(self, values: Sequence[Any]) -> Executable | set[int]:
-        """Or else the positions of the weights that are not worth packing again."""
+    def unchanged_executable(self, values: Sequence[Any]) -> Executable | None:
+        """The one that was packed from these weights, if they still hold the same."""
         if not self.frozen:
             return self.latest
-        weights = [values[position] for position in self.frozen]
-        if packed := self._packed.get(tuple(map(id, weights))):
-            if not (changed := packed.watch.changed(weights)):
-                packed.repacks_in_a_row = 0
-                return packed.executable
-            if packed.repacks_in_a_row >= _MOST_REPACKS_IN_A_ROW:
-                return {self.frozen[number] for number in changed}
-        self.latest = self.latest.with_weights(self._arrays(values))
-        self._keep(weights, repacks=packed.repacks_in_a_row + 1 if packed else 0)
-        return self.latest
+        weights = self._weights(values)
+        if (packed := self._packed.get(_identities(weights))) is None or packed.watch.changed(weights):
+            return None
+        packed.repacks_in_a_row = 0
+        return packed.executable
 
-    def _keep(self, weights: Sequence[torch.Tensor], repacks: int) -> None:
-        key = tuple(map(id, weights))
-        for weight in weights if key not in self._packed else ():
+    def restless_weights(self, values: Sequence[Any]) -> set[int]:
+        """The positions of those that have changed, if packing them again has been in vain too often."""
+        weights = self._weights(values)
+        packed = self._packed.get(_identities(weights))
+        if packed is None or packed.repacks_in_a_row < _MOST_REPACKS_IN_A_ROW:
+            return set()
+        return {self.frozen[number] for number in packed.watch.changed(weights)}
+
+    def repack(self, values: Sequence[Any]) -> None:
+        watch = Watch(self._weights(values), self._threads)
+        self.latest = self.latest.with_weights(self._arrays(values))
+        self._keep(self._weights(values), watch)
+
+    def _weights(self, values: Sequence[Any]) -> list[torch.Tensor]:
+        return [values[position] for position in self.frozen]
+
+    def _keep(self, weights: Sequence[torch.Tensor], watch: Watch) -> None:
+        earlier = self._packed.get(key := _identities(weights))
+        for weight in () if earlier else weights:
             weakref.finalize(weight, _Code._drop, weakref.ref(self), key).atexit = False
-        self._packed[key] = _Packed(self.latest, Watch(weights), repacks)
+        self._packed[key] = _Packed(self.latest, watch, earlier.repacks_in_a_row + 1 if earlier else 0)
 
     @staticmethod
     def _drop(code: "weakref.ref[_Code]", key: tuple[int, ...]) -> None:
@@ -129,3 +150,7 @@ class _Code:
         return tuple(
             item if isinstance(item, np.ndarray) else read_only(values[item[0]], item[1]) for item in self._stored
         )
+
+
+def _identities(weights: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    return tuple(map(id, weights))

@@ -8,6 +8,7 @@ import torch
 from confluir.dynamo import kinds
 from confluir.dynamo.extraction import capture_piece
 from confluir.dynamo.partition import Piece, Sizes, alone
+from confluir.errors import UnsupportedError
 from confluir.ir.context import working_in
 from confluir.lowering.pipelines import lower, pipeline_to_codegen
 
@@ -48,6 +49,6 @@ def _try(node: Any, sizes: Sizes) -> str | None:
         unit = capture_piece(alone(node, sizes), sizes, {}).unit
         with working_in(unit.module.context):
             lower(unit, pipeline_to_codegen("torch"))
-    except Exception as error:
+    except UnsupportedError as error:
         return summary(error)
     return None

@@ -1,91 +1,94 @@
 """Notices when a weight no longer holds what was packed from it.
 
-A tensor's version counts the writes that autograd sees, which leaves out those through `.data` and NumPy. For those
-the memory is marked copy-on-write: torch lifts the mark before any write, and copies nothing, as nobody shares it.
-Memory that torch does not own, such as that of a mapped file, takes no mark, so a sample of that is compared.
+Nothing tells of a write through `.data`, NumPy, a raw pointer, another process or the file behind a mapping. So each
+call reads all of the memory: small stretches are compared with a copy, and large ones by their hashes.
 """
 
-import contextlib
 import ctypes
-import threading
 from collections.abc import Sequence
-from operator import attrgetter, itemgetter
+from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
+from confluir.api.compiler import compile
+from confluir.frontends.lazy.views import View
 from confluir.frontends.torch.nodes import dtype_of
 from confluir.frontends.torch.structure import to_numpy
+from confluir.runtime.executable import Executable
 
-_SAMPLES, _WORD = 32, 8
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
-_AllMemory: Any = ctypes.c_uint8 * (1 << 57)
-
-# Several watches may share a storage, and must not take a new mark for the one that they made.
-_marks: "WeakKeyDictionary[Any, list[int]]" = WeakKeyDictionary()
-_lock = threading.Lock()
+# A block is one row from each quarter of a weight, since memory serves several streams faster than one.
+_STREAMS, _ROW_WORDS = 4, 1024
+_BLOCK_BYTES = _STREAMS * _ROW_WORDS * 4
+_FEWEST_BLOCKS = 8  # below that, comparing is faster than calling native code
+_KEYS = np.random.default_rng().integers(-(1 << 31), 1 << 31, (_STREAMS, _ROW_WORDS), dtype=np.int32)
 
 
 class Watch:
-    """Made right after the weights were read. It keeps none of them alive."""
+    """Made just before the weights are read, so that a write in between counts as a change. It keeps none alive."""
 
-    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
-        with _lock:
-            self._counters = [_mark(weight) for weight in weights]
-        self._has_versions = not any(weight.is_inference() for weight in weights)
-        self._state = self._state_of(weights)
-        # NumPy pins the size of a storage that it has seen, and an array from before the mark can write past it.
-        is_safe = [torch._C._is_cow_tensor(weight) and weight.untyped_storage().resizable() for weight in weights]
-        places = [_sampled_words(weight)[: 0 if safe else None] for weight, safe in zip(weights, is_safe, strict=True)]
-        self._owners = np.repeat(np.arange(len(places)), list(map(len, places)))
-        self._places = np.concatenate([np.empty(0, np.int64), *places])
-        self._samples = _words_at(self._places)
+    def __init__(self, weights: Sequence[torch.Tensor], threads: int) -> None:
+        self._threads, self._addresses = threads, _addresses_of(weights)
+        self._hashed: list[tuple[int, int, int]] = []  # a weight's position, address and number of blocks
+        self._compared: list[Any] = []  # the rest of each weight's memory
+        for position, (weight, address) in enumerate(zip(weights, self._addresses, strict=True)):
+            size = View.of(weight).span * weight.element_size() if weight.numel() else 0
+            blocks = size // _BLOCK_BYTES if size >= _FEWEST_BLOCKS * _BLOCK_BYTES else 0
+            if blocks:
+                self._hashed.append((position, address, blocks))
+            self._compared.append(_memory_at(address + blocks * _BLOCK_BYTES, size - blocks * _BLOCK_BYTES))
+        self._owners = np.array([position for position, _, blocks in self._hashed for _ in range(blocks)], np.int64)
+        self._copies, self._hashes = list(map(bytes, self._compared)), self._hashes_now()
 
-    def changed(self, weights: Sequence[torch.Tensor]) -> list[int]:
-        """The positions of those that have, among the same tensors as before."""
-        if (state := self._state_of(weights)) != self._state:  # the sampled memory may then be gone
-            pairs = zip(zip(*state, strict=True), zip(*self._state, strict=True), strict=True)
-            return [position for position, (new, old) in enumerate(pairs) if new != old]
-        return self._owners[_words_at(self._places) != self._samples].tolist() if len(self._places) else []
+    def changed(self, weights: Sequence[torch.Tensor]) -> set[int]:
+        """The positions of those that have. Dynamo's guards have seen to their shapes, strides and dtypes."""
+        if (addresses := _addresses_of(weights)) != self._addresses:  # the watched memory may then be gone
+            return {position for position, address in enumerate(addresses) if address != self._addresses[position]}
+        changed = set(self._owners[self._hashes_now() != self._hashes].tolist()) if self._hashed else set()
+        # `startswith` compares with any buffer in place, and `map` keeps the loop out of Python.
+        if not all(is_equal := list(map(bytes.startswith, self._copies, self._compared))):
+            changed.update(position for position, equal in enumerate(is_equal) if not equal)
+        return changed
 
-    def _state_of(self, weights: Sequence[torch.Tensor]) -> list[list[Any]]:
-        """A list for each property, since `map` keeps the loops out of Python."""
-        version = attrgetter("_version") if self._has_versions else lambda x: x.is_inference() or x._version
-        properties = version, torch.Tensor.const_data_ptr, torch._C._is_cow_tensor
-        return [*(list(map(read, weights)) for read in properties), list(map(itemgetter(0), self._counters))]
+    def _hashes_now(self) -> np.ndarray:
+        hashes = np.empty(len(self._owners), np.int64)
+        destination, keys = hashes.ctypes.data, _KEYS.ctypes.data
+
+        def allocate(*_: Any) -> int:
+            return destination
+
+        for _, address, blocks in self._hashed:
+            shapes = (_STREAMS, blocks, _ROW_WORDS), _KEYS.shape
+            _hasher(self._threads).run_in_place([address, keys], shapes, allocate)
+            destination += blocks * hashes.itemsize
+        return hashes
 
 
 def read_only(weight: torch.Tensor, order: Sequence[int] | None) -> np.ndarray:
-    """Its elements as a row-major array, for as long as it lives. `numpy()` would count as a write."""
+    """Its elements as a row-major array, for as long as it lives. `numpy()` would fix its storage's size for good."""
     weight = weight.detach().permute(order) if order else weight.detach()
     if not weight.is_contiguous() or not weight.numel() or weight.is_conj() or weight.is_neg():
         return to_numpy(weight.clone(memory_format=torch.contiguous_format))
-    memory = (ctypes.c_char * weight.nbytes).from_address(weight.const_data_ptr())
+    memory = _memory_at(weight.const_data_ptr(), weight.nbytes)
     return np.frombuffer(memory, dtype_of(weight.dtype).numpy).reshape(weight.shape)
 
 
-def _words_at(places: np.ndarray) -> np.ndarray:
-    """One gather for all the weights, from an array that spans the address space from its second word."""
-    return np.frombuffer(_AllMemory.from_address(_WORD), np.uint64).take(places)
+def _hash_blocks(words: Any, keys: Any) -> Any:
+    """NH, the hash in UMAC. Whatever changes in a block, about one random key in 2**31 gives the old hash."""
+    a, b, c, d = ((words[stream] + keys[stream]).long() for stream in range(_STREAMS))
+    return (a * b + c * d).sum(-1)
 
 
-def _mark(weight: torch.Tensor) -> list[int]:
-    """How often its storage has been marked, in a list that later marks update."""
-    counter = _marks.setdefault(weight.untyped_storage(), [0])
-    if not torch._C._is_cow_tensor(weight):
-        with contextlib.suppress(RuntimeError):
-            weight.detach()._lazy_clone()
-            counter[0] += 1
-    return counter
+@cache
+def _hasher(threads: int) -> Executable:
+    example = np.zeros((_STREAMS, 256, _ROW_WORDS), np.int32), _KEYS
+    return compile(_hash_blocks, example, dynamic_shapes={"words": {1: "blocks"}}, frontend="pi", threads=threads)
 
 
-def _sampled_words(weight: torch.Tensor) -> np.ndarray:
-    """The places of one element in each of some equal stretches, chosen so as to follow no row or column."""
-    size, count = weight.element_size(), weight.numel()
-    steps = np.arange(min(count, _SAMPLES))
-    elements = steps if count <= _SAMPLES else ((steps + steps * _GOLDEN_RATIO % 1) * count / _SAMPLES).astype(np.int64)
-    index = np.unravel_index(elements, tuple(weight.shape) or (1,)) if count else ()
-    offsets = sum((position * stride for position, stride in zip(index, weight.stride(), strict=False)), 0 * elements)
-    return (weight.const_data_ptr() + size * offsets) // _WORD - 1
+def _addresses_of(weights: Sequence[torch.Tensor]) -> list[int]:
+    return list(map(torch.Tensor.const_data_ptr, weights))
+
+
+def _memory_at(address: int, size: int) -> Any:
+    return (ctypes.c_char * size).from_address(address) if size else b""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from confluir.dynamo.options import Options
 from confluir.ir.passes import start_workers
@@ -45,11 +45,23 @@ def flush() -> None:
         _current.recorder.flush()
 
 
+def _before_optimizer_step(*_: Any) -> None:
+    if _current.recorder is not None:
+        _current.recorder.is_in_optimizer_step = True
+
+
+def _after_optimizer_step(*_: Any) -> None:
+    if _current.recorder is not None:
+        _current.recorder.is_in_optimizer_step = False
+        _current.recorder.flush()
+
+
 def _stop_in_child() -> None:
     """A worker of a DataLoader hands its tensors to another thread, which cannot know that they are unfinished."""
     if _current.recorder is not None:
         _current.recorder.is_paused = True
 
 
-register_optimizer_step_post_hook(lambda *_: flush())
+register_optimizer_step_pre_hook(_before_optimizer_step)
+register_optimizer_step_post_hook(_after_optimizer_step)
 os.register_at_fork(before=flush, after_in_child=_stop_in_child)

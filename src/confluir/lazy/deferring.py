@@ -13,25 +13,27 @@ from confluir.dynamo import fallback
 from confluir.dynamo.options import Options
 from confluir.frontends.lazy.calls import Call, Outcome
 from confluir.frontends.lazy.memory import Memory
-from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is_plain, tensors_in
+from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, tensors_in
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch.decompositions import below_autograd, name_of
-from confluir.frontends.torch.op_kinds import is_draw, is_random
+from confluir.frontends.torch.op_kinds import LOOKUPS, is_draw, is_random
 from confluir.frontends.torch.source_lines import current_line
 from confluir.ir import schemas
 from confluir.ir.locations import UNKNOWN
+from confluir.lazy.copies import Copies
 from confluir.lazy.execution import run_pending
 from confluir.lowering.registry import ops_with_rules
 from confluir.lowering.unsupported import Refusal, refuse
 
 _MOST_STEPS = 20_000
+_LARGEST_COPIED_TABLE = 4 << 20  # in bytes
 # These move memory or hand it to others, and compute nothing.
 _PLUMBING = ("aten::resize", "aten::set_", "c10d::", "_c10d_functional::", "profiler::")
 # Fake tensors take their results for plain ones.
 _QUANTIZERS = ("aten.quantize_per_", "aten._make_per_")
 
-_of_parameters: WeakSet[torch.UntypedStorage] = WeakSet()
+_lent: WeakSet[torch.UntypedStorage] = WeakSet()
 
 
 @dataclass
@@ -47,10 +49,17 @@ class Deferring(Recorder):
         super().__init__()
         self.statistics, self.is_paused, self._options = Statistics(), False, options
         self._in_eager: dict[tuple[str, str], Refusal] = {}
+        self.is_in_optimizer_step = False
+        self._copies = Copies()
+        # What this block has computed and shown to nobody, so that only recorded ops can change it.
+        self._private: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._table: torch.UntypedStorage | None = None  # one that the op being recorded reads in place
 
     def flush(self) -> None:
         memory, self.memory = self.memory, Memory()
+        self._copies = Copies()
         if memory.pending:
+            self._private.update(storage for storage, pending in memory.pending.items() if pending.is_new)
             with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
                 self.statistics.compiles += run_pending(memory, self._options, self._note)
             self.statistics.runs += 1
@@ -75,11 +84,12 @@ class Deferring(Recorder):
         # Any other kind of tensor may be made of plain ones.
         if any(not _is_one_storage(x) or waits(x.untyped_storage()) for x in tensors):
             self.flush()
+        if may_write:
+            self._private.difference_update(x.untyped_storage() for x in tensors if _is_one_storage(x))
 
-    def view(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if isinstance(args[0], torch.nn.Parameter) and is_plain(args[0]):
-            _of_parameters.add(args[0].untyped_storage())
-        return op(*args, **kwargs)
+    def lend(self, tensor: torch.Tensor) -> None:
+        if _is_one_storage(tensor):
+            _lent.add(tensor.untyped_storage())
 
     def handle(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self.is_paused:
@@ -106,16 +116,27 @@ class Deferring(Recorder):
         written = [storages[position] for position in call.form.written]
         if len(set(written)) < len(written):
             return self._run_now(op, args, kwargs, "it updates two views of one tensor")
+        # Running at once costs less than copying a large table for a few of its rows.
+        is_lookup = op in LOOKUPS and self._needs_copy(storages[0]) and args[0].nbytes > _LARGEST_COPIED_TABLE
+        self._table = storages[0] if is_lookup else None
         result = self.record(call, views, outcome)
-        if any(_is_borrowed(call.tensors[position]) for position in call.form.written):
+        if is_lookup or not all(self._can_update_later(call.tensors[position]) for position in call.form.written):
             self.flush()
         return result
 
-    def operand(self, tensor: torch.Tensor, view: View) -> Value:
-        if _is_borrowed(tensor):
-            tensor = tensor.clone()
-            view = View.of(tensor)
-        return super().operand(tensor, view)
+    def read(self, storage: torch.UntypedStorage, view: View) -> Value:
+        if view.numel and self._needs_copy(storage) and storage is not self._table:
+            storage, view = self._copies.of(storage, view)
+        return super().read(storage, view)
+
+    def _needs_copy(self, storage: torch.UntypedStorage) -> bool:
+        return storage not in self.memory.pending and storage not in self._private
+
+    def _can_update_later(self, tensor: torch.Tensor) -> bool:
+        """Not if its memory is also a NumPy array's, a file's or the like. A step ends in a flush anyway."""
+        storage = tensor.untyped_storage()
+        is_torchs_alone = storage.resizable() and not storage.is_shared() and storage not in _lent
+        return is_torchs_alone or (self.is_in_optimizer_step and isinstance(tensor, torch.nn.Parameter))
 
     def _is_bookkeeping(self, call: Call, outcome: Outcome) -> bool:
         """Arithmetic on known scalars, such as an optimizer's count of steps, which Python is about to ask for."""
@@ -156,15 +177,6 @@ class Deferring(Recorder):
 
 def _is_one_storage(tensor: torch.Tensor) -> bool:
     return torch._C._has_storage(tensor) and not tensor._python_dispatch
-
-
-def _is_borrowed(tensor: torch.Tensor) -> bool:
-    """Whether its memory is also a NumPy array's or the like, and so can be read and written behind our back.
-
-    The memory of weights that were mapped from a file looks the same, but has no other user.
-    """
-    storage = tensor.untyped_storage()
-    return not (storage.resizable() or isinstance(tensor, torch.nn.Parameter) or storage in _of_parameters)
 
 
 def _may_lower(op: Any) -> bool:

@@ -13,7 +13,7 @@ import torch
 from confluir.dynamo.options import Options
 from confluir.dynamo.runner import Runner
 from confluir.dynamo.trials import summary
-from confluir.errors import InputError
+from confluir.frontends.lazy.blame import is_our_bug
 from confluir.frontends.lazy.memory import Memory, Pending
 from confluir.frontends.lazy.trace import Function, Step, Trace
 from confluir.frontends.torch.confinement import join_capture
@@ -105,11 +105,13 @@ def _compile(
     compiled = _Compiled({place: numbers[place] for place in numbers.keys() - lifted}, lifted)
     try:
         module = trace.to_graph(function, lifted)
-    except (InputError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
         if lifted:  # a decomposition branches on one of them
             return _compile(trace, function, numbers, [], options)
+        if is_our_bug(error):
+            raise
         ops = [(name_of(step.action.op), trace.lines[n]) for n, step in function.steps if hasattr(step.action, "op")]
         compiled.note(Refusal(name, line or UNKNOWN, summary(error)) for name, line in ops)
         return compiled

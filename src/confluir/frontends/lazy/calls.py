@@ -9,6 +9,8 @@ import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensorMode
 from torch.utils._pytree import TreeSpec, tree_flatten
 
+from confluir.errors import UnsupportedError
+from confluir.frontends.lazy.blame import is_our_bug
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torch.op_kinds import is_native
@@ -106,6 +108,8 @@ class Call:
             except (DynamicOutputShapeException, DataDependentOutputException):
                 known = "its result, or the size of that, depends on data"
             except Exception as error:
+                if is_our_bug(error):
+                    raise
                 known = str(error).partition("\n")[0]
             _outcomes[key] = known
         return known
@@ -132,7 +136,7 @@ class Call:
                 self.form.apply([*fakes, *(_SYMBOLIC[type(x)][1] for x in self.items)], self.numbers)
             )
             if any(tuple(fake.shape) != view.shape for fake, view in zip(fakes, views, strict=True)):
-                raise ValueError("it resizes a tensor")
+                raise UnsupportedError("it resizes a tensor")
             return Outcome(tuple(_described(leaves, fakes)), nesting)
 
 
@@ -142,10 +146,9 @@ def _described(results: Sequence[Any], operands: Sequence[torch.Tensor]) -> Iter
         if result is None or id(result) in places:
             yield places.get(id(result))
         elif not is_native(result):
-            raise ValueError("it returns something other than dense tensors on the cpu")
+            raise UnsupportedError("it returns something other than dense tensors on the cpu")
         else:
-            view = View.of(result)
-            yield view if view.is_dense and not view.offset else View.of(result.new_empty(result.shape))
+            yield View.of(result)
 
 
 @cache

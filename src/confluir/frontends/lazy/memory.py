@@ -36,7 +36,7 @@ class Memory:
 
     def read(self, storage: torch.UntypedStorage, view: View) -> Value:
         if not view.numel:
-            return self.trace.add(Step((_nothing, view.shape, view.dtype)))
+            return self.trace.add(Step((_zeros, view.shape, view.dtype)))
         if (pending := self.pending.get(storage)) is None:
             known = self._inputs.setdefault(storage, {})
             return known.get(view) or known.setdefault(view, self.trace.add_input(storage, view))
@@ -54,6 +54,11 @@ class Memory:
 
     def allocate(self, view: View, value: Value) -> torch.Tensor:
         """A real tensor, so that views, autograd and the rest of torch work on it as on any other."""
+        if view.numel and (view.offset or not view.is_dense):
+            whole = View((view.offset + view.span,), (1,), 0, view.dtype)
+            storage = self.allocate(whole, self.trace.add(Step((_zeros, whole.shape, whole.dtype)))).untyped_storage()
+            self.write(storage, view, value)
+            return view.onto(storage)
         tensor = torch.empty_strided(view.shape, view.strides, dtype=view.dtype, device="cpu")
         if view.numel:
             self.pending[tensor.untyped_storage()] = Pending(view, value, is_new=True)
@@ -64,5 +69,5 @@ def _from_start(whole: View, part: View) -> tuple[View, View]:
     return whole.moved(-whole.offset), part.moved(-whole.offset * whole.dtype.itemsize // part.dtype.itemsize)
 
 
-def _nothing(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+def _zeros(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     return torch.zeros(shape, dtype=dtype, device="cpu")

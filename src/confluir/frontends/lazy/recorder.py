@@ -59,6 +59,9 @@ class Recorder(TorchDispatchMode):
     def view(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return op(*args, **kwargs)
 
+    def lend(self, tensor: torch.Tensor) -> None:
+        """Code outside torch is about to get its address, and may keep that."""
+
     def after_backward(self) -> None:
         pass
 
@@ -98,10 +101,13 @@ class Recorder(TorchDispatchMode):
         return leaves[0] if outcome.nesting.is_leaf() else tree_unflatten(leaves, outcome.nesting)
 
     def operand(self, tensor: torch.Tensor, view: View) -> Value:
-        value = self.memory.read(tensor.untyped_storage(), view)
+        value = self.read(tensor.untyped_storage(), view)
         if tensor.is_conj():
             value = self.memory.trace.add(Step((_conjugate,), (value,)))
         return self.memory.trace.add(Step((torch.neg,), (value,))) if tensor.is_neg() else value
+
+    def read(self, storage: torch.UntypedStorage, view: View) -> Value:
+        return self.memory.read(storage, view)
 
 
 class _DataAccess(TorchFunctionMode):
@@ -118,6 +124,8 @@ class _DataAccess(TorchFunctionMode):
             return result
         if name in _READERS or name in _EXPOSERS:
             self._need(tensors_in(args, kwargs), may_write=name in _EXPOSERS)
+            if name in ("__dlpack__", "data_ptr"):
+                self._recorder.lend(args[0])
             if name in (*_PRINTERS, "numpy", "__array__"):  # what they compute on the way is not worth compiling
                 with torch._C._DisableTorchDispatch():
                     return function(*args, **kwargs)

@@ -83,7 +83,7 @@ def write(whole: View, part: View, value: torch.Tensor, new: torch.Tensor) -> to
     if whole.dtype is not part.dtype:
         return _as(whole, write(whole.as_real(), part.as_real(), _real(value), _real(new)))
     memory = value.permute(whole.order).clone(memory_format=torch.contiguous_format).view(-1)
-    if (target := _by_slicing(memory, part)) is None:
+    if part.may_overlap or (target := _by_slicing(memory, part)) is None:
         memory = memory.index_put([_positions(part)], new)
     else:
         target.copy_(new)

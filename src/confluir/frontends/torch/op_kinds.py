@@ -7,6 +7,8 @@ import torch
 from confluir import dtypes
 
 _ATEN = torch.ops.aten
+# These read a part of their first operand, which may be a huge table.
+LOOKUPS = (_ATEN.embedding.default, _ATEN.index_select.default, _ATEN.index.Tensor, _ATEN.gather.default)
 _DTYPES = frozenset(getattr(torch, dtype.name) for dtype in dtypes.ALL + dtypes.COMPLEX)
 _UNDECLARED_VIEWS = (_ATEN._unsafe_view.default, _ATEN.unsafe_split.Tensor, _ATEN.unsafe_split_with_sizes.default)
 # These take no more from their tensor than its shape and layout.
