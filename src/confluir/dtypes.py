@@ -81,6 +81,14 @@ class DType:
     def highest(self) -> float:
         return float("inf") if self.is_float else (1 << (self.bits - self.is_signed)) - 1
 
+    def holds(self, other: "DType") -> bool:
+        """Whether every value of the real type `other` is one of this type."""
+        if other.is_float:
+            return self is other or (self.is_float and self.bits > other.bits)
+        if self.is_float:
+            return other.bits <= {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[self.name]
+        return self.lowest <= other.lowest and other.highest <= self.highest
+
     @property
     def numpy(self) -> np.dtype[Any]:
         if self is bfloat16:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from confluir import dtypes
-from confluir.codegen.graph.blame import name_checked_inputs
+from confluir.codegen.graph.checks import name_checked_inputs
 from confluir.codegen.graph.fusion import fuse
 from confluir.codegen.graph.nodes import Node, dense_copy, reachable
 from confluir.codegen.graph.producers import Measure

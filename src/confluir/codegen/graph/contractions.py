@@ -1,26 +1,21 @@
 """Recognizes matrix products and convolutions by their indexing alone, and fuses what follows into them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from confluir import dtypes
 from confluir.codegen.graph import iteration
-from confluir.codegen.graph.expr import Expr, Given, loads, walk
-from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.expr import Atomic, Expr, Given, Reduce, applies, contains, loads
+from confluir.codegen.graph.layout import offset_of, strides_in_order
+from confluir.codegen.graph.neighbours import Neighbours
+from confluir.codegen.graph.nodes import Node, reads_only_weights
+from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.rewriting import rewrite
-from confluir.formula import (
-    Size,
-    Symbol,
-    coefficient,
-    estimate,
-    extent,
-    loop_symbols,
-    recombine,
-    row_major_strides,
-    substitute,
-)
+from confluir.formula import Size, Symbol, coefficient, estimate, extent, loop_symbols, substitute
 
-_PRODUCTS = {("arith.addf", "arith.mulf"), ("arith.addi", "arith.muli")}
+SUM = "sum"  # the name under which an epilogue is given the sum of the products
+
+_MULTIPLICATION_UNDER = {Op.ADDF: Op.MULF, Op.ADDI: Op.MULI}
 _MIN_COLUMNS = 4
 
 
@@ -28,7 +23,8 @@ _MIN_COLUMNS = 4
 class Contraction:
     """`output[index] = epilogue(sum of left * right over depth)`, for each batch, row and column.
 
-    Only `left` depends on the rows and only `right` on the column, which is the dimension that is vectorized.
+    Only `left` depends on the rows and only `right` on the column, which is the dimension that is vectorized. Both have
+    the type of the sum, and may be widened from the types in which they are stored. A sum of integers is exact.
     """
 
     batch: tuple[Symbol, ...]
@@ -37,50 +33,63 @@ class Contraction:
     depth: tuple[Symbol, ...]
     left: Expr
     right: Expr
+    sums: Node  # which is also the output, unless there is an epilogue
     output: Node
     index: tuple[Size, ...]
-    inverse: dict[Symbol, Size]  # each of our variables in terms of the output's
     epilogue: Expr
-    location: str
 
     @property
-    def sources(self) -> list[Node]:
-        return [load.detail.buffer for load in loads(self.left, self.right, self.epilogue)]
+    def location(self) -> str:
+        return self.sums.location
+
+    @property
+    def absorbed(self) -> tuple[Node, ...]:
+        return () if self.sums is self.output else (self.sums,)
 
 
 def is_contraction(node: Node) -> bool:
-    return recognize(node) is not None
+    return bool(orientations(node))
 
 
-def recognize(node: Node) -> Contraction | None:
+def orientations(node: Node) -> list[Contraction]:
+    """The ways to see `node` as a contraction, the fastest first."""
     total = node.expr
-    if total is None or total.op != "reduce" or (total.detail.combine, total.args[0].op) not in _PRODUCTS:
-        return None
-    if node.dtype.wide is not node.dtype or node.dtype is dtypes.bool_:
-        return None
-    options = []
-    for left, right in (total.args[0].args, total.args[0].args[::-1]):
+    if not isinstance(total, Reduce) or total.combine not in _MULTIPLICATION_UNDER:
+        return []
+    is_computed_as_stored = node.dtype.wide is node.dtype and node.dtype is not dtypes.bool_
+    if not applies(total.term, _MULTIPLICATION_UNDER[total.combine]) or not is_computed_as_stored:
+        return []
+    accumulator, found = Given(node.dtype, SUM, tuple(v.formula for v in node.variables)), []
+    for left, right in (total.term.args, total.term.args[::-1]):
         rows = tuple(v for v in node.variables if v in left.free and v not in right.free)
-        is_frozen = all(load.detail.buffer.frozen for load in loads(right))
         for column in node.variables:
             # Packing `right` at run time pays only if it is used for more than one row.
-            if column in right.free - left.free and (rows or is_frozen):
-                is_wide = estimate(extent(column)) >= _MIN_COLUMNS
-                merit = (
-                    not _slides(right, total.detail.variables, left),
-                    is_wide,
-                    is_frozen,
-                    node.variables.index(column),
+            if column in right.free - left.free and (rows or reads_only_weights(right)):
+                batch = tuple(v for v in node.variables if v not in rows and v != column)
+                found.append(
+                    Contraction(batch, rows, column, total.variables, left, right, node, node, node.index, accumulator)
                 )
-                options.append((merit, left, right, rows, column))
-    if not options:
-        return None
-    _, left, right, rows, column = max(options, key=lambda option: option[0])
-    batch = tuple(v for v in node.variables if v not in rows and v != column)
-    inverse: dict[Symbol, Size] = {v: v.formula for v in node.variables}
-    accumulator = Expr("given", node.dtype, detail=Given("product", tuple(inverse.values())))
-    depth = total.detail.variables
-    return Contraction(batch, rows, column, depth, left, right, node, node.index, inverse, accumulator, node.location)
+    return sorted(found, key=_merit, reverse=True)
+
+
+def contractions_into(
+    node: Node, graph: Neighbours, choose: Callable[[list[Contraction]], Iterable[Contraction]]
+) -> Iterator[Contraction]:
+    """Those that `node` is, or else is an epilogue of, in the orientations that `choose` lets through."""
+    if node.numel == 0:
+        return
+    if own := orientations(node):
+        yield from choose(own)
+        return
+    for source in sorted(node.sources, key=lambda source: -source.serial):
+        if graph.is_private(source, [node]) and (options := orientations(source)):
+            yield from filter(None, (_with_epilogue(contraction, node) for contraction in choose(options)))
+
+
+def _merit(option: Contraction) -> tuple[bool, bool, bool, int]:
+    is_wide = estimate(extent(option.column)) >= _MIN_COLUMNS
+    packs_well = not _slides(option.right, option.depth, option.left)
+    return packs_well, is_wide, reads_only_weights(option.right), option.sums.variables.index(option.column)
 
 
 def _slides(operand: Expr, depth: Sequence[Symbol], other: Expr) -> bool:
@@ -89,15 +98,15 @@ def _slides(operand: Expr, depth: Sequence[Symbol], other: Expr) -> bool:
     return any(variables.intersection(depth) and variables.difference(depth, other.loops) for variables in used)
 
 
-def with_epilogue(contraction: Contraction, reader: Node) -> Contraction | None:
+def _with_epilogue(contraction: Contraction, reader: Node) -> Contraction | None:
     """The contraction writing `reader` directly, if that reads each of its results once, through any reshape."""
     assert reader.expr is not None
-    own = [load for load in loads(reader.expr) if load.detail.buffer is contraction.output]
+    own = [load for load in loads(reader.expr) if load.buffer is contraction.output]
     if len(own) != 1 or reader.is_store or reader.frozen != contraction.output.frozen:
         return None
-    if any(part.op in ("reduce", "atomic") for part in walk(reader.expr)):
+    if contains(reader.expr, Atomic):
         return None
-    forward = contraction.output.values_at(own[0].detail.indices)
+    forward = contraction.output.values_at(own[0].indices)
     backward = _invert(forward, reader.variables)
     if backward is None:
         return None
@@ -106,22 +115,13 @@ def with_epilogue(contraction: Contraction, reader: Node) -> Contraction | None:
     if coefficient(offset_of(index, strides), contraction.column) != 1:
         return None
     epilogue = rewrite(reader.expr, values=backward, expansions={own[0]: contraction.epilogue})
-    return replace(contraction, output=reader, index=index, inverse=forward, epilogue=epilogue)
+    return replace(contraction, output=reader, index=index, epilogue=epilogue)
 
 
 def strides_for(node: Node, index: Sequence[Size], column: Symbol) -> tuple[Size, ...]:
     """The layout in which the columns are contiguous: channels last, for a convolution."""
     order = sorted(range(len(index)), key=lambda dim: column in loop_symbols(index[dim]))
     return strides_in_order(node.stored_shape, order)
-
-
-def strides_in_order(shape: Sequence[Size], order: Sequence[int]) -> tuple[Size, ...]:
-    strides = dict(zip(order, row_major_strides([shape[dim] for dim in order]), strict=True))
-    return tuple(strides[dim] for dim in range(len(shape)))
-
-
-def offset_of(index: Sequence[Size], strides: Sequence[Size]) -> Size:
-    return recombine(sum((position * stride for position, stride in zip(index, strides, strict=True)), 0))
 
 
 def _invert(forward: dict[Symbol, Size], variables: Sequence[Symbol]) -> dict[Symbol, Size] | None:

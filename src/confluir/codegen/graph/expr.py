@@ -1,109 +1,263 @@
 """Scalar expressions over loop variables: how one element of a tensor is computed.
 
-Expressions are interned, so equal ones are the same object. Arithmetic keeps its MLIR name (`arith.addf`), and
-integers are signless. The other ops are:
-
-    constant   detail is the number
-    index      detail is a formula
-    holds      detail is a formula, and the result is whether it is nonnegative
-    load       detail is an `Access`
-    reduce     detail is a `Reduction`; args are the body
-    when       like a select, but only the chosen side is evaluated, so the other may be out of bounds
-    check      detail is a `Check`; args are a value, a condition, and perhaps an offender and a limit
-    rounded    a product that must not become part of a fused multiply-add
-    kept       args are a value and a place in which to store it on the way
-    atomic     detail is the kind; args are a place, a value, an expected value and every loop variable
-    given      detail is a name and variables: a value that an emitter supplies, such as an accumulator
+Expressions are interned, so equal ones are the same object. Build them with `folding.py`, which simplifies.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-import operator
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeGuard, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
 
-from confluir import dtypes
+from torch_mlir.dialects.arith import CmpFPredicate, CmpIPredicate
+
+from confluir.codegen.graph.ops import Op
 from confluir.dtypes import DType
-from confluir.formula import (
-    Atom,
-    Size,
-    Symbol,
-    atoms,
-    extent,
-    interval,
-    is_nonnegative,
-    maximum,
-    symbols,
-)
+from confluir.formula import Atom, Size, Symbol, atoms, extent, interval, symbols
+from confluir.runtime.abi import Check
 
-_RING = {"arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul}
+E = TypeVar("E", bound="Expr")
+
+_interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_serials = itertools.count()
 
 
-class Access(NamedTuple):
-    buffer: Any
-    indices: tuple[Size, ...]
-    is_flat: bool = False  # after layout there is one index, the offset
+class _Interning(type):
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *map(repr, fields)) if cls is Constant else (cls, *fields)  # NaN and -0.0 are their own keys
+        if (known := _interned.get(key)) is None:
+            known = _interned[key] = super().__call__(*fields)
+        return known
 
 
-class Reduction(NamedTuple):
-    combine: str
-    variables: tuple[Symbol, ...]
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def _expression(kind: type[E]) -> type[E]:
+    return dataclass(frozen=True, eq=False, repr=False)(kind)
 
 
-class Given(NamedTuple):
-    name: str
-    indices: tuple[Size, ...]
+class Buffer:
+    """What a load reads: a `Node` in the graph, and an `Argument` in a finished kernel."""
 
 
-class Expr:
-    __slots__ = ("__weakref__", "args", "detail", "dtype", "free", "op", "serial")
-    _interned: ClassVar[WeakValueDictionary[tuple[Any, ...], Expr]] = WeakValueDictionary()
-    _serials = itertools.count()
+@dataclass(frozen=True)
+class Argument(Buffer):
+    """Stands for a node, so that kernels that differ only in their buffers are equal and share their code."""
 
-    op: str
+    position: int
+
+
+@_expression
+class Expr(metaclass=_Interning):
     dtype: DType
-    args: tuple[Expr, ...]
-    detail: Any
-    free: frozenset[Symbol]
-    serial: int
+    children: tuple[Expr, ...] = field(init=False)  # `args`, and the data that its formulas depend on
+    free: frozenset[Symbol] = field(init=False)
+    serial: int = field(init=False)
 
-    def __new__(cls, op: str, dtype: DType, args: tuple[Expr, ...] = (), detail: Any = None) -> Expr:
-        key = op, dtype, args, repr(detail) if op == "constant" else detail  # NaN and -0.0 are their own keys
-        if (known := cls._interned.get(key)) is not None:
-            return known
-        self = super().__new__(cls)
-        self.op, self.dtype, self.args, self.detail, self.serial = op, dtype, args, detail, next(cls._serials)
-        self.free = frozenset().union(*(arg.free for arg in args), *map(symbols, self.formulas))
-        if op == "reduce":
-            self.free = self.free.difference(detail.variables).union(*(symbols(extent(v)) for v in detail.variables))
-        cls._interned[key] = self
-        return self
+    def __post_init__(self) -> None:
+        hidden = (atom.value for size in self.formulas for atom in atoms(size) if isinstance(atom, Indirect))
+        vars(self).update(children=(*self.args, *hidden), free=self._free_symbols(), serial=next(_serials))
 
     def __repr__(self) -> str:
-        if self.op in ("constant", "index"):
-            return str(self.detail)
-        if self.op == "load":
-            return f"{self.detail.buffer}{list(self.detail.indices)}"
-        detail = [] if self.detail is None or self.op == "check" else [self.detail]
-        return f"{self.op.rpartition('.')[2]}({', '.join(map(str, [*detail, *self.args]))})"
+        return f"{type(self).__name__.lower()}({', '.join(map(str, [*self.formulas, *self.args]))})"
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return ()
 
     @property
     def formulas(self) -> tuple[Size, ...]:
-        if self.op in ("index", "holds"):
-            return (self.detail,)
-        return self.detail[1] if self.op in ("load", "given") else ()
+        return ()
 
     @property
     def loops(self) -> frozenset[Symbol]:
         return frozenset(symbol for symbol in self.free if symbol.varies)
 
+    def _free_symbols(self) -> frozenset[Symbol]:
+        return frozenset().union(*(arg.free for arg in self.args), *map(symbols, self.formulas))
+
+
+@_expression
+class Constant(Expr):
+    value: float
+
+    def __repr__(self) -> str:
+        return str(self.value)
+
+
+@_expression
+class Index(Expr):
+    """The value of a formula, which is known to fit in 64 bits."""
+
+    size: Size
+
+    def __repr__(self) -> str:
+        return str(self.size)
+
     @property
-    def children(self) -> tuple[Expr, ...]:
-        hidden = (atom.value for size in self.formulas for atom in atoms(size) if isinstance(atom, Indirect))
-        return (*self.args, *hidden)
+    def formulas(self) -> tuple[Size, ...]:
+        return (self.size,)
+
+
+@_expression
+class Holds(Expr):
+    """Whether a formula is nonnegative."""
+
+    condition: Size
+
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        return (self.condition,)
+
+
+@_expression
+class Load(Expr):
+    buffer: Buffer
+    indices: tuple[Size, ...]
+    is_flat: bool  # once the buffer is laid out there is one index, the offset
+
+    def __repr__(self) -> str:
+        return f"{self.buffer}{list(self.indices)}"
+
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        return self.indices
+
+    @property
+    def offset(self) -> Size:
+        assert self.is_flat
+        return self.indices[0]
+
+    @property
+    def is_gather(self) -> bool:
+        """Whether its position depends on data."""
+        return bool(self.children)
+
+
+@_expression
+class Given(Expr):
+    """A value that a kernel supplies by name, such as an accumulator. It changes with `indices`."""
+
+    name: str
+    indices: tuple[Size, ...]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        return self.indices
+
+
+@_expression
+class Apply(Expr):
+    op: Op
+    operands: tuple[Expr, ...]
+
+    def __repr__(self) -> str:
+        return f"{self.op.name.lower()}({', '.join(map(str, self.operands))})"
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return self.operands
+
+
+@_expression
+class Compare(Expr):
+    predicate: CmpFPredicate | CmpIPredicate
+    left: Expr
+    right: Expr
+
+    def __repr__(self) -> str:
+        return f"{self.predicate.name.lower()}({self.left}, {self.right})"
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return self.left, self.right
+
+
+@_expression
+class When(Expr):
+    """Like a select, but only the chosen side is evaluated, so the other may be out of bounds."""
+
+    condition: Expr
+    if_true: Expr
+    if_false: Expr
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return self.condition, self.if_true, self.if_false
+
+
+@_expression
+class Reduce(Expr):
+    combine: Op
+    variables: tuple[Symbol, ...]
+    term: Expr
+
+    def __repr__(self) -> str:
+        return f"reduce({self.combine.name.lower()}, {list(self.variables)}, {self.term})"
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return (self.term,)
+
+    def _free_symbols(self) -> frozenset[Symbol]:
+        return self.term.free.difference(self.variables).union(*(symbols(extent(v)) for v in self.variables))
+
+
+@_expression
+class Opaque(Expr):
+    """A value that nothing looks into: a product joins no multiply-add, and an integer no formula."""
+
+    value: Expr
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@_expression
+class Checked(Expr):
+    """`value`; the call fails unless `condition` is true."""
+
+    check: Check
+    value: Expr
+    condition: Expr
+    reported: tuple[Expr, ...]  # nothing, or an offending index and its limit
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return self.value, self.condition, *self.reported
+
+
+@_expression
+class Store(Expr):
+    """`value`, which is also written to `place` on the way."""
+
+    value: Expr
+    place: Load
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return self.value, self.place
+
+
+@_expression
+class Atomic(Expr):
+    """What `place` held before it was updated with `value`."""
+
+    update: Op | Literal["xchg", "cas"]
+    place: Load
+    value: Expr
+    expected: Expr
+    position: Expr  # depends on every loop, so that the update is never hoisted out of one
+
+    @property
+    def args(self) -> tuple[Expr, ...]:
+        return self.place, self.value, self.expected, self.position
 
 
 class Indirect(Atom):
@@ -128,67 +282,6 @@ class Indirect(Atom):
         return None if self.limit is None else self.limit - 1 if upper else 0
 
 
-def constant(value: float, dtype: DType) -> Expr:
-    return Expr("constant", dtype, detail=float(value) if dtype.is_float else int(value))
-
-
-def index(size: Size) -> Expr:
-    return constant(size, dtypes.int64) if isinstance(size, int) else Expr("index", dtypes.int64, detail=size)
-
-
-def holds(condition: Size) -> Expr:
-    if is_nonnegative(condition) or is_nonnegative(-1 - condition):
-        return constant(is_nonnegative(condition), dtypes.bool_)
-    return Expr("holds", dtypes.bool_, detail=condition)
-
-
-def within(index: Sequence[Size], shape: Sequence[Size]) -> Expr:
-    inside = holds(0)
-    for position, size in zip(index, shape, strict=True):
-        inside = both(both(inside, holds(position)), holds(size - 1 - position))
-    return inside
-
-
-def when(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
-    if condition.op == "constant":
-        return if_true if condition.detail else if_false
-    return if_true if if_true is if_false else Expr("when", if_true.dtype, (condition, if_true, if_false))
-
-
-def both(a: Expr, b: Expr) -> Expr:
-    if "constant" in (a.op, b.op):
-        known, other = (a, b) if a.op == "constant" else (b, a)
-        return other if known.detail else known
-    return Expr("arith.andi", dtypes.bool_, (a, b))
-
-
-def as_formula(value: Expr) -> Size | None:
-    return value.detail if value.op in ("index", "constant") and value.dtype is dtypes.int64 else None
-
-
-def as_index(value: Expr, limit: Size | None) -> Size:
-    """`value` as a position below `limit`: its own formula if that stays in range, else clamped."""
-    if limit is None:
-        return _unclamped(value)
-    formula = as_formula(value)
-    if formula is not None and is_nonnegative(formula) and is_nonnegative(maximum(limit, 1) - 1 - formula):
-        return formula
-    return Indirect(value, limit).formula
-
-
-def _unclamped(value: Expr) -> Size:
-    """Sums and products stay visible, so that `start + i` still reads a contiguous vector when `start` is data."""
-    if value.op in ("index", "constant"):
-        return value.detail
-    if value.dtype.bits >= 32 and value.op in _RING:
-        return _RING[value.op](*map(_unclamped, value.args))
-    if value.op == "arith.extsi" or (
-        value.op == "arith.trunci" and value.dtype.bits == 32 and value.args[0].op == "index"
-    ):
-        return _unclamped(value.args[0])
-    return Indirect(value if value.dtype is dtypes.int64 else Expr("arith.extsi", dtypes.int64, (value,)), None).formula
-
-
 def walk(*roots: Expr) -> Iterator[Expr]:
     """Each distinct subexpression once, outermost first."""
     seen, stack = set(), list(reversed(roots))
@@ -199,5 +292,21 @@ def walk(*roots: Expr) -> Iterator[Expr]:
             stack += reversed(expr.children)
 
 
-def loads(*roots: Expr) -> list[Expr]:
-    return [expr for expr in walk(*roots) if expr.op == "load"]
+def find(kind: type[E], *roots: Expr) -> list[E]:
+    return [expr for expr in walk(*roots) if isinstance(expr, kind)]
+
+
+def loads(*roots: Expr) -> list[Load]:
+    return find(Load, *roots)
+
+
+def contains(root: Expr, *kinds: type[Expr]) -> bool:
+    return any(isinstance(expr, kinds) for expr in walk(root))
+
+
+def applies(expr: Expr, *ops: Op) -> TypeGuard[Apply]:
+    return isinstance(expr, Apply) and expr.op in ops
+
+
+def is_expensive(expr: Expr) -> bool:
+    return isinstance(expr, Reduce) or (isinstance(expr, Apply) and expr.op.is_expensive)

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from confluir.codegen.graph.contractions import is_contraction
-from confluir.codegen.graph.expr import Expr, walk
-from confluir.codegen.graph.nodes import Node, is_expensive, is_tangled, reachable
+from confluir.codegen.graph.expr import Expr, Load, Opaque, Reduce, When, applies, is_expensive, walk
+from confluir.codegen.graph.nodes import Node, has_too_many_divisions, reachable, source_of
+from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.padding import padding_of
-from confluir.codegen.graph.rewriting import instantiate, rewrite
+from confluir.codegen.graph.rewriting import rewrite
 from confluir.formula import Symbol, estimate, extent, product
 
 _MAX_KERNEL_OPS = 120
@@ -25,7 +26,7 @@ _SERIAL_ELEMENTS = 1 << 15
 class _Use:
     """All the loads of one node from one kernel."""
 
-    loads: dict[Expr, None] = field(default_factory=dict)
+    loads: dict[Load, None] = field(default_factory=dict)
     rows: set[frozenset[Symbol]] = field(default_factory=set)  # outer loops that would make a broadcast load free
     repeats: bool = False  # whether some element would be computed more than once
 
@@ -44,10 +45,10 @@ def fuse(outputs: Sequence[Node], floor: int = 0) -> list[Node]:
 
     def note_loads(root: Node, body: Expr, scope: frozenset[Symbol], guarded: bool) -> None:
         for load, around, is_guarded in _loads_in_scope(body, scope, guarded):
-            use = uses[load.detail.buffer].setdefault(root, _Use())
+            use = uses[source_of(load)].setdefault(root, _Use())
             use.loads[load] = None
-            use.repeats |= _elements(load.loops) > estimate(load.detail.buffer.numel) or is_contraction(root)
-            use.repeats |= is_tangled(load)
+            use.repeats |= _elements(load.loops) > estimate(source_of(load).numel) or is_contraction(root)
+            use.repeats |= has_too_many_divisions(load)
             if load.loops != around:
                 use.rows.add(load.loops)
                 use.repeats |= is_guarded or not load.loops <= set(root.variables)
@@ -67,16 +68,19 @@ def fuse(outputs: Sequence[Node], floor: int = 0) -> list[Node]:
         sizes[root] += (size - 1) * len(use.loads)
         root.rows = next((rows for rows in use.rows if rows != set(root.variables)), root.rows)
         for load in use.loads:
-            body = instantiate(node.expr, node.values_at(load.detail.indices))
-            # Every copy has to round alike, or `x - max(x)` could exceed zero.
-            is_shared_product = len(use.loads) > 1 and body.op == "arith.mulf"
-            inlined[load] = Expr("rounded", body.dtype, (body,)) if is_shared_product else body
+            body = node.computed_at(load.indices)
+            inlined[load] = rounded_alike(body) if len(use.loads) > 1 else body
             note_loads(root, body, load.loops, guards[load])
 
     for root in sizes:
         assert root.expr is not None
         root.expr = rewrite(root.expr, expansions=inlined)
     return reachable(outputs, floor)
+
+
+def rounded_alike(value: Expr) -> Expr:
+    """Every copy of a product has to round alike, or `x - max(x)` could exceed zero."""
+    return Opaque(value.dtype, value) if applies(value, Op.MULF) else value
 
 
 def _should_inline(node: Node, root: Node, use: _Use, anchor: Node | None) -> bool:
@@ -103,14 +107,14 @@ def _latest_reductions(nodes: Sequence[Node]) -> dict[Node, Node | None]:
     latest: dict[Node, Node | None] = {}
     for node in nodes:
         earlier = [found for source in node.sources if (found := latest.get(source)) and found.frozen == node.frozen]
-        is_reduction = node.expr is not None and node.expr.op == "reduce"
+        is_reduction = isinstance(node.expr, Reduce)
         latest[node] = node if is_reduction else max(earlier, key=lambda found: found.serial, default=None)
     return latest
 
 
 def _loads_in_scope(
     body: Expr, scope: frozenset[Symbol], guarded: bool
-) -> Iterator[tuple[Expr, frozenset[Symbol], bool]]:
+) -> Iterator[tuple[Load, frozenset[Symbol], bool]]:
     """Each load, with the loops that run around it and whether a condition keeps it from being hoisted."""
     seen, stack = set(), [(body, scope, guarded)]
     while stack:
@@ -118,11 +122,11 @@ def _loads_in_scope(
             continue
         seen.add(item)
         part, around, is_guarded = item
-        if part.op == "load":
-            yield item
-        if part.op == "reduce":
-            around = around | set(part.detail.variables)
-        stack += [(child, around, is_guarded or part.op == "when") for child in part.children]
+        if isinstance(part, Load):
+            yield part, around, is_guarded
+        if isinstance(part, Reduce):
+            around = around | set(part.variables)
+        stack += [(child, around, is_guarded or isinstance(part, When)) for child in part.children]
 
 
 def _elements(variables: frozenset[Symbol]) -> int:

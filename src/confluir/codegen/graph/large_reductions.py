@@ -1,12 +1,12 @@
 """Splits a long reduction with few results in two, so that threads can share its first half."""
 
-from confluir.codegen.graph import expr
 from confluir.codegen.graph.contractions import is_contraction
-from confluir.codegen.graph.expr import Expr, Reduction
-from confluir.codegen.graph.nodes import Node, define
+from confluir.codegen.graph.expr import Expr, Reduce
+from confluir.codegen.graph.folding import holds, when
+from confluir.codegen.graph.nodes import Node, define, define_dense
 from confluir.codegen.graph.reductions import identity
 from confluir.codegen.graph.rewriting import rewrite
-from confluir.formula import Size, ceildiv, estimate, extent, loop_variable, product, row_major_strides
+from confluir.formula import Size, ceildiv, estimate, extent, loop_variable, product
 
 _FEW_RESULTS = 4
 _MIN_TERMS = 1 << 17
@@ -16,8 +16,8 @@ _ALIGNMENT = 64  # elements, so that each piece is a whole number of vectors
 
 def in_two_stages(node: Node) -> Node:
     """An equivalent of the reduction `node`; itself, unless splitting it pays."""
-    assert node.expr is not None
-    total, (combine, variables) = node.expr, node.expr.detail
+    assert isinstance(node.expr, Reduce)
+    combine, variables, whole_term = node.expr.combine, node.expr.variables, node.expr.term
     if estimate(node.numel) >= _FEW_RESULTS or estimate(product(map(extent, variables))) < _MIN_TERMS:
         return node
     divided = next((variable for variable in variables if estimate(extent(variable)) >= _PIECES), None)
@@ -31,16 +31,13 @@ def in_two_stages(node: Node) -> Node:
     def partial(i: tuple[Size, ...]) -> Expr:
         within = loop_variable(step)
         position = i[-1] * step + within.formula
-        term = rewrite(total.args[0], values={**node.values_at(i[:-1]), divided: position})
+        term = rewrite(whole_term, values={**node.values_at(i[:-1]), divided: position})
         inner = tuple(within if variable is divided else variable for variable in variables)
-        guarded = expr.when(expr.holds(length - 1 - position), term, neutral)
-        return Expr("reduce", node.dtype, (guarded,), Reduction(combine, inner))
+        guarded = when(holds(length - 1 - position), term, neutral)
+        return Reduce(node.dtype, combine, inner, guarded)
 
-    partials = define((*node.shape, pieces), node.location, partial)
-    partials.strides = row_major_strides(partials.shape)  # which also keeps it from being inlined again
+    partials = define_dense((*node.shape, pieces), node.location, partial)
     piece = loop_variable(pieces)
     return define(
-        node.shape,
-        node.location,
-        lambda i: Expr("reduce", node.dtype, (partials.at((*i, piece.formula)),), Reduction(combine, (piece,))),
+        node.shape, node.location, lambda i: Reduce(node.dtype, combine, (piece,), partials.at((*i, piece.formula)))
     )

@@ -5,22 +5,35 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from confluir.codegen.graph.expr import Access, Expr, constant, loads, walk
-from confluir.codegen.graph.rewriting import instantiate
+from confluir.codegen.graph.expr import (
+    Buffer,
+    Checked,
+    Constant,
+    Expr,
+    Index,
+    Load,
+    Opaque,
+    applies,
+    is_expensive,
+    loads,
+    walk,
+)
+from confluir.codegen.graph.folding import constant
+from confluir.codegen.graph.ops import Op
+from confluir.codegen.graph.rewriting import instantiate, variables_of
+from confluir.codegen.graph.widening import narrowest
 from confluir.dtypes import DType
-from confluir.formula import Formula, Operation, Size, Symbol, atoms, loop_variable, product, row_major_strides, symbols
-from confluir.ir.context import nested_ops
+from confluir.formula import Operation, Size, Symbol, atoms, loop_variable, product, row_major_strides, symbols
 
 _MAX_INLINED_OPS = 12
 _MAX_DIVISIONS = 12
-_INDEX_OPS = ("load", "index", "constant", "arith.addi", "arith.subi", "arith.muli", "arith.extsi", "arith.trunci")
+_INDEX_OPS = (Op.ADDI, Op.SUBI, Op.MULI, Op.EXTSI, Op.TRUNCI)
 _serials = itertools.count()
 
 
 @dataclass(eq=False, repr=False)
-class Node:
+class Node(Buffer):
     shape: tuple[Size, ...]
     dtype: DType
     location: str
@@ -30,7 +43,7 @@ class Node:
     slot: int | None = None  # its position among the function's arguments and results
     frozen: bool = False  # whether it depends on weights alone
     strides: tuple[Size, ...] | None = None  # set in advance where the layout is not ours to choose
-    frame: tuple[Node, tuple[int, ...]] | None = None  # the padded tensor that it lies in, and where it starts there
+    frame: tuple[Node, tuple[Size, ...]] | None = None  # the padded tensor that it lies in, and where it starts
     rows: frozenset[Symbol] = frozenset()  # variables that must be the outer loops, for fused reductions
     pinned: bool = False  # it has to be computed at its own place in the order, and only there
     is_store: bool = False  # it has no memory of its own, and writes to an argument
@@ -49,7 +62,7 @@ class Node:
 
     @property
     def nbytes(self) -> Size:
-        return self.numel * max(self.dtype.bits // 8, 1)
+        return self.numel * self.dtype.itemsize
 
     @property
     def variables(self) -> list[Symbol]:
@@ -59,22 +72,26 @@ class Node:
     def sources(self) -> list[Node]:
         if self.producer is not None:
             return self.producer.inputs
-        return list(dict.fromkeys(load.detail.buffer for load in loads(self.expr))) if self.expr else []
+        return sources_of(self.expr) if self.expr else []
 
     def values_at(self, index: Sequence[Size]) -> dict[Symbol, Size]:
         pairs = zip(self.index, index, strict=True)
         return {variables_of([own])[0]: position for own, position in pairs if own != 0}
 
-    def load(self, index: Sequence[Size]) -> Expr:
+    def load(self, index: Sequence[Size]) -> Load:
         positions = tuple(0 if size == 1 else position for size, position in zip(self.shape, index, strict=True))
-        return Expr("load", self.dtype, detail=Access(self, positions))
+        return Load(self.dtype, self, positions, False)
+
+    def computed_at(self, index: Sequence[Size]) -> Expr:
+        assert self.expr is not None
+        return instantiate(self.expr, self.values_at(index))
 
     def at(self, index: Sequence[Size]) -> Expr:
-        """One element. Views, constants and masks dissolve into their reader here, so they never become kernels."""
+        """One element. Views, constants, masks and widenings dissolve into their reader here, and are no kernels."""
         if self.numel == 0:
             return constant(0, self.dtype)
         if self.expr is not None and self.strides is None and not self.pinned and _is_free(self.expr):
-            return instantiate(self.expr, self.values_at(index))
+            return self.computed_at(index)
         return self.load(index)
 
 
@@ -86,31 +103,17 @@ class Producer:
     outputs: list[Node]
 
 
-@dataclass(eq=False)
-class PlainLoops(Producer):
-    """An op that is left to upstream's bufferization and loop lowering."""
-
-    op: Any
-    values: list[Any]  # the SSA value behind each of `inputs`
-    starts: list[int | None]  # for each output, the operand that it starts as a copy of
-    checked_inputs: tuple[int, ...] = ()
-
-    def replaced_input(self, output: int) -> int | None:
-        """The input that this output starts as, if the op has no other use for it, so that they can share memory."""
-        if (start := self.starts[output]) is None:
-            return None
-        value = self.op.operands[start]
-        uses = sum(operand == value for op in nested_ops(self.op) for operand in op.operands)
-        return self.values.index(value) if uses == 1 else None
+def source_of(load: Load) -> Node:
+    assert isinstance(load.buffer, Node)
+    return load.buffer
 
 
-@dataclass(eq=False)
-class ProviderCall(Producer):
-    """A region that a vendor's library computes, on dense row-major tensors."""
+def sources_of(*exprs: Expr) -> list[Node]:
+    return list(dict.fromkeys(map(source_of, loads(*exprs))))
 
-    region: int
-    has_own_memory: bool
-    site: int = 0
+
+def reads_only_weights(value: Expr) -> bool:
+    return all(source.frozen for source in sources_of(value))
 
 
 def define(shape: Sequence[Size], location: str, element: Callable[[tuple[Size, ...]], Expr]) -> Node:
@@ -118,7 +121,14 @@ def define(shape: Sequence[Size], location: str, element: Callable[[tuple[Size, 
     expr = element(index)
     node = Node(tuple(shape), expr.dtype, location, index, expr)
     is_static = not any(map(symbols, shape)) and all(symbol.varies for symbol in expr.free)
-    node.frozen = is_static and all(source.frozen for source in node.sources)
+    node.frozen = is_static and reads_only_weights(expr)
+    return node
+
+
+def define_dense(shape: Sequence[Size], location: str, element: Callable[[tuple[Size, ...]], Expr]) -> Node:
+    """A node that is stored, in row-major order."""
+    node = define(shape, location, element)
+    node.strides = row_major_strides(shape)
     return node
 
 
@@ -128,9 +138,7 @@ def as_node(value: Node | Expr, location: str) -> Node:
 
 
 def dense_copy(node: Node) -> Node:
-    copy = define(node.shape, node.location, node.at)
-    copy.strides = row_major_strides(node.shape)
-    return copy
+    return define_dense(node.shape, node.location, node.at)
 
 
 def pinned_copy(node: Node) -> Node:
@@ -147,10 +155,6 @@ def fresh_index(shape: Sequence[Size]) -> tuple[Size, ...]:
     return tuple(0 if size in (0, 1) else loop_variable(size).formula for size in shape)
 
 
-def variables_of(index: Iterable[Size]) -> list[Symbol]:
-    return [entry.atom for entry in index if isinstance(entry, Formula) and isinstance(entry.atom, Symbol)]
-
-
 def reachable(results: Iterable[Node], floor: int = 0) -> list[Node]:
     """These nodes and all that they read, producers first, without those that were made before `floor`."""
     found, stack = set(), list(results)
@@ -161,25 +165,21 @@ def reachable(results: Iterable[Node], floor: int = 0) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
-def is_expensive(expr: Expr) -> bool:
-    return expr.op.startswith(("math.", "arith.div", "arith.rem")) or expr.op == "reduce"
-
-
-def is_tangled(load: Expr) -> bool:
+def has_too_many_divisions(load: Load) -> bool:
     """Reshapes between transposes multiply the divisions in an index; at some point a copy is cheaper."""
-    return (
-        sum(isinstance(atom, Operation) and atom.varies for size in load.formulas for atom in atoms(size))
-        > _MAX_DIVISIONS
-    )
+    divisions = sum(isinstance(atom, Operation) and atom.varies for size in load.indices for atom in atoms(size))
+    return divisions > _MAX_DIVISIONS
 
 
 def _is_free(root: Expr) -> bool:
-    if root.op == "load":
-        return not root.children and not is_tangled(root)
+    if isinstance(stored := narrowest(root).expr, Load):
+        return not stored.is_gather and not has_too_many_divisions(stored)
     parts = list(itertools.islice(walk(root), _MAX_INLINED_OPS + 1))
-    if len(parts) > _MAX_INLINED_OPS or any(part.op == "check" or is_expensive(part) for part in parts):
+    if len(parts) > _MAX_INLINED_OPS or any(isinstance(part, Checked) or is_expensive(part) for part in parts):
         return False
     # Index arithmetic on a few loaded values is kept in sight too, where it can turn a gather into a plain load.
-    read = [part for part in parts if part.op == "load"]
-    is_index = root.dtype.is_integer and all(part.op in _INDEX_OPS for part in parts)
-    return not read or (is_index and all(part.loops < root.loops and not part.children for part in read))
+    read = [part for part in parts if isinstance(part, Load)]
+    is_index = root.dtype.is_integer and all(
+        isinstance(part, Load | Index | Constant | Opaque) or applies(part, *_INDEX_OPS) for part in parts
+    )
+    return not read or (is_index and all(load.loops < root.loops and not load.is_gather for load in read))

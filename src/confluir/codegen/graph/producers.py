@@ -1,10 +1,13 @@
-"""Control flow in the graph. Each body is a graph of its own, which reads outer tensors from memory."""
+"""What makes tensors without an expression: control flow, ops that are left to upstream, and a provider's calls."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torch_mlir import ir
+
 from confluir.codegen.graph.nodes import Node, Producer
 from confluir.formula import Size, Symbol
+from confluir.ir.context import nested_ops
 from confluir.runtime.abi import Check
 
 
@@ -24,13 +27,42 @@ class Require(Producer):
 
 
 @dataclass(eq=False)
+class ProviderCall(Producer):
+    """A region that a vendor's library computes, on dense row-major tensors."""
+
+    region: int
+    has_own_memory: bool
+    site: int = 0
+
+
+@dataclass(eq=False)
+class PlainLoops(Producer):
+    """An op that is left to upstream's bufferization and loop lowering."""
+
+    op: ir.Operation
+    values: list[ir.Value]  # the SSA value behind each of `inputs`
+    starts: list[int | None]  # for each output, the operand that it starts as a copy of
+    checked_inputs: tuple[int, ...] = ()
+
+    def replaced_input(self, output: int) -> int | None:
+        """The input that this output starts as, if the op has no other use for it, so that they can share memory."""
+        if (start := self.starts[output]) is None:
+            return None
+        value = self.op.operands[start]
+        uses = sum(operand == value for op in nested_ops(self.op) for operand in op.operands)
+        return self.values.index(value) if uses == 1 else None
+
+
+@dataclass(eq=False)
 class Body:
+    """A graph of its own, which reads outer tensors from memory."""
+
     nodes: list[Node]  # fused, producers first
     homes: dict[Node, Node]  # for each value that it yields, the outer tensor that receives it
 
 
 @dataclass(eq=False)
-class Region(Producer):
+class ControlFlow(Producer):
     """A loop or a branch.
 
     grid   runs its body for every value of `counters`, in any order and on all threads

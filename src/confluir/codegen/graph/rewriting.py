@@ -1,18 +1,36 @@
 """Rebuilds expressions, folding again whatever a change has made foldable."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from confluir.codegen.graph.expr import Expr, Indirect, Reduction, as_index, holds, index, walk
-from confluir.codegen.graph.folding import apply
-from confluir.formula import Atom, Size, Symbol, atoms, extent, loop_variable, recombine, substitute
+from confluir.codegen.graph import folding
+from confluir.codegen.graph.expr import (
+    Apply,
+    Atomic,
+    Checked,
+    Compare,
+    Expr,
+    Given,
+    Holds,
+    Index,
+    Indirect,
+    Load,
+    Opaque,
+    Reduce,
+    Store,
+    When,
+    find,
+)
+from confluir.formula import Atom, Formula, Size, Symbol, atoms, extent, loop_variable, recombine, substitute
+
+Values = Mapping[Symbol, Size]
 
 
 def rewrite(
     root: Expr,
     change: Callable[[Expr], Expr] | None = None,
-    values: Mapping[Symbol, Size] | None = None,
-    expansions: Mapping[Expr, Expr] | None = None,
+    values: Values | None = None,
+    expansions: Mapping[Any, Expr] | None = None,
 ) -> Expr:
     """Substitute `values` for variables and `expansions` for subexpressions, then `change` each, innermost first."""
     done: dict[Expr, Expr] = {}
@@ -21,34 +39,71 @@ def rewrite(
     def formula(size: Size) -> Size:
         for atom in atoms(size):
             if isinstance(atom, Indirect) and atom not in replaced:
-                replaced[atom] = as_index(visit(atom.value), atom.limit)
+                replaced[atom] = folding.as_index(visit(atom.value), atom.limit)
         return recombine(substitute(size, replaced))
 
     def visit(expr: Expr) -> Expr:
         while expansions and expr in expansions:
             expr = expansions[expr]
         if expr not in done:
-            args, detail = tuple([visit(arg) for arg in expr.args]), expr.detail
-            if expr.op in ("index", "holds"):
-                result = (index if expr.op == "index" else holds)(formula(detail))
-            elif expr.op in ("load", "given"):
-                result = Expr(expr.op, expr.dtype, (), detail._replace(indices=tuple(map(formula, detail.indices))))
-            elif expr.op == "reduce":
-                renamed: Any = [replaced.get(variable, variable.formula) for variable in detail.variables]
-                result = Expr("reduce", expr.dtype, args, Reduction(detail.combine, tuple(f.atom for f in renamed)))
-            else:
-                result = expr if args == expr.args else apply(expr.op, expr.dtype, args, detail)
+            result = _rebuilt(expr, tuple([visit(arg) for arg in expr.args]), formula)
             done[expr] = change(result) if change else result
         return done[expr]
 
     return visit(root)
 
 
+def moved(load: Load, values: Values) -> Load:
+    """The same buffer, read where these values lead."""
+    return as_load(rewrite(load, values=values))
+
+
+def as_load(expr: Expr) -> Load:
+    assert isinstance(expr, Load)
+    return expr
+
+
 def bound_variables(*roots: Expr) -> list[Symbol]:
-    return [variable for expr in walk(*roots) if expr.op == "reduce" for variable in expr.detail.variables]
+    return [variable for reduction in find(Reduce, *roots) for variable in reduction.variables]
 
 
-def instantiate(root: Expr, values: Mapping[Symbol, Size]) -> Expr:
+def instantiate(root: Expr, values: Values) -> Expr:
     """A copy whose reductions have variables of their own, so that it can be nested in another."""
     fresh = {variable: loop_variable(extent(variable)).formula for variable in bound_variables(root)}
     return rewrite(root, values={**values, **fresh})
+
+
+def variables_of(index: Sequence[Size]) -> list[Symbol]:
+    return [entry.atom for entry in index if isinstance(entry, Formula) and isinstance(entry.atom, Symbol)]
+
+
+def _rebuilt(expr: Expr, args: tuple[Expr, ...], formula: Callable[[Size], Size]) -> Expr:
+    match expr:
+        case Load():
+            return Load(expr.dtype, expr.buffer, tuple(map(formula, expr.indices)), expr.is_flat)
+        case Index():
+            return folding.index(formula(expr.size))
+        case Holds():
+            return folding.holds(formula(expr.condition))
+        case Given():
+            return Given(expr.dtype, expr.name, tuple(map(formula, expr.indices)))
+        case Reduce():
+            renamed = variables_of([formula(variable.formula) for variable in expr.variables])
+            return Reduce(expr.dtype, expr.combine, tuple(renamed), args[0])
+        case _ if args == expr.args:
+            return expr
+        case Apply():
+            return folding.apply(expr.op, expr.dtype, *args)
+        case Compare():
+            return folding.compare(expr.predicate, args[0], args[1])
+        case When():
+            return folding.when(*args)
+        case Checked():
+            return folding.checked(expr.check, *args)
+        case Opaque():
+            return Opaque(expr.dtype, args[0])
+        case Store():
+            return Store(expr.dtype, args[0], as_load(args[1]))
+        case Atomic():
+            return Atomic(expr.dtype, expr.update, as_load(args[0]), *args[1:])
+    raise TypeError(f"cannot rebuild {expr}")

@@ -63,13 +63,6 @@ class Isa:
 
     def best_dot(self, left: DType, right: DType, total: DType) -> Dot:
         """The row that does most at once for operands stored as these types; failing that, a multiply and an add."""
-        fitting = [dot for dot in self.dots if dot.sum is total and _holds(dot.left, left) and _holds(dot.right, right)]
+        fitting = [dot for dot in self.dots if dot.sum is total and dot.left.holds(left) and dot.right.holds(right)]
         plain = Dot(total, total, total, self.lanes(total), is_fused=self.has_fma and total.is_float)
         return max([*fitting, plain], key=lambda dot: (dot.rows * dot.columns * dot.depth, dot.is_fused))
-
-
-def _holds(wide: DType, narrow: DType) -> bool:
-    """Whether every value of `narrow` is one of `wide`."""
-    if wide.is_float or narrow.is_float:
-        return wide is narrow or (wide.is_float and wide.bits > narrow.bits)
-    return wide.lowest <= narrow.lowest and narrow.highest <= wide.highest

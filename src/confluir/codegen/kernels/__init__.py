@@ -1,1 +1,1 @@
-"""A family of kernels."""
+"""The families of kernels, one in each folder, and what they share."""

@@ -1,18 +1,15 @@
-"""Emits the code between kernels: filling frames, calling, and the loops and branches of a region."""
+"""Emits the code between kernels: filling frames, and calling."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from confluir import dtypes
-from confluir.codegen.graph.nodes import Node, ProviderCall
-from confluir.codegen.graph.producers import Measure, Require
-from confluir.codegen.kernels.loops.emit import coordinates
-from confluir.codegen.kernels.steps import Kernel, RegionKernel, Step
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.producers import Measure, ProviderCall, Require
+from confluir.codegen.kernels.steps import Kernel, Step
 from confluir.codegen.llvm.builder import WORD, Pointer, Value
 from confluir.codegen.llvm.scope import Scope
-from confluir.formula import Size, Symbol, maximum
-from confluir.ir.context import create
+from confluir.formula import Size, Symbol
 from confluir.runtime.abi import Slot, Support
 from confluir.runtime.offload_abi import RUN_SCRIPT
 
@@ -60,70 +57,9 @@ def emit_steps(
         if scratch is None:
             code.call(function_at(context, Support.LAUNCH), context, kernel, words, tasks)
         else:
-            count = _is_sound(scope).select(tasks, 0)
+            count = is_sound(scope).select(tasks, 0)
             code.loop(0, count, 1, lambda task, kernel=kernel: code.call(kernel, words, task, scratch))
 
 
-def emit_region(scope: Scope, kernel: RegionKernel, callees: Callees, task: Value, scratch: Pointer) -> None:
-    """Unless it leads, its bodies' tensors live in the thread's scratch memory, in front of their kernels' scratch."""
-    code, region = scope.code, kernel.region
-    outer = dict(zip(kernel.buffers, scope.frame.buffers, strict=True))
-    temporaries = (scope.frame.buffers[-1] if kernel.leads else scratch).of(dtypes.int8)
-    spare = None if kernel.leads else temporaries + scope.size(kernel.arena_bytes)
-
-    def is_flagged() -> Value:
-        assert region.flag is not None
-        return outer[region.flag].of(dtypes.int8).load() != 0
-
-    def run(at: Scope, number: int, is_swapped: Value | None = None) -> None:
-        body, places = kernel.bodies[number], dict(outer)
-        for pair in region.carried if is_swapped is not None else ():
-            for node, other in (pair, pair[::-1]):
-                chosen = create("llvm.select", code.pointer, [is_swapped.ssa, outer[other].ssa, outer[node].ssa])  # type: ignore[union-attr]
-                places[node] = Pointer(code, chosen, WORD)
-
-        def address(node: Node) -> Pointer:
-            return places[node] if node in places else temporaries + at.size(body.offsets[node])
-
-        emit_steps(at, body.steps, callees, address, spare)
-
-    def settle(is_swapped: Value) -> None:
-        def copy_back() -> None:
-            for current, other in region.carried:
-                code.call("memcpy", outer[current], outer[other], scope.size(current.nbytes), result=WORD)
-
-        code.branch(is_swapped, copy_back)
-
-    def step(at: Scope, is_swapped: Value) -> list[Value]:
-        run(at, len(kernel.bodies) - 1, is_swapped)
-        return [~is_swapped]
-
-    def test_and_step(is_swapped: Value) -> list[Value]:
-        run(scope.inner(), 0, is_swapped)
-        goes_on = is_flagged() & _is_sound(scope)
-        return [
-            goes_on,
-            *code.branch(goes_on, lambda: step(scope.inner(), is_swapped), lambda: [is_swapped], [(dtypes.bool_, 0)]),
-        ]
-
-    unswapped = [code.constant(0, dtypes.bool_)]
-    if region.kind == "grid":
-        grid = [maximum(count, 0) for count in region.counters.values()]
-        run(scope.inner(dict(zip(region.counters, coordinates(scope, task, grid), strict=True))), 0)
-    elif region.kind == "for":
-        ((counter, count),) = region.counters.items()
-        settle(
-            *code.loop(
-                0, scope.size(count), 1, lambda n, is_swapped: step(scope.inner({counter: n}), is_swapped), unswapped
-            )
-        )
-    elif region.kind == "while":
-        settle(*code.repeat(test_and_step, unswapped))
-    else:
-        otherwise = (lambda: run(scope.inner(), 1)) if len(kernel.bodies) > 1 else None
-        holds = scope.size(region.condition) >= 0 if region.flag is None else is_flagged()
-        code.branch(holds, lambda: run(scope.inner(), 0), otherwise)
-
-
-def _is_sound(scope: Scope) -> Value:
+def is_sound(scope: Scope) -> Value:
     return (scope.frame.context + Slot.FAILURES).atomic_load() == 0

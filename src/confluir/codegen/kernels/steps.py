@@ -1,93 +1,38 @@
-"""What the emitters take: loops and expressions in which every load has a flat offset."""
+"""A program is a list of steps, most of which call a kernel."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from __future__ import annotations
 
-from confluir.codegen.graph.expr import Expr, loads
-from confluir.codegen.graph.nodes import Node, Producer, ProviderCall
-from confluir.codegen.graph.producers import Measure, Region, Require
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+from confluir.codegen.graph.expr import Argument, Expr, Load
+from confluir.codegen.graph.nodes import Node, Producer, source_of, sources_of
+from confluir.codegen.graph.producers import Measure, ProviderCall, Require
 from confluir.codegen.graph.rewriting import bound_variables, rewrite
 from confluir.formula import Size, Symbol, extent, loop_variable
 from confluir.runtime.abi import KernelInfo
 
-if TYPE_CHECKING:
-    from confluir.codegen.kernels.winograd.match import Squares
+P = TypeVar("P")
 
 
 @dataclass(frozen=True)
-class LoopKernel:
-    loops: tuple[Symbol, ...]  # outermost first
-    shared: int  # how many of the outer loops tasks may divide
-    vector: Symbol | None
-    destination: Expr
-    value: Expr
-    crosswise: tuple[Expr, ...] = ()  # parts of `value` that are contiguous along the last loop but one
-    stores: bool = True  # false if `value` stores itself, under a condition
-    streams: bool = False  # whether its contiguous stores bypass the cache
+class Fused:
+    """A kernel, or a part of one, made of loops and of expressions in which every load has a flat offset.
 
-
-@dataclass(frozen=True)
-class Product:
-    """The sum over `depth` of `left` times a panel of packed columns, which is laid out as [depth..., columns]."""
-
-    depth: tuple[Symbol, ...]
-    column: Symbol
-    vectors: int  # per panel
-    left: Expr
-    panels: Expr  # the first element of this batch's first panel
-
-
-@dataclass(frozen=True)
-class ContractionKernel:
-    batch: Symbol
-    row: Symbol
-    product: Product
-    destination: Expr
-    epilogue: Expr
-
-
-@dataclass(frozen=True)
-class AttentionKernel:
-    mix: ContractionKernel  # its left operand is the weights, which stay in scratch memory
-    scores: Product
-    score: Expr
-    shift: Expr
-    scale: Expr
-    clears_nan: bool
-
-
-@dataclass(frozen=True)
-class WinogradKernel:
-    direct: ContractionKernel  # for its epilogue, and for the squares in which a value is not finite
-    squares: "Squares"
-    panels: Expr  # the transformed weights, as [panel, point, channel, column]
+    Equal kernels share their code.
+    """
 
 
 @dataclass(frozen=True, eq=False)
-class ScheduledBody:
-    steps: "Sequence[Step]"
-    offsets: Mapping[Node, Size]  # of its own tensors
+class Nesting:
+    """A kernel that runs steps of its own."""
+
+    steps: Sequence[Step]
+    uses_all_threads: bool  # for those steps; or else each of its tasks runs them alone
 
 
-@dataclass(frozen=True, eq=False)
-class RegionKernel:
-    region: Region
-    buffers: tuple[Node, ...]
-    bodies: tuple[ScheduledBody, ...]
-    arena_bytes: Size
-    own_symbols: frozenset[Symbol]
-    leads: bool  # whether it hands its kernels to all threads; its tensors then lie in its last buffer
-
-
-FusedKernel = LoopKernel | ContractionKernel | AttentionKernel | WinogradKernel
-Kernel = FusedKernel | RegionKernel | Producer
-
-
-class Argument(NamedTuple):
-    """Stands for a buffer, so that kernels that differ only in their buffers are equal and share their code."""
-
-    position: int
+Kernel = Fused | Nesting | Producer
 
 
 @dataclass(frozen=True)
@@ -96,43 +41,52 @@ class Step:
     buffers: tuple[Node, ...]
     outputs: tuple[Node, ...]
     info: KernelInfo
-    sizes: tuple[Symbol, ...] = ()  # the counters and measured values that the enclosing regions define
+    sizes: tuple[Symbol, ...] = ()  # the counters and measured values that the enclosing control flow defines
 
     @property
     def is_call(self) -> bool:
         """Measuring, requiring and calling a provider are done between kernels."""
         return not isinstance(self.kernel, Measure | Require | ProviderCall)
 
-    def walk(self) -> Iterator["Step"]:
+    def walk(self) -> Iterator[Step]:
         """This step, and those inside it."""
         yield self
-        for body in self.kernel.bodies if isinstance(self.kernel, RegionKernel) else ():
-            for step in body.steps:
-                yield from step.walk()
+        for step in self.kernel.steps if isinstance(self.kernel, Nesting) else ():
+            yield from step.walk()
 
 
-def make_step(kernel: FusedKernel, output: Node, info: KernelInfo) -> Step:
+def describe(kind: str, node: Node) -> KernelInfo:
+    return KernelInfo(kind, str(list(node.shape)), node.location)
+
+
+def make_step(kernel: Fused, output: Node, info: KernelInfo) -> Step:
+    """Numbers the kernel's buffers and variables, so that it equals any other that does the same work."""
     exprs = list(parts(kernel, Expr))
-    buffers = tuple(dict.fromkeys(load.detail.buffer for load in loads(*exprs)))
+    buffers = tuple(sources_of(*exprs))
     variables = dict.fromkeys([*parts(kernel, Symbol), *bound_variables(*exprs)])
     renamed = {old: loop_variable(extent(old), f"v{number:02}") for number, old in enumerate(variables)}
     values: dict[Symbol, Size] = {old: new.formula for old, new in renamed.items()}
 
-    def anonymous(expr: Expr) -> Expr:
-        if expr.op != "load":
+    def numbered(expr: Expr) -> Expr:
+        if not isinstance(expr, Load):
             return expr
-        return Expr("load", expr.dtype, detail=expr.detail._replace(buffer=Argument(buffers.index(expr.detail.buffer))))
+        return Load(expr.dtype, Argument(buffers.index(source_of(expr))), expr.indices, expr.is_flat)
 
     def change(part: Any) -> Any:
-        return rewrite(part, anonymous, values) if isinstance(part, Expr) else renamed.get(part, part)
+        return rewrite(part, numbered, values) if isinstance(part, Expr) else renamed.get(part, part)
 
     return Step(_mapped(kernel, change), buffers, (output,), info)
 
 
-def parts(item: Any, kind: type) -> Iterator[Any]:
+def substituted(item: P, values: dict[Symbol, Size]) -> P:
+    """With these values in all of its expressions."""
+    return _mapped(item, lambda part: rewrite(part, values=values) if isinstance(part, Expr) else part)
+
+
+def parts(item: object, kind: type[P]) -> Iterator[P]:
     if isinstance(item, kind):
         yield item
-    elif isinstance(item, tuple) or is_dataclass(item):
+    elif isinstance(item, tuple | Fused):
         for part in item if isinstance(item, tuple) else [getattr(item, field.name) for field in fields(item)]:
             yield from parts(part, kind)
 
@@ -140,6 +94,6 @@ def parts(item: Any, kind: type) -> Iterator[Any]:
 def _mapped(item: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(item, tuple):
         return tuple(_mapped(part, change) for part in item)
-    if is_dataclass(item) and not isinstance(item, type):
+    if isinstance(item, Fused):
         return replace(item, **{field.name: _mapped(getattr(item, field.name), change) for field in fields(item)})
     return change(item)

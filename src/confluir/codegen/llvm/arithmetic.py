@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from confluir import dtypes
-from confluir.codegen.graph.expr import Expr
+from confluir.codegen.graph.expr import Apply, Constant
+from confluir.codegen.graph.ops import Op
 from confluir.codegen.llvm import storage
 from confluir.codegen.llvm.builder import Value
 from confluir.codegen.llvm.vector_math import APPROXIMATIONS, DOMAINS
@@ -12,63 +13,62 @@ from confluir.dtypes import DType
 from confluir.ir.context import create
 
 _FROM_LIBM = {
-    f"math.{name}": name.removesuffix("f") if name == "powf" else name
+    Op(f"math.{name}"): name.removesuffix("f") if name == "powf" else name
     for name in (
         *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "cbrt", "powf", "atan2"),
         *(variant for base in ("sin", "cos", "tan") for variant in (base, f"a{base}", f"{base}h", f"a{base}h")),
     )
 }
-_BOUNDS = {"arith.maximumf": Value.maximum, "arith.minimumf": Value.minimum}
-_DIVISIONS = ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi", "ceildivui")
-_EXACT = ("arith.select", "arith.extf", "arith.negf", "math.absf", "arith.maximumf", "arith.minimumf")
+_BOUNDS = {Op.MAXIMUMF: Value.maximum, Op.MINIMUMF: Value.minimum}
+_UNSIGNED_DIVISIONS = (Op.DIVUI, Op.REMUI, Op.CEILDIVUI)
+_SIGNED_DIVISIONS = (Op.DIVSI, Op.REMSI, Op.FLOORDIVSI, Op.CEILDIVSI)
+_EXACT = (Op.SELECT, Op.EXTF, Op.NEGF, Op.ABSF, Op.MAXIMUMF, Op.MINIMUMF)
+# Out of range these give poison, which would slip through the clamp on an index.
+_PARTIAL = (Op.FPTOSI, Op.FPTOUI, Op.SHLI, Op.SHRSI, Op.SHRUI)
 
 
-def compute(expr: Expr, operands: Sequence[Value]) -> Value:
-    first = operands[0]
-    if expr.op == "arith.bitcast":
-        raw = storage.encode(first, expr.args[0].dtype)
-        return storage.decode(raw.convert("bitcast", storage.stored_type(expr.dtype)), expr.dtype)
-    if expr.op in ("arith.cmpf", "arith.cmpi"):
-        return first.compare(expr.detail, operands[1])
-    if expr.op in _BOUNDS and expr.args[1].op == "constant" and not math.isnan(expr.args[1].detail):
-        return _BOUNDS[expr.op](*operands)  # one instruction, since only the first can be NaN
-    is_exp2 = expr.op == "math.powf" and expr.args[0].op == "constant" and expr.args[0].detail == 2
-    result = (
-        operate("math.exp2", expr.dtype.wide, operands[1]) if is_exp2 else operate(expr.op, expr.dtype.wide, *operands)
-    )
+def compute(expr: Apply, operands: Sequence[Value]) -> Value:
+    match expr.op, expr.args:
+        case Op.BITCAST, (source,):
+            raw = storage.encode(operands[0], source.dtype)
+            return storage.decode(raw.convert("bitcast", storage.stored_type(expr.dtype)), expr.dtype)
+        case Op.MAXIMUMF | Op.MINIMUMF, (_, Constant(value=bound)) if not math.isnan(bound):
+            return _BOUNDS[expr.op](*operands)  # one instruction, since only the first can be NaN
+        case Op.POWF, (Constant(value=2), _):
+            result = operate(Op.EXP2, expr.dtype.wide, operands[1])
+        case _:
+            result = operate(expr.op, expr.dtype.wide, *operands)
     return result if expr.op in _EXACT else storage.rounded(result, expr.dtype)
 
 
-def operate(op: str, dtype: DType, first: Value, *rest: Value) -> Value:
-    name = op.partition(".")[2]
-    if name in ("extf", "truncf") and first.dtype is dtype:
+def operate(op: Op, dtype: DType, first: Value, *rest: Value) -> Value:
+    if op in (Op.EXTF, Op.TRUNCF) and first.dtype is dtype:
         return first
     if op in APPROXIMATIONS and dtype is dtypes.float32:
         return _approximate(op, [first, *rest])
     if op in _FROM_LIBM:
         return _lane_by_lane(op, [first, *rest])
-    if name in ("maximumf", "minimumf"):
+    if op in _BOUNDS:
         # LLVM would also order the two zeros, at twice the cost; PyTorch does not.
-        return ((first > rest[0] if name == "maximumf" else first < rest[0]) | (first != first)).select(first, rest[0])
-    if name in _DIVISIONS:
-        return _divide(name, first, rest[0])
-    if name == "fma":
+        return ((first > rest[0] if op is Op.MAXIMUMF else first < rest[0]) | (first != first)).select(first, rest[0])
+    if op in _UNSIGNED_DIVISIONS or op in _SIGNED_DIVISIONS:
+        return _divide(op, first, rest[0])
+    if op is Op.FMA:
         return first.multiply_add(*rest)
-    if name == "fpowi":
-        return operate("math.powf", dtype, first, rest[0].convert("sitofp", dtype))
-    if name == "ipowi":
+    if op is Op.FPOWI:
+        return operate(Op.POWF, dtype, first, rest[0].convert("sitofp", dtype))
+    if op is Op.IPOWI:
         return _integer_power(first, rest[0])
     result = first.apply(op, *rest, dtype=dtype)
-    # Out of range these give poison, which would slip through the clamp on an index.
-    return result.apply("llvm.freeze") if name in ("fptosi", "fptoui", "shli", "shrsi", "shrui") else result
+    return result.apply("llvm.freeze") if op in _PARTIAL else result
 
 
-def _divide(name: str, a: Value, b: Value) -> Value:
+def _divide(op: Op, a: Value, b: Value) -> Value:
     """Some CPUs trap on a zero divisor, and on the lowest integer over -1."""
-    if name.endswith("ui"):
-        return a.apply(f"arith.{name}", (b == 0).select(1, b))
-    result = a.apply(f"arith.{name}", ((b == 0) | (b == -1)).select(1, b))
-    return result if name == "remsi" else (b == -1).select(0 - a, result)
+    if op in _UNSIGNED_DIVISIONS:
+        return a.apply(op, (b == 0).select(1, b))
+    result = a.apply(op, ((b == 0) | (b == -1)).select(1, b))
+    return result if op is Op.REMSI else (b == -1).select(0 - a, result)
 
 
 def _integer_power(base: Value, exponent: Value) -> Value:
@@ -82,7 +82,7 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return ((exponent < 0) & (base != 1) & (base != -1)).select(0, power)
 
 
-def _approximate(op: str, operands: Sequence[Value]) -> Value:
+def _approximate(op: Op, operands: Sequence[Value]) -> Value:
     result = APPROXIMATIONS[op](*operands)
     if op not in DOMAINS:
         return result
@@ -96,7 +96,7 @@ def _approximate(op: str, operands: Sequence[Value]) -> Value:
     )[0]
 
 
-def _lane_by_lane(op: str, operands: Sequence[Value]) -> Value:
+def _lane_by_lane(op: Op, operands: Sequence[Value]) -> Value:
     code, dtype, width = operands[0].code, operands[0].dtype, max(operand.width for operand in operands)
     function = _FROM_LIBM[op] + "f" * (dtype is dtypes.float32)
     if not width:

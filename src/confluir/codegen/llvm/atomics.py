@@ -3,14 +3,15 @@
 from torch_mlir.dialects import llvm
 
 from confluir import dtypes
+from confluir.codegen.graph.expr import Atomic
+from confluir.codegen.graph.ops import Op
 from confluir.codegen.llvm import arithmetic, storage
 from confluir.codegen.llvm.builder import Pointer, Value
-from confluir.dtypes import DType
 
 
-def update(place: Pointer, kind: str, dtype: DType, value: Value, expected: Value) -> Value:
-    """`kind` is `xchg`, `cas` or an op of `arith`. Returns what was there before."""
-    code, stored = place.code, storage.stored_type(dtype)
+def update(place: Pointer, atomic: Atomic, value: Value, expected: Value) -> Value:
+    """Returns what was there before."""
+    code, dtype, stored = place.code, atomic.dtype, storage.stored_type(atomic.dtype)
     bits = dtypes.lookup(f"i{stored.bits}")
 
     def decoded(raw: Value) -> Value:
@@ -18,10 +19,10 @@ def update(place: Pointer, kind: str, dtype: DType, value: Value, expected: Valu
 
     def attempt(raw: Value) -> list[Value]:
         old = decoded(raw)
-        if kind in ("xchg", "cas"):
-            new = value if kind == "xchg" else (old == expected).select(value, old)
+        if isinstance(atomic.update, Op):
+            new = arithmetic.operate(atomic.update, dtype.wide, old, value)
         else:
-            new = arithmetic.operate(f"arith.{kind}", dtype.wide, old, value)
+            new = value if atomic.update == "xchg" else (old == expected).select(value, old)
         wanted = storage.encode(new, dtype).convert("bitcast", bits)
         orders = llvm.AtomicOrdering.acq_rel, llvm.AtomicOrdering.acquire
         pair = llvm.AtomicCmpXchgOp(place.ssa, raw.ssa, wanted.ssa, *orders).result

@@ -1,50 +1,46 @@
 """Emits a reduction inside an expression: each lane on its own, or with the lanes laid along its innermost loop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from confluir.codegen.graph.expr import Expr
+from confluir.codegen.graph.expr import Expr, Reduce, applies
+from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.reductions import SUMMED_STEPS, identity
-from confluir.codegen.kernels import tiling
 from confluir.codegen.llvm import arithmetic, storage
 from confluir.codegen.llvm.builder import Value
+from confluir.codegen.llvm.scope import Scope
+from confluir.codegen.llvm.widths import vector_width
 from confluir.formula import Symbol, estimate, extent, interval, product
-
-if TYPE_CHECKING:
-    from confluir.codegen.llvm.scope import Scope
 
 _UNROLLED_STEPS = 9
 _SHORTEST_VECTOR = 4
 
 
-def reduce(scope: Scope, expr: Expr) -> Value:
+def reduce(scope: Scope, expr: Reduce) -> Value:
     return storage.rounded(_Accumulator(scope, expr).total(), expr.dtype)
 
 
-def neutral_total(scope: Scope, reduction: Expr, width: int) -> Value:
-    neutral = identity(reduction.detail.combine, reduction.dtype)
+def neutral_total(scope: Scope, reduction: Reduce, width: int) -> Value:
+    neutral = identity(reduction.combine, reduction.dtype)
     assert neutral is not None
-    return scope.code.constant(neutral.detail, reduction.dtype.wide, width)
+    return scope.code.constant(neutral.value, reduction.dtype.wide, width)
 
 
-def accumulate(scope: Scope, reduction: Expr, term: Expr, total: Value) -> Value:
-    combine, dtype = reduction.detail.combine, reduction.dtype.wide
-    if (combine, term.op) == ("arith.addf", "arith.mulf") and term.dtype is dtype:
+def accumulate(scope: Scope, reduction: Reduce, term: Expr, total: Value) -> Value:
+    combine, dtype = reduction.combine, reduction.dtype.wide
+    if combine is Op.ADDF and applies(term, Op.MULF) and term.dtype is dtype:
         return scope.value(term.args[0]).multiply_add(scope.value(term.args[1]), total)
     return arithmetic.operate(combine, dtype, total, scope.value(term))
 
 
 class _Accumulator:
-    def __init__(self, scope: Scope, expr: Expr) -> None:
-        self._scope, self._reduction, self._term = scope, expr, expr.args[0]
-        self._op, self._variables = expr.detail.combine, expr.detail.variables
+    def __init__(self, scope: Scope, expr: Reduce) -> None:
+        self._scope, self._reduction, self._term = scope, expr, expr.term
+        self._op, self._variables = expr.combine, expr.variables
         self._dtype, self._own_width = expr.dtype.wide, 0
         if scope.lanes is not None and scope.varies(expr.free):
             width = scope.lanes.width
         elif estimate(extent(self._variables[-1])) >= _SHORTEST_VECTOR:
-            width = self._own_width = tiling.vector_width(extent(self._variables[-1]), self._term, scope.code.isa)
+            width = self._own_width = vector_width(extent(self._variables[-1]), self._term, scope.code.isa)
         else:
             width = 0
         self._start = neutral_total(scope, expr, width)
@@ -74,7 +70,7 @@ class _Accumulator:
             )[0]
 
         block = SUMMED_STEPS * max(width, 1)
-        if self._op != "arith.addf" or interval(steps)[1] <= SUMMED_STEPS * max(self._own_width, 1):
+        if self._op is not Op.ADDF or interval(steps)[1] <= SUMMED_STEPS * max(self._own_width, 1):
             return run(total)
         if interval(extent(variable))[1] <= block:
             return total + run(self._start)

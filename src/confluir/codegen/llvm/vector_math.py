@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from confluir.codegen.graph.ops import Op
 from confluir.codegen.isa import Intrinsic
 from confluir.codegen.llvm.builder import Value
 from confluir.dtypes import float32, float64, int32, int64
@@ -190,21 +191,22 @@ def _is_plain_power(base: Value, exponent: Value) -> Value:
     return ((base > 0) | is_zero) & (base < math.inf) & (size < math.inf)
 
 
-APPROXIMATIONS: dict[str, Callable[..., Value]] = {
-    "math.exp": exp,
-    "math.exp2": exp2,
-    "math.expm1": expm1,
-    "math.log": log,
-    "math.log1p": log1p,
-    "math.tanh": tanh,
-    "math.erf": erf,
-    "math.sin": lambda x: _sine(x, 0),
-    "math.cos": lambda x: _sine(x, 1),
-    "math.powf": power,
+APPROXIMATIONS: dict[Op, Callable[..., Value]] = {
+    Op.EXP: exp,
+    Op.EXP_OF_NONPOSITIVE: exp_of_nonpositive,
+    Op.EXP2: exp2,
+    Op.EXPM1: expm1,
+    Op.LOG: log,
+    Op.LOG1P: log1p,
+    Op.TANH: tanh,
+    Op.ERF: erf,
+    Op.SIN: lambda x: _sine(x, 0),
+    Op.COS: lambda x: _sine(x, 1),
+    Op.POWF: power,
 }
 # The arguments that an approximation is good for, if not all. Any other goes to libm.
-DOMAINS: dict[str, Callable[..., Value]] = {
-    "math.sin": _is_small_angle,
-    "math.cos": _is_small_angle,
-    "math.powf": _is_plain_power,
+DOMAINS: dict[Op, Callable[..., Value]] = {
+    Op.SIN: _is_small_angle,
+    Op.COS: _is_small_angle,
+    Op.POWF: _is_plain_power,
 }

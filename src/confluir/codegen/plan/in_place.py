@@ -1,16 +1,18 @@
 """Finds the updates of inputs and state that can be made in the tensor itself, and not in a result that is copied back.
 
 A failed call should change nothing, so that is done only if no call can fail. The exception is a scatter into a large
-tensor, such as a KV cache, where the copies would cost far more than the update.
+tensor, such as a KV cache, where the copies would cost far more than the update. As in the source, every
+check that comes before such a scatter has passed by then (`graph/checks.py`).
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from confluir.codegen.graph.expr import Expr, loads, walk
-from confluir.codegen.graph.nodes import Node, PlainLoops
-from confluir.codegen.kernels.loops.build import offset
-from confluir.codegen.kernels.steps import FusedKernel, LoopKernel, RegionKernel, Step, parts
+from confluir.codegen.graph.expr import Argument, Checked, Expr, Reduce, contains, find, loads
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.producers import PlainLoops
+from confluir.codegen.kernels.loops.kernel import LoopKernel
+from confluir.codegen.kernels.steps import Fused, Nesting, Step, parts
 from confluir.formula import estimate
 
 LARGE_BYTES = 1 << 16
@@ -36,9 +38,9 @@ def update_in_place(steps: Sequence[Step], updates: Mapping[Node, Node]) -> tupl
 
 
 def _can_fail(step: Step) -> bool:
-    if not isinstance(step.kernel, FusedKernel):
-        return not isinstance(step.kernel, RegionKernel)
-    return any(part.op == "check" for part in walk(*parts(step.kernel, Expr)))
+    if not isinstance(step.kernel, Fused):
+        return not isinstance(step.kernel, Nesting)
+    return bool(find(Checked, *parts(step.kernel, Expr)))
 
 
 def _only_starts_from(step: Step, argument: Node, result: Node) -> bool:
@@ -51,7 +53,7 @@ def _only_starts_from(step: Step, argument: Node, result: Node) -> bool:
 def _maps_elements(step: Step, argument: Node) -> bool:
     """Whether each element of `argument` is read only to compute the one that replaces it."""
     kernel = step.kernel
-    if not isinstance(kernel, LoopKernel) or kernel.crosswise or any(p.op == "reduce" for p in walk(kernel.value)):
+    if not isinstance(kernel, LoopKernel) or kernel.crosswise or contains(kernel.value, Reduce):
         return False
-    own = [load for load in loads(kernel.value) if step.buffers[load.detail.buffer.position] is argument]
-    return all(offset(load) == offset(kernel.destination) for load in own)
+    own = [Argument(position) for position, node in enumerate(step.buffers) if node is argument]
+    return all(load.offset == kernel.destination.offset for load in loads(kernel.value) if load.buffer in own)

@@ -17,7 +17,7 @@ class Place(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Region:
+class _Plot:
     size: Size
     tenants: list[Node] = field(default_factory=list)
 
@@ -49,36 +49,36 @@ def plan_arena(
 ) -> tuple[dict[Node, Size], Size]:
     """Offsets for the tensors that have no place yet, and the arena's size, whatever the `unknown` symbols are.
 
-    Sizes are formulas, so tensors share whole regions, each as large as its largest tenant. Among those that fit,
+    Sizes are formulas, so tensors share whole plots, each as large as its largest tenant. Among those that fit,
     the one that was freed last is taken, because it is the likeliest to be in the cache.
     """
     last_use = {node: number for number, step in enumerate(steps) for node in step.buffers}
     last_use |= dict.fromkeys(outliving, len(steps))
-    regions: list[_Region] = []
-    free: list[_Region] = []
-    occupied: dict[Node, _Region] = {}
+    plots: list[_Plot] = []
+    free: list[_Plot] = []
+    occupied: dict[Node, _Plot] = {}
     for number, step in enumerate(steps):
         for node in step.buffers:
             if node not in placed and node not in occupied:
                 size = aligned(bounded(node.nbytes, unknown, node.location), alignment)
-                fitting = [region for region in reversed(free) if is_nonnegative(region.size - size)]
-                largest = max(free, key=lambda region: estimate(region.size), default=None)
-                region = min(fitting, key=lambda region: estimate(region.size), default=largest)
-                if region is None:
-                    regions.append(region := _Region(0))
+                fitting = [plot for plot in reversed(free) if is_nonnegative(plot.size - size)]
+                largest = max(free, key=lambda plot: estimate(plot.size), default=None)
+                plot = min(fitting, key=lambda plot: estimate(plot.size), default=largest)
+                if plot is None:
+                    plots.append(plot := _Plot(0))
                 else:
-                    free.remove(region)
-                region.size = maximum(region.size, size)
-                region.tenants.append(node)
-                occupied[node] = region
+                    free.remove(plot)
+                plot.size = maximum(plot.size, size)
+                plot.tenants.append(node)
+                occupied[node] = plot
         free += [
             occupied[node] for node in dict.fromkeys(step.buffers) if node in occupied and last_use[node] == number
         ]
 
     places: dict[Node, Size] = {}
     total: Size = 0
-    for region in regions:
-        places.update(dict.fromkeys(region.tenants, total))
-        total += maximum(region.size, 0)
+    for plot in plots:
+        places.update(dict.fromkeys(plot.tenants, total))
+        total += maximum(plot.size, 0)
     # A failed index check reads element zero, even of an empty tensor at the very end.
     return places, total + CACHE_LINE

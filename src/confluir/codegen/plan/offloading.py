@@ -1,39 +1,14 @@
-"""Calls of a provider's graphs: reads them, and decides where their tensors lie and when they cross to the host."""
+"""Decides where the tensors of a provider's calls lie, and when they cross to the host."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from torch_mlir import ir
-
-from confluir.codegen.graph.nodes import Node, ProviderCall, dense_copy
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.producers import ProviderCall
 from confluir.codegen.kernels.steps import Step
 from confluir.codegen.plan.memory import Place, plan_arena
-from confluir.formula import Size, row_major_strides
-from confluir.ir.types import scalar_dtype
-from confluir.runtime.offload_abi import DEVICE_ALIGNMENT, OWN_MEMORY, REGION, Operand, Site
-
-
-def read_provider_op(op: ir.Operation, reader: Any) -> bool:
-    """Whether `op` is such a call, or deals with a buffer for one."""
-    if not op.name.startswith(("bufferization.to_", "memref.alloc", "func.call")):
-        return False
-    operands = [reader.values[value] for value in op.operands]
-    if op.name == "bufferization.to_buffer":
-        reader.values[op.result] = dense_copy(operands[0])  # which is dropped if it turns out to change nothing
-    elif op.name == "memref.alloc":
-        dynamic = map(reader.size, operands)
-        shape = tuple(next(dynamic) if size < 0 else size for size in op.result.type.shape)
-        dtype = scalar_dtype(op.result.type.element_type)
-        reader.values[op.result] = Node(shape, dtype, reader.where, strides=row_major_strides(shape))
-    elif op.name == "func.call" and REGION in op.attributes:
-        settings = op.attributes[REGION].value, op.attributes[OWN_MEMORY].value
-        operands[-1].producer = ProviderCall(operands[:-1], operands[-1:], *settings)
-    elif op.name == "bufferization.to_tensor" and isinstance(operands[0], Node):
-        reader.values[op.result] = operands[0]
-    else:
-        return False
-    return True
+from confluir.formula import Size
+from confluir.runtime.offload_abi import DEVICE_ALIGNMENT, Operand, Site
 
 
 def place_sites(steps: Sequence[Step], prepared: Mapping[Node, Place]) -> tuple[list[Step], tuple[Site, ...], Size]:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from confluir.codegen.graph.nodes import Node, ProviderCall
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.producers import ProviderCall
 from confluir.codegen.kernels.steps import Step
 from confluir.codegen.program.objects import Program
 

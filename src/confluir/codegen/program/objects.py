@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from confluir import dtypes
-from confluir.codegen.graph.nodes import Node, PlainLoops, ProviderCall
-from confluir.codegen.graph.producers import Measure
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.producers import Measure, PlainLoops, ProviderCall
 from confluir.codegen.isa import Isa
 from confluir.codegen.kernels.calls import Callee, Callees, emit_steps, function_at
 from confluir.codegen.kernels.functions import emit_kernel, launched, tile

@@ -1,28 +1,27 @@
 """Reads a `linalg.generic` from its indexing maps and its body."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from confluir.codegen.graph.expr import Expr, Given, Reduction, walk
+from confluir.codegen.graph.expr import Apply, Expr, Given, Reduce, contains
 from confluir.codegen.graph.folding import apply
 from confluir.codegen.graph.large_reductions import in_two_stages
-from confluir.codegen.graph.nodes import Node, as_node, define, fresh_index, variables_of
+from confluir.codegen.graph.nodes import Node, as_node, define, fresh_index
 from confluir.codegen.graph.reductions import identity
-from confluir.codegen.read.scalars import ScalarReader, Unreadable, evaluate_map
-from confluir.formula import Size, is_equal, maximum, product
+from confluir.codegen.graph.rewriting import variables_of
+from confluir.codegen.read.scalars import ScalarReader, evaluate_map
+from confluir.codegen.read.state import Reading, Unreadable
+from confluir.formula import Size, maximum, product
 
 
 class Generic:
-    def __init__(
-        self, op: ir.Operation, values: dict[ir.Value, Any], require: Callable[[Size, str], None], location: str
-    ) -> None:
-        self._values, self._location, self._block = values, location, op.regions[0].blocks[0]
-        self._operands = [as_node(values[value], location) for value in op.operands]
+    def __init__(self, reading: Reading, op: ir.Operation) -> None:
+        self._reading, self._location, self._block = reading, reading.where, op.regions[0].blocks[0]
+        self._operands = [as_node(value, reading.where) for value in reading.operands(op)]
         self._maps = [attribute.value for attribute in op.attributes["indexing_maps"]]
         self._inputs = len(op.operands) - len(op.results)
-        self._extents = self._loop_extents(require)
+        self._extents = self._loop_extents()
 
     def results(self) -> list[Node]:
         return [self._result(number) for number in range(len(self._operands) - self._inputs)]
@@ -42,7 +41,7 @@ class Generic:
         if not variables_of(inner):
             return define(start.shape, self._location, yielded)
         outs = enumerate(self._operands[self._inputs :])
-        so_far = [Expr("given", out.dtype, detail=Given(f"result {position}", ())) for position, out in outs]
+        so_far = [Given(out.dtype, f"result {position}", ()) for position, out in outs]
         total = define(start.shape, self._location, lambda i: _reduction(yielded(i, so_far), so_far[number], inner))
         return self._from_start(in_two_stages(total), start)
 
@@ -50,14 +49,14 @@ class Generic:
         """With `previous`, those stand in for the elements of the outputs."""
         elements = [x.at(evaluate_map(own, positions)) for x, own in zip(self._operands, self._maps, strict=True)]
         arguments = [*elements[: self._inputs], *previous] if previous else elements
-        return ScalarReader(self._values, positions).block(self._block, arguments)
+        return ScalarReader(self._reading, positions).block(self._block, arguments)
 
     def _from_start(self, total: Node, start: Node) -> Node:
-        assert total.expr is not None
-        combine = total.expr.detail.combine
+        assert isinstance(total.expr, Reduce)
+        combine = total.expr.combine
         if start.at(total.index) is identity(combine, start.dtype):
             return total
-        return define(start.shape, self._location, lambda i: apply(combine, start.dtype, (total.at(i), start.at(i))))
+        return define(start.shape, self._location, lambda i: apply(combine, start.dtype, total.at(i), start.at(i)))
 
     def _loops_of(self, output_map: ir.AffineMap, output: Node) -> list[int | None]:
         """The loop along each dimension of an output; None where that has size 1 and a constant index."""
@@ -67,27 +66,27 @@ class Generic:
                 raise Unreadable
         return loops
 
-    def _loop_extents(self, require: Callable[[Size, str], None]) -> list[Size]:
+    def _loop_extents(self) -> list[Size]:
         """Also requires what keeps every access inside its operand."""
         pairs = list(zip(self._operands, self._maps, strict=True))
         found: dict[int, Size] = {}
         for operand, own in reversed(pairs):
             for term, size in zip(own.results, operand.shape, strict=True):
-                if isinstance(term, ir.AffineDimExpr) and found.setdefault(term.position, size) != size:
-                    require(is_equal(found[term.position], size), f"{found[term.position]} == {size}")
+                if isinstance(term, ir.AffineDimExpr):
+                    self._reading.require_equal(found.setdefault(term.position, size), size)
         extents = [found[loop] for loop in range(self._maps[0].n_dims)]
         for operand, own in pairs:
             if not own.is_projected_permutation:
                 for last, size in zip(evaluate_map(own, [n - 1 for n in extents]), operand.shape, strict=True):
-                    require(maximum(size - 1 - last, -product(extents)), f"{last} < {size}")
+                    self._reading.require(maximum(size - 1 - last, -product(extents)), f"{last} < {size}")
         return extents
 
 
 def _reduction(step: Expr, previous: Expr, inner: Sequence[Size]) -> Expr:
     """`step` must combine the previous value with a term that depends on no result."""
-    if previous not in step.args or len(step.args) != 2 or identity(step.op, step.dtype) is None:
+    if not isinstance(step, Apply) or previous not in step.args or identity(step.op, step.dtype) is None:
         raise Unreadable
     term = step.args[step.args[0] is previous]
-    if any(part.op == "given" for part in walk(term)):
+    if contains(term, Given):
         raise Unreadable
-    return Expr("reduce", step.dtype, (term,), Reduction(step.op, tuple(variables_of(inner))))
+    return Reduce(step.dtype, step.op, tuple(variables_of(inner)), term)

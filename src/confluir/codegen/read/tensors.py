@@ -5,12 +5,12 @@ from typing import Any
 
 from torch_mlir import ir
 
-from confluir.codegen.graph import expr
-from confluir.codegen.graph.expr import Expr
+from confluir.codegen.graph import folding
+from confluir.codegen.graph.expr import Constant, Expr
 from confluir.codegen.graph.nodes import Node
-from confluir.codegen.graph.rewriting import instantiate
-from confluir.codegen.read.scalars import ScalarReader, Unreadable
-from confluir.formula import Size, delinearize, is_equal, linearize, maximum, product
+from confluir.codegen.read.scalars import ScalarReader
+from confluir.codegen.read.state import Reading, Unreadable
+from confluir.formula import Size, delinearize, linearize, maximum, product
 from confluir.ir import literals
 from confluir.ir.types import read_tensor_type
 
@@ -21,15 +21,8 @@ Definition = tuple[Sequence[Size], Callable[[Index], Expr]]
 class TensorOp:
     """Has a method for each op, which gives the result's shape and its elements."""
 
-    def __init__(
-        self,
-        op: ir.Operation,
-        values: dict[ir.Value, Any],
-        require: Callable[[Size, str], None],
-        size: Callable[[Expr], Size],
-    ) -> None:
-        self._op, self._values, self._require, self._size = op, values, require, size
-        self._operands = [values[value] for value in op.operands]
+    def __init__(self, reading: Reading, op: ir.Operation) -> None:
+        self._reading, self._op, self._operands = reading, op, reading.operands(op)
         self._static, self._dtype = read_tensor_type(op.result.type)
 
     def read(self) -> Definition:
@@ -40,7 +33,7 @@ class TensorOp:
 
     def _constant(self) -> Definition:
         data = literals.to_array(self._op.attributes["value"])
-        numbers = [expr.constant(number, self._dtype) for number in data.flat[: None if any(data.strides) else 1]]
+        numbers = [folding.constant(number, self._dtype) for number in data.flat[: None if any(data.strides) else 1]]
         return self._from_elements(*numbers) if len(set(numbers)) > 1 else self._splat((numbers or [self._zero])[0])
 
     def _empty(self, *sizes: Expr) -> Definition:
@@ -55,7 +48,7 @@ class TensorOp:
         return out.shape, lambda _: value
 
     def _select(self, condition: Any, a: Node, b: Node) -> Definition:
-        return a.shape, lambda i: expr.when(
+        return a.shape, lambda i: folding.when(
             condition.at(i) if isinstance(condition, Node) else condition, a.at(i), b.at(i)
         )
 
@@ -68,7 +61,7 @@ class TensorOp:
 
     def _cast(self, source: Node) -> Definition:
         for size, own in zip(self._static, source.shape, strict=True):
-            self._agree(own if size is None else size, own)
+            self._reading.require_equal(own if size is None else size, own)
         return [own if size is None else size for size, own in zip(self._static, source.shape, strict=True)], source.at
 
     def _collapse_shape(self, source: Node) -> Definition:
@@ -84,16 +77,16 @@ class TensorOp:
         shape = self._mixed("static_output_shape", list(sizes))
         groups = [[dim.value for dim in group] for group in self._op.attributes["reassociation"]]
         for size, group in zip(source.shape, groups, strict=True):
-            self._agree(size, product(shape[dim] for dim in group))
+            self._reading.require_equal(size, product(shape[dim] for dim in group))
         return shape, lambda i: source.at([linearize([i[d] for d in g], [shape[d] for d in g]) for g in groups])
 
     def _reshape(self, source: Node, sizes: Node) -> Definition:
         def entry(dim: int) -> Size:
             # `at` would give a load where the list is too long to dissolve into its reader.
-            return self._size(instantiate(sizes.expr, sizes.values_at([dim])) if sizes.expr else sizes.at([dim]))
+            return self._reading.size(sizes.computed_at([dim]) if sizes.expr else sizes.at([dim]))
 
         shape = [entry(dim) if size is None else size for dim, size in enumerate(self._static)]
-        self._agree(source.numel, product(shape))
+        self._reading.require_equal(source.numel, product(shape))
         return shape, lambda i: source.at(delinearize(linearize(i, shape), source.shape))
 
     def _extract_slice(self, source: Node, *operands: Expr) -> Definition:
@@ -110,16 +103,16 @@ class TensorOp:
         offsets, sizes, strides = self._slice(destination, list(operands))
         kept = _kept_dimensions(sizes, read_tensor_type(self._op.operands[0].type)[0])
         for dim, size in zip(kept, source.shape, strict=True):
-            self._agree(sizes[dim], size)
+            self._reading.require_equal(sizes[dim], size)
 
         def element(i: Index) -> Expr:
             steps = [
                 (position - offset) // stride for position, offset, stride in zip(i, offsets, strides, strict=True)
             ]
-            inside = expr.within(steps, sizes)
+            inside = folding.within(steps, sizes)
             for position, offset, stride in zip(i, offsets, strides, strict=True):
-                inside = expr.both(inside, expr.holds(-((position - offset) % stride)))
-            return expr.when(inside, source.at([steps[dim] for dim in kept]), destination.at(i))
+                inside = folding.both(inside, folding.holds(-((position - offset) % stride)))
+            return folding.when(inside, source.at([steps[dim] for dim in kept]), destination.at(i))
 
         return destination.shape, element
 
@@ -129,7 +122,7 @@ class TensorOp:
 
         def element(i: Index) -> Expr:
             inner = [position - offset for position, offset in zip(i, low, strict=True)]
-            return expr.when(expr.within(inner, source.shape), source.at(inner), self._region(i))
+            return folding.when(folding.within(inner, source.shape), source.at(inner), self._region(i))
 
         return [sum(sizes) for sizes in zip(low, source.shape, high, strict=True)], element
 
@@ -139,7 +132,7 @@ class TensorOp:
         for part in parts:
             starts.append(starts[-1] + part.shape[dim])
             for axis, size in enumerate(part.shape):
-                self._agree(size, size if axis == dim else parts[0].shape[axis])
+                self._reading.require_equal(size, size if axis == dim else parts[0].shape[axis])
 
         def element(i: Index) -> Expr:
             return _choose(i[dim], starts[:-1], lambda n: parts[n].at((*i[:dim], i[dim] - starts[n], *i[dim + 1 :])))
@@ -147,31 +140,29 @@ class TensorOp:
         return (*parts[0].shape[:dim], starts[-1], *parts[0].shape[dim + 1 :]), element
 
     @property
-    def _zero(self) -> Expr:
-        return expr.constant(0, self._dtype)
+    def _zero(self) -> Constant:
+        return folding.constant(0, self._dtype)
 
     def _region(self, i: Index) -> Expr:
-        return ScalarReader(self._values).block(self._op.regions[0].blocks[0], [expr.index(p) for p in i])[0]
-
-    def _agree(self, a: Size, b: Size) -> None:
-        if a != b:
-            self._require(is_equal(a, b), f"{a} == {b}")
+        return ScalarReader(self._reading, i).block(self._op.regions[0].blocks[0], [folding.index(p) for p in i])[0]
 
     def _shape(self, dynamic: Sequence[Expr]) -> list[Size]:
         given = iter(dynamic)
-        return [self._size(next(given)) if size is None else size for size in self._static]
+        return [self._reading.size(next(given)) if size is None else size for size in self._static]
 
     def _mixed(self, name: str, dynamic: list[Expr]) -> list[Size]:
         """Takes what the attribute leaves open from the front of `dynamic`."""
         is_open = ir.ShapedType.is_dynamic_size
-        return [self._size(dynamic.pop(0)) if is_open(size) else size for size in self._op.attributes[name]]
+        return [self._reading.size(dynamic.pop(0)) if is_open(size) else size for size in self._op.attributes[name]]
 
     def _slice(self, whole: Node, dynamic: list[Expr]) -> list[list[Size]]:
         region = [self._mixed(f"static_{name}", dynamic) for name in ("offsets", "sizes", "strides")]
         for offset, size, stride, limit in zip(*region, whole.shape, strict=True):
             for end in (offset, offset + (size - 1) * stride):
                 for margin in (end, limit - 1 - end):
-                    self._require(maximum(margin, -size), f"a slice of {size} at {offset} to lie within {limit}")
+                    self._reading.require(
+                        maximum(margin, -size), f"a slice of {size} at {offset} to lie within {limit}"
+                    )
         return region
 
 
@@ -181,7 +172,9 @@ def _choose(position: Size, starts: Sequence[Size], part: Callable[[int], Expr],
         return part(first)
     middle = len(starts) // 2
     later = _choose(position, starts[middle:], part, first + middle)
-    return expr.when(expr.holds(position - starts[middle]), later, _choose(position, starts[:middle], part, first))
+    return folding.when(
+        folding.holds(position - starts[middle]), later, _choose(position, starts[:middle], part, first)
+    )
 
 
 def _kept_dimensions(sizes: Sequence[Size], result: Sequence[int | None]) -> list[int]:

@@ -1,36 +1,38 @@
-"""The emitter for attention. A tile of rows goes through both products and the softmax while it is in the cache."""
+"""Emits attention. A tile of rows goes through both products and the sweeps while it is in the cache."""
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from itertools import zip_longest
 
-from confluir.codegen.graph.expr import Expr
-from confluir.codegen.kernels.attention.match import is_peak, mask_of
+from confluir.codegen.graph.reductions import identity
+from confluir.codegen.kernels.attention.kernel import ROW, AttentionKernel, factor, statistic
+from confluir.codegen.kernels.attention.sweeps import hiding_condition
+from confluir.codegen.kernels.attention.tile import AttentionTiling
 from confluir.codegen.kernels.contraction import microkernel
 from confluir.codegen.kernels.contraction.emit import emit_epilogue
-from confluir.codegen.kernels.loops.emit import coordinates, share
-from confluir.codegen.kernels.steps import AttentionKernel, Product
-from confluir.codegen.kernels.tiling import AttentionTiling, depth_of, panel_width
-from confluir.codegen.llvm import arithmetic, vector_math
-from confluir.codegen.llvm.builder import Code, Pointer, Value
+from confluir.codegen.kernels.contraction.kernel import Product
+from confluir.codegen.kernels.family import Task
+from confluir.codegen.kernels.tasks import coordinates, share
+from confluir.codegen.llvm import arithmetic, storage
+from confluir.codegen.llvm.builder import Pointer, Value
 from confluir.codegen.llvm.scope import Scope
 from confluir.dtypes import bool_, float32, int32
-from confluir.formula import ceildiv, estimate, extent
+from confluir.formula import estimate, extent
 
 _Span = tuple[Value, Value]
 
 
-def emit_attention(
-    scope: Scope, kernel: AttentionKernel, tiling: AttentionTiling, task: Value, scratch: Pointer
-) -> None:
+def emit(scope: Scope, kernel: AttentionKernel, tiling: AttentionTiling, task: Task) -> None:
     code, mix, height = scope.code, kernel.mix, tiling.tile_rows
-    batch, block = coordinates(scope, task, tiling.grid)
+    batch, block = coordinates(scope, task.number, tiling.grid)
     scope = scope.inner({mix.batch: batch})
     start, end = share(scope, block, tiling.block_rows, extent(mix.row))
-    row_length, sums_width = scope.size(tiling.row_length), panel_width(mix.product, code.isa)
-    weights = scratch.of(mix.product.panels.dtype)
+    row_length, sums_width = scope.size(tiling.row_length), mix.product.panels.width
+    weights = task.scratch.of(mix.product.sum_type)
     sums = weights + row_length * height
-    scales = sums + sums_width * height
+    factors = sums + sums_width * height
+
+    def factors_of(row: Value) -> dict[str, Value]:
+        return {factor(n): (factors + (row + n * height)).load() for n in range(len(kernel.weighting.factors))}
 
     def run_tile(first: Value) -> None:
         at, count = scope.inner(), (end - first).minimum(height)
@@ -39,8 +41,8 @@ def emit_attention(
 
         def score(rows: list[Value]) -> None:
             item, inner = kernel.scores, at.inner()
-            width, starts = panel_width(item, code.isa), microkernel.row_starts(inner, item, mix.row, rows)
-            panels, depth = inner.address(item.panels), inner.size(depth_of(item))
+            width, starts = item.panels.width, microkernel.row_starts(inner, item, mix.row, rows)
+            panels, depth = inner.address(item.panels.first), inner.size(item.steps * item.panels.dot.depth)
 
             def one_panel(column: Value) -> None:
                 totals = microkernel.multiply(
@@ -52,7 +54,7 @@ def emit_attention(
 
         def mix_panel(number: Value) -> None:
             inner = at.inner()
-            panel = inner.address(mix.product.panels) + number * inner.size(depth_of(mix.product) * sums_width)
+            panel = microkernel.panel_start(inner, mix.product, number)
 
             def multiply(rows: list[Value]) -> None:
                 starts = [weights + (row - first) * row_length for row in rows]
@@ -62,27 +64,25 @@ def emit_attention(
             microkernel.for_each_height(inner, extent(mix.row), height, first, count, multiply)
             if seen is not None:
                 _add_unseen(inner, mix.product, panel, seen[1], sums, count)
-            emit_epilogue(inner, mix, sums, first, count, number, lambda total, row: total * (scales + row).load())
+            emit_epilogue(inner, mix, sums, first, count, number, factors_of)
 
         microkernel.for_each_height(at, extent(mix.row), height, first, count, score)
-        # All rows at once, so that their chains of dependent operations overlap.
         rows, starts = [at.inner({mix.row: n}) for n in numbers], [weights + row_length * row for row in range(height)]
-        for row, scale in enumerate(_softmax(at, kernel, rows, starts, seen)):
-            (scales + row).store(scale)
-        if kernel.clears_nan:
-            code.loop(
-                0, count, 1, lambda row: _clear_if_nan(code, scales + row, weights + row_length * row, row_length)
-            )
-        code.loop(0, at.size(ceildiv(extent(mix.product.column), sums_width)), 1, mix_panel)
+        for number in range(len(kernel.weighting.sweeps)):
+            _sweep(at, kernel, number, rows, starts, seen)
+        for number, value in enumerate(kernel.weighting.factors):
+            for position, row in enumerate(rows):
+                (factors + (number * height + position)).store(row.value(value))
+        code.loop(0, at.size(mix.product.panel_count), 1, mix_panel)
 
     code.loop(start, end, height, run_tile)
 
 
 def _keys_seen(scope: Scope, kernel: AttentionKernel, rows: Sequence[Value], padded: Value) -> _Span | None:
     """All but the last panels of keys that the mask hides from every row; None if it never pays to look."""
-    code, position, dtype = scope.code, kernel.scores.column, kernel.scores.panels.dtype
-    width, lanes, keys = panel_width(kernel.scores, code.isa), code.isa.lanes(dtype), scope.size(extent(position))
-    mask = mask_of(kernel.score, kernel.shift)
+    code, position, dtype = scope.code, kernel.scores.column, kernel.scores.sum_type
+    width, lanes, keys = kernel.scores.panels.width, code.isa.lanes(dtype), scope.size(extent(position))
+    mask = hiding_condition(kernel.weighting)
     if mask is None or dtype is not float32 or estimate(extent(position)) <= width:
         return None
     condition, hides = mask
@@ -109,7 +109,7 @@ def _keys_seen(scope: Scope, kernel: AttentionKernel, rows: Sequence[Value], pad
 
 def _add_unseen(scope: Scope, item: Product, panel: Pointer, first: Value, sums: Pointer, rows: Value) -> None:
     """The values of hidden keys have a weight of zero, which still makes NaN of one that is not finite."""
-    code, width = scope.code, panel_width(item, scope.code.isa)
+    code, width = scope.code, item.panels.width
 
     def probe(key: Value, so_far: Value) -> list[Value]:
         values = (panel + key * width).load(width)
@@ -119,57 +119,45 @@ def _add_unseen(scope: Scope, item: Product, panel: Pointer, first: Value, sums:
         place = sums + row * width
         place.store(place.load(width) + products.convert("bitcast", float32))
 
-    (products,) = code.loop(first, scope.size(depth_of(item)), 1, probe, [code.constant(0, int32, width)])
+    (products,) = code.loop(first, scope.size(item.steps), 1, probe, [code.constant(0, int32, width)])
     code.branch((products != 0).any(), lambda: code.loop(0, rows, 1, add))
 
 
-def _softmax(
-    scope: Scope, kernel: AttentionKernel, rows: Sequence[Scope], starts: Sequence[Pointer], span: _Span | None
-) -> list[Value]:
-    """Replace rows of products by the exponentials of their scores, and return the factors that normalize them."""
-    code, position, dtype = scope.code, kernel.scores.column, starts[0].dtype
-    lanes = code.isa.lanes(dtype)
-    is_bounded = dtype is float32 and is_peak(kernel.shift)
-    exp = vector_math.exp_of_nonpositive if is_bounded else partial(arithmetic.operate, "math.exp", dtype)
-    for row in rows:
-        row.hoist(kernel.score)
+def _sweep(
+    scope: Scope,
+    kernel: AttentionKernel,
+    number: int,
+    rows: Sequence[Scope],
+    starts: Sequence[Pointer],
+    span: _Span | None,
+) -> None:
+    """All rows at once, so that their chains of dependent operations overlap. Each is then given its statistic."""
+    sweep, position = kernel.weighting.sweeps[number], kernel.scores.column
+    dtype, lanes = sweep.value.dtype.wide, scope.code.isa.lanes(starts[0].dtype)
+    neutral = None if sweep.combine is None else identity(sweep.combine, dtype)
+    empty = [] if neutral is None else [scope.code.constant(neutral.value, dtype, lanes)]
 
-    def score(at: Scope, row: Scope, start: Pointer, peak: Value) -> Value:
+    def combine(a: Value, b: Value) -> Value:
+        assert sweep.combine is not None
+        if kernel.weighting.is_softmax and number == 0:
+            return a.maximum(b)  # a NaN is passed over here, but reaches the total
+        return arithmetic.operate(sweep.combine, dtype, a, b)
+
+    def visit(at: Scope, row: Scope, start: Pointer, total: Value | None) -> list[Value]:
         place, element = start + at.bound[position], row.inner({position: at.bound[position]}, at.lanes)
-        element.given["product"] = lambda _: place.load(lanes)
-        value = element.value(kernel.score).spread(lanes)
-        if at.lanes is not None and at.lanes.mask is not None:
-            value = at.lanes.mask.select(value, -math.inf)
-        place.store(value)
-        return peak.maximum(value)  # a NaN is passed over here, but reaches the total
+        element.given[ROW] = lambda _: place.load(lanes)
+        value = element.value(sweep.value).spread(lanes)
+        if sweep.replaces_row:
+            place.store(value)
+        if total is None:
+            return []
+        return [combine(total, at.lanes.mask.select(value, *empty) if at.lanes and at.lanes.mask else value)]
 
-    def exponentiate(at: Scope, shift: Value, start: Pointer, total: Value) -> Value:
-        place = start + at.bound[position]
-        weight = exp(place.load(lanes) - shift)
-        place.store(weight)
-        return total + weight
+    def visit_rows(at: Scope, *totals: Value) -> list[Value]:
+        return [total for row in zip_longest(rows, starts, totals) for total in visit(at, *row)]
 
-    def sweep(step: Callable[..., Value], operands: Sequence[object], start: float) -> list[Value]:
-        def all_rows(at: Scope, *so_far: Value) -> list[Value]:
-            return [step(at, *row) for row in zip(operands, starts, so_far, strict=True)]
-
-        return scope.each(position, all_rows, [code.constant(start, dtype, lanes)] * len(rows), width=lanes, span=span)
-
-    shifts = [_function_of(scope, kernel.shift, peak.fold(Value.maximum)) for peak in sweep(score, rows, -math.inf)]
-    return [_function_of(scope, kernel.scale, total.fold(Value.__add__)) for total in sweep(exponentiate, shifts, 0)]
-
-
-def _clear_if_nan(code: Code, scale: Pointer, weights: Pointer, length: Value) -> None:
-    def clear() -> None:
-        zero = code.constant(0, scale.dtype)
-        scale.store(zero)
-        code.loop(0, length, 1, lambda position: (weights + position).store(zero))
-
-    factor = scale.load()
-    code.branch(factor != factor, clear)
-
-
-def _function_of(scope: Scope, expr: Expr, statistic: Value) -> Value:
-    scope = scope.inner()
-    scope.given["statistic"] = lambda _: statistic
-    return scope.value(expr)
+    for row in rows:
+        row.hoist(sweep.value)
+    totals = scope.each(position, visit_rows, empty * len(rows), width=lanes, span=span)
+    for row, total in zip(rows, totals, strict=False):
+        row.give({statistic(number): storage.rounded(total.fold(combine), sweep.value.dtype)})

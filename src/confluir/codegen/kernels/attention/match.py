@@ -1,125 +1,122 @@
-"""Raises a contraction, a softmax and another contraction to one kernel that never stores the scores."""
+"""Finds attention by its structure, however it is written and wherever fusion has cut it.
 
-import math
-from dataclasses import dataclass
+That is a contraction whose left operand is a function of the rows of another's result, with a sum of exponentials
+along those rows in it.
+"""
 
-from torch_mlir.dialects.arith import CmpFPredicate
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from confluir.codegen.graph.contractions import Contraction
-from confluir.codegen.graph.expr import Expr, Given, constant, loads, walk
-from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.contractions import Contraction, contractions_into, is_contraction, orientations
+from confluir.codegen.graph.expr import Expr, Given, Load, Reduce, applies, contains, find, loads, walk
+from confluir.codegen.graph.fusion import rounded_alike
+from confluir.codegen.graph.neighbours import Neighbours
+from confluir.codegen.graph.nodes import Node, source_of, sources_of
+from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.rewriting import rewrite
-from confluir.formula import Symbol, substitute
+from confluir.codegen.graph.widening import narrowest
+from confluir.codegen.isa import Isa
+from confluir.codegen.kernels.attention.kernel import ROW, Weighting
+from confluir.codegen.kernels.attention.sweeps import as_sweeps
+from confluir.codegen.kernels.family import Match
+from confluir.formula import Size, Symbol, extent
+
+_MAX_NODES_BETWEEN = 8
 
 
 @dataclass(frozen=True)
 class Attention:
-    """`mix`, whose left operand is `exp(score - shift) * scale`, with `score` a function of `query . key`.
-
-    `shift` is a function of the row's largest score and `scale` of the sum of its exponentials.
-    """
+    """`mix`, whose left operand is the `weighting` of the sums of `query * key` over `width`."""
 
     mix: Contraction
     width: tuple[Symbol, ...]
     query: Expr
     key: Expr
-    score: Expr
-    shift: Expr
-    scale: Expr
-    clears_nan: bool  # whether a row of weights that is NaN counts as zeros
-
-    @property
-    def output(self) -> Node:
-        return self.mix.output
-
-    @property
-    def location(self) -> str:
-        return self.mix.location
+    weighting: Weighting
 
 
-def raise_attention(scores: Contraction, softmax: Node, mix: Contraction) -> Attention | None:
-    if mix.left.op != "load" or mix.left.detail.buffer is not softmax or len(mix.depth) != 1 or softmax.expr is None:
-        return None
+def match(node: Node, graph: Neighbours, isa: Isa) -> Match[Attention] | None:
+    def could_mix(options: list[Contraction]) -> Iterator[Contraction]:
+        for mix in options:
+            is_over_keys = len(mix.depth) == 1 and mix.left.dtype.is_float
+            if is_over_keys and _has_exponential(mix.left, graph, _MAX_NODES_BETWEEN):
+                yield mix
+
+    for mix in contractions_into(node, graph, could_mix):
+        for scores, *between in _back_to_scores(mix, graph):
+            if attention := _raised(mix, scores, between):
+                return Match(attention, (scores, *between, *mix.absorbed))
+    return None
+
+
+def _has_exponential(value: Expr, graph: Neighbours, depth: int) -> bool:
+    """A quick test that spares most contractions the others."""
+    if any(applies(part, Op.EXP, Op.EXP2) for part in walk(value)):
+        return True
+    earlier = [node for node in sources_of(value) if node in graph.optional and len(graph.readers[node]) <= 2]
+    return depth > 0 and any(
+        node.expr is not None and not is_contraction(node) and _has_exponential(node.expr, graph, depth - 1)
+        for node in earlier
+    )
+
+
+def _back_to_scores(mix: Contraction, graph: Neighbours) -> Iterator[list[Node]]:
+    """Each contraction that only serves `mix`, followed by the nodes that lie between the two."""
+    inside, between = {mix.sums, mix.output}, list[Node]()
+    waiting = set(sources_of(mix.left, mix.epilogue))
+    while waiting and len(between) <= _MAX_NODES_BETWEEN:
+        waiting.remove(node := max(waiting, key=lambda node: node.serial))
+        if not graph.is_private(node, inside) or node.frozen != mix.output.frozen:
+            continue
+        if is_contraction(node):
+            chain = [node]
+            for later in reversed(between):
+                chain += [later] * any(source in chain for source in later.sources)
+            yield chain
+        else:
+            inside.add(node)
+            between.append(node)
+            waiting.update(node.sources)
+
+
+def _raised(mix: Contraction, scores: Node, between: list[Node]) -> Attention | None:
     (position,) = mix.depth
-    weight = rewrite(softmax.expr, values=softmax.values_at(mix.left.detail.indices))
-    cleared = _cleared_of_nan(weight)
-    parts = _softmax_parts(cleared or weight, position)
-    if parts is None or parts[0].detail.buffer is not scores.output or scores.output.frozen != mix.output.frozen:
+    if scores.dtype is not mix.sums.dtype or not {scores, *between}.isdisjoint(sources_of(mix.right)):
         return None
-    score, shift, scale = parts
-    if cleared and not _is_textbook(shift, scale):
+    weight, epilogue = (_inlined(value, between) for value in (mix.left, mix.epilogue))
+
+    # Each statistic has to run along the keys alone. Then it can take their variable, and equal ones become one.
+    statistics = [part for part in find(Reduce, weight, epilogue) if scores in sources_of(part)]
+    renamed: dict[Symbol, Size] = {part.variables[0]: position.formula for part in statistics}
+    for part in statistics:
+        if [*map(extent, part.variables)] != [extent(position)] or not part.free.isdisjoint([position, *renamed]):
+            return None
+    if any(mix.column in part.free or contains(part, Given) for part in statistics):
         return None
-    if any(load.detail.buffer is softmax for load in loads(mix.right, mix.epilogue)):
+    if not any(part.combine is Op.ADDF and applies(narrowest(part.term).expr, Op.EXP, Op.EXP2) for part in statistics):
         return None
-    at = scores.output.values_at(score.detail.indices)
-    values = {variable: substitute(size, at) for variable, size in scores.inverse.items()}
-    query, key, epilogue = (rewrite(expr, values=values) for expr in (scores.left, scores.right, scores.epilogue))
+    weight, epilogue = rewrite(weight, values=renamed), rewrite(epilogue, values=renamed)
+    score, *others = (load for load in loads(weight, epilogue) if load.buffer is scores)
+    if others or score.is_gather or position in epilogue.free:
+        return None
+
+    products = orientations(scores)[0]
+    query, key = (rewrite(x, values=scores.values_at(score.indices)) for x in (products.left, products.right))
     if position in query.free:
         query, key = key, query
     if position in query.free or position not in key.free or not key.free.isdisjoint(mix.rows):
         return None
-    return Attention(mix, scores.depth, query, key, epilogue, shift, scale, cleared is not None)
-
-
-def _cleared_of_nan(value: Expr) -> Expr | None:
-    """The `x` of `where(isnan(x), 0, x)`, which is how an ONNX export deals with rows that are masked out."""
-    if value.op != "arith.select":
+    row = {score: Given(score.dtype, ROW, (position.formula,))}
+    weighting, epilogue = as_sweeps(rewrite(weight, expansions=row), rewrite(epilogue, expansions=row), position)
+    if contains(epilogue, Reduce) or any(value.dtype.wide is not scores.dtype for value in weighting.factors):
         return None
-    test, replacement, x = value.args
-    is_nan = test.op == "arith.cmpf" and test.args == (x, x) and test.detail in (CmpFPredicate.UNE, CmpFPredicate.UNO)
-    if not is_nan or replacement is not constant(0, x.dtype):
-        return None
-    return x.args[0] if x.op == "rounded" else x
+    return Attention(replace(mix, epilogue=epilogue), products.depth, query, key, weighting)
 
 
-def _is_textbook(shift: Expr, scale: Expr) -> bool:
-    """Whether they are the peak and one over the total. Then a row's weights are all NaN, or none is."""
-    return shift.op == "given" and scale.op == "arith.divf" and scale.args == (constant(1, scale.dtype), shift)
+def _inlined(value: Expr, nodes: list[Node]) -> Expr:
+    def inline(part: Expr) -> Expr:
+        if not isinstance(part, Load) or part.buffer not in nodes:
+            return part
+        return rounded_alike(_inlined(source_of(part).computed_at(part.indices), nodes))
 
-
-def is_peak(shift: Expr) -> bool:
-    """Whether no score exceeds it: it is the largest, or else the row is masked out whole."""
-    if shift.op != "arith.select":
-        return shift.op == "given"
-    test, peak, _ = shift.args
-    is_unmasked = test.op == "arith.cmpf" and test.detail == CmpFPredicate.UNE
-    return peak.op == "given" and is_unmasked and test.args == (peak, constant(-math.inf, peak.dtype))
-
-
-def mask_of(score: Expr, shift: Expr) -> tuple[Expr, bool] | None:
-    """A condition, and the value of it for which a key's weight is zero whatever its product."""
-    hidden = constant(-math.inf, score.dtype)
-    if score.op not in ("arith.select", "when") or hidden not in score.args[1:] or not is_peak(shift):
-        return None
-    if any(part.op == "given" for part in walk(score.args[0])) or any(part.op == "check" for part in walk(score)):
-        return None
-    return score.args[0], score.args[1] is hidden
-
-
-def _softmax_parts(weight: Expr, position: Symbol) -> tuple[Expr, Expr, Expr] | None:
-    """The load of the score, the shift and the scale, if `weight` is a softmax along `position`."""
-    if weight.op not in ("arith.mulf", "arith.divf"):
-        return None
-    numerator, scale = weight.args
-    if weight.op == "arith.divf":
-        scale = Expr(weight.op, scale.dtype, (Expr("constant", scale.dtype, detail=1.0), scale))
-    if numerator.op != "math.exp" or numerator.args[0].op != "arith.subf":
-        return None
-    score, shift = numerator.args[0].args
-    shift_of_peak = _of_statistic(shift, ("arith.maximumf", "arith.maxnumf"), score, position)
-    scale_of_total = _of_statistic(scale, ("arith.addf",), numerator, position)
-    if score.op != "load" or shift_of_peak is None or scale_of_total is None:
-        return None
-    return score, shift_of_peak, scale_of_total
-
-
-def _of_statistic(value: Expr, combines: tuple[str, ...], term: Expr, position: Symbol) -> Expr | None:
-    """`value` with a placeholder for the reduction of `term` along `position`, if it is a function of that alone."""
-    statistic = next((part for part in walk(value) if part.op == "reduce"), None)
-    if statistic is None or statistic.detail.combine not in combines or len(statistic.detail.variables) != 1:
-        return None
-    (own,) = statistic.detail.variables
-    if own.high != position.high or rewrite(statistic.args[0], values={own: position.formula}) is not term:
-        return None
-    result = rewrite(value, expansions={statistic: Expr("given", value.dtype, detail=Given("statistic", ()))})
-    return None if result.free or loads(result) else result
+    return rewrite(value, inline)

@@ -1,15 +1,18 @@
-"""The emitter for matrix products and convolutions."""
+"""Emits the blocks of a contraction, and its epilogue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from confluir import dtypes
+from confluir.codegen.graph.contractions import SUM
 from confluir.codegen.kernels.contraction import microkernel
-from confluir.codegen.kernels.loops.emit import coordinates, share
-from confluir.codegen.kernels.steps import ContractionKernel
-from confluir.codegen.kernels.tiling import ContractionTiling, depth_of, panel_width, vector_width
+from confluir.codegen.kernels.contraction.kernel import ContractionKernel
+from confluir.codegen.kernels.contraction.tile import ContractionTiling
+from confluir.codegen.kernels.family import Task
+from confluir.codegen.kernels.tasks import coordinates, share
 from confluir.codegen.llvm.builder import Pointer, Value
 from confluir.codegen.llvm.scope import Scope
+from confluir.codegen.llvm.widths import vector_width
 from confluir.formula import ceildiv, extent, is_nonnegative, maximum, minimum, product
 from confluir.runtime.abi import CACHE_LINE
 
@@ -18,26 +21,24 @@ from confluir.runtime.abi import CACHE_LINE
 _STREAMS = 8
 
 
-def emit_contraction(
-    scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
-) -> None:
+def emit(scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Task) -> None:
     if tiling.is_shared:
-        _emit_block(scope, kernel, tiling, task, scratch)
+        _emit_block(scope, kernel, tiling, task.number, task.scratch)
     else:
         blocks = scope.size(product(tiling.grid))
-        scope.code.loop(0, blocks, 1, lambda block: _emit_block(scope.inner(), kernel, tiling, block, scratch))
+        scope.code.loop(0, blocks, 1, lambda block: _emit_block(scope.inner(), kernel, tiling, block, task.scratch))
 
 
 def _emit_block(
     scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
 ) -> None:
     code, item, height = scope.code, kernel.product, tiling.tile_rows
-    width, outer, all_rows = panel_width(item, code.isa), extent(item.depth[0]), extent(kernel.row)
+    width, outer, all_rows = item.panels.width, extent(item.depth[0]), extent(kernel.row)
     batch, block, panel_number = coordinates(scope, task, tiling.grid)
     scope = scope.inner({kernel.batch: batch})
     start, end = share(scope, block, tiling.block_rows, all_rows)
-    panel = scope.address(item.panels) + panel_number * scope.size(depth_of(item) * width)
-    sums = scratch.of(panel.dtype)
+    panel = microkernel.panel_start(scope, item, panel_number)
+    sums = scratch.of(item.sum_type)
     to_tile = tiling.block_rows if isinstance(all_rows, int) and all_rows % tiling.block_rows == 0 else all_rows
 
     def run_tiles(span: tuple[Value, Value] | None) -> None:
@@ -98,14 +99,16 @@ def _prefetch(
 ) -> microkernel.Prefetch:
     """What will be multiplied next lies right behind what is being multiplied; each tile fetches its share of it."""
     item = kernel.product
-    row_bytes = panel_width(item, scope.code.isa) * panel.dtype.bits // 8
+    step_bytes = item.panels.step_bytes
     inner = scope.size(product(map(extent, item.depth[1:])))
     first, last = (bound * inner for bound in span or (scope.code.word(0), scope.size(extent(item.depth[0]))))
     tiles = maximum(ceildiv(minimum(extent(kernel.row), tiling.block_rows), tiling.tile_rows), 1)
-    share_bytes = ceildiv(row_bytes, tiles)
-    lines = ceildiv(share_bytes, CACHE_LINE) if isinstance(share_bytes, int) else min(ceildiv(row_bytes, CACHE_LINE), 2)
+    share_bytes = ceildiv(step_bytes, tiles)
+    lines = (
+        ceildiv(share_bytes, CACHE_LINE) if isinstance(share_bytes, int) else min(ceildiv(step_bytes, CACHE_LINE), 2)
+    )
     step = scope.size(minimum(share_bytes, lines * CACHE_LINE))
-    start = panel.of(dtypes.int8) + (last * row_bytes + (tile * (last - first) - first) * step)
+    start = panel.of(dtypes.int8) + (last * step_bytes + (tile * (last - first) - first) * step)
     return microkernel.Prefetch(start, step, int(lines))
 
 
@@ -116,11 +119,14 @@ def emit_epilogue(
     first: Value,
     count: Value,
     panel_number: Value,
-    finish: Callable[[Value, Value], Value] = lambda total, row: total,
+    of_row: Callable[[Value], Mapping[str, Value]] = lambda row: {},
 ) -> None:
-    """Turn a tile of sums into results. A loop over its rows keeps the code small, whatever has been fused."""
+    """Turn a tile of sums into results. A loop over its rows keeps the code small, whatever has been fused.
+
+    `of_row` has any further values that the epilogue is given for a row of the tile.
+    """
     item = kernel.product
-    width, lanes = panel_width(item, scope.code.isa), scope.code.isa.lanes(tile.dtype)
+    width, lanes = item.panels.width, scope.code.isa.lanes(tile.dtype)
     columns = share(scope, panel_number, width, extent(item.column))
     at_once = max(vector_width(width, kernel.epilogue, scope.code.isa), lanes)
     at_once = at_once if width % at_once == 0 and extent(item.column) % at_once == 0 else lanes
@@ -128,8 +134,9 @@ def emit_epilogue(
     def finish_row(row: Value) -> None:
         at_row = scope.inner({kernel.row: first + row})
         sums = tile + (row * width - columns[0])
+        at_row.give(of_row(row))
         at_row.hoist(kernel.epilogue)
-        at_row.given["product"] = lambda at: finish((sums + at.bound[item.column]).load(at_once), row)
+        at_row.given[SUM] = lambda at: (sums + at.bound[item.column]).load(at_once)
         at_row.each(
             item.column, lambda at: at.store(kernel.destination, at.value(kernel.epilogue)), width=at_once, span=columns
         )

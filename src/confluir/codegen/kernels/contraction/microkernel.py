@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from confluir.codegen.graph.rewriting import rewrite
-from confluir.codegen.kernels.loops.build import offset
-from confluir.codegen.kernels.steps import Product
-from confluir.codegen.kernels.tiling import panel_width
+from confluir.codegen.graph.rewriting import moved
+from confluir.codegen.kernels.contraction.kernel import Product
+from confluir.codegen.llvm import dots
 from confluir.codegen.llvm.builder import Pointer, Value
 from confluir.codegen.llvm.scope import Scope
 from confluir.formula import Size, Symbol, coefficient, estimate, extent, linearize
@@ -24,12 +23,18 @@ class Prefetch(NamedTuple):
 
 
 def row_starts(scope: Scope, item: Product, row: Symbol, rows: Sequence[Value]) -> list[Pointer]:
-    first = rewrite(item.left, values=dict.fromkeys(item.depth, 0))
+    assert item.left is not None
+    first = moved(item.left, dict.fromkeys(item.depth, 0))
     return [scope.inner({row: position}).address(first) for position in rows]
 
 
+def panel_start(scope: Scope, item: Product, number: Value) -> Pointer:
+    return scope.address(item.panels.first) + number * scope.size(item.steps * item.panels.step_length)
+
+
 def row_strides(item: Product) -> list[Size]:
-    strides = [coefficient(offset(item.left), variable) for variable in item.depth]
+    assert item.left is not None
+    strides = [coefficient(item.left.offset, variable) for variable in item.depth]
     return [stride for stride in strides if stride is not None]
 
 
@@ -42,20 +47,23 @@ def multiply(
     span: tuple[Value, Value] | None = None,
     prefetch: Prefetch | None = None,
     streams: int = 1,
-) -> list[list[Value]]:
+) -> list[tuple[Value, ...]]:
     """For each row, its products with the panel's columns, summed over `span` of the outermost depth loop.
 
     That loop takes turns between `streams` stretches of the panel.
     """
-    code, lanes = scope.code, scope.code.isa.lanes(panel.dtype)
+    code, panels, dot = scope.code, item.panels, item.panels.dot
+    groups = [rows[first : first + dot.rows] for first in range(0, len(rows), dot.rows)]
     counters = [variable.formula for variable in item.depth]
     along_rows = sum((counter * stride for counter, stride in zip(counters, strides, strict=True)), 0)
     along_panel = linearize(counters, [extent(variable) for variable in item.depth])
-    is_transposed = bool(strides) and estimate(strides[-1]) * panel.dtype.bits // 8 > CACHE_LINE
+    is_transposed = bool(strides) and estimate(strides[-1]) * dot.left.itemsize > CACHE_LINE
 
     def step(at: Scope, totals: Sequence[Value]) -> list[Value]:
-        columns = panel + at.size(along_panel * panel_width(item, code.isa))
-        vectors = [(columns + number * lanes).load(lanes) for number in range(item.vectors)]
+        columns = panel + at.size(along_panel * panels.step_length)
+        vectors = [
+            dots.load_right(dot, columns + n * dot.columns * dot.depth, panels.stored) for n in range(panels.vectors)
+        ]
         if prefetch is not None:
             ahead = prefetch.start + at.size(along_panel) * prefetch.step
             for line in range(prefetch.lines):
@@ -64,9 +72,9 @@ def multiply(
             # Each step takes a new line, and the hardware does not prefetch across pages.
             (rows[-1] + at.size(along_rows + _STEPS_AHEAD * strides[-1])).prefetch(level=1)
         updated, previous = [], iter(totals)
-        for row in rows:
-            element = (row + at.size(along_rows)).load().spread(lanes)
-            updated += [element.multiply_add(vector, next(previous)) for vector in vectors]
+        for group in groups:
+            left = dots.load_left(dot, [row + at.size(along_rows) for row in group])
+            updated += [dots.accumulate(dot, next(previous), left, right) for right in vectors]
         return updated
 
     def nest(at: Scope, level: int, totals: Sequence[Value]) -> list[Value]:
@@ -87,9 +95,11 @@ def multiply(
 
         return code.loop(first, first + stretch, 1, turn, totals)
 
-    zeros = [code.constant(0, panel.dtype, lanes)] * (len(rows) * item.vectors)
+    zeros = [code.constant(0, dot.sum, dot.rows * dot.columns)] * (len(groups) * panels.vectors)
     totals = nest(scope, 0, zeros) if streams == 1 else interleave(zeros)
-    return [totals[start : start + item.vectors] for start in range(0, len(totals), item.vectors)]
+    split = [dots.rows_of(dot, total) for total in totals]
+    by_group = [split[first : first + panels.vectors] for first in range(0, len(split), panels.vectors)]
+    return [row for group in by_group for row in zip(*group, strict=True)][: len(rows)]
 
 
 def spill(tile: Sequence[Sequence[Value]], destination: Pointer, row_length: Value | int, *, add: bool = False) -> None:

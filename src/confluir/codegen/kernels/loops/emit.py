@@ -1,38 +1,22 @@
-"""The emitter for elementwise ops, gathers, copies, reductions, pooling and normalizations."""
-
-from collections.abc import Sequence
+"""Emits a nest of loops, one of which becomes the lanes."""
 
 from confluir.codegen.graph.expr import loads
-from confluir.codegen.graph.rewriting import rewrite
-from confluir.codegen.kernels.loops.build import offset
+from confluir.codegen.graph.rewriting import moved
+from confluir.codegen.kernels.family import Task
 from confluir.codegen.kernels.loops.emit_windows import emit_windows
+from confluir.codegen.kernels.loops.kernel import LoopKernel
+from confluir.codegen.kernels.loops.tile import LoopTiling
 from confluir.codegen.kernels.loops.transpose import emit_tiles
-from confluir.codegen.kernels.steps import LoopKernel
-from confluir.codegen.kernels.tiling import LoopTiling
+from confluir.codegen.kernels.tasks import coordinates, share
 from confluir.codegen.llvm.builder import Value
 from confluir.codegen.llvm.scope import Scope
-from confluir.formula import Size, ceildiv, coefficient, estimate, extent, product
+from confluir.formula import ceildiv, coefficient, estimate, extent, product
 from confluir.runtime.abi import CACHE_LINE
 
 _UNCACHED_ELEMENTS = 1 << 13
 
 
-def coordinates(scope: Scope, task: Value, grid: Sequence[Size]) -> list[Value]:
-    """Where in the grid a task lies; the last coordinate changes fastest."""
-    found = []
-    for size in reversed(grid[1:]):
-        found.append(task % scope.size(size))
-        task = task / scope.size(size)
-    return [task, *reversed(found)]
-
-
-def share(scope: Scope, number: Value, length: Size, total: Size) -> tuple[Value, Value]:
-    """The start and end of piece `number`, where each is `length` long."""
-    start = number * scope.size(length)
-    return start, (start + scope.size(length)).minimum(scope.size(total))
-
-
-def emit_loops(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Value) -> None:
+def emit(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Task) -> None:
     def nest(at: Scope, level: int, span: tuple[Value, Value] | None = None) -> None:
         if level == len(kernel.loops):
             value = at.value(kernel.value)
@@ -54,7 +38,7 @@ def emit_loops(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Value
         nest(scope, 0)
     else:
         outer, divided = kernel.loops[: tiling.level], extent(kernel.loops[tiling.level])
-        *positions, piece = coordinates(scope, task, [*map(extent, outer), ceildiv(divided, tiling.chunk)])
+        *positions, piece = coordinates(scope, task.number, [*map(extent, outer), ceildiv(divided, tiling.chunk)])
         span = share(scope, piece, tiling.chunk, divided)
         nest(scope.inner(dict(zip(outer, positions, strict=True))), tiling.level, span)
     if kernel.streams:
@@ -69,7 +53,7 @@ def _prefetch_next_row(scope: Scope, kernel: LoopKernel) -> None:
     if scope.lanes.variable != column or estimate(product(map(extent, kernel.loops))) < _UNCACHED_ELEMENTS:
         return
     for load in loads(kernel.value) + [kernel.destination] * (not kernel.streams):
-        if row in load.free and not load.children and coefficient(offset(load), column) == 1:
-            start = scope.address(rewrite(load, values={row: row.formula + 1}))
+        if row in load.free and not load.is_gather and coefficient(load.offset, column) == 1:
+            start = scope.address(moved(load, {row: row.formula + 1}))
             for lane in range(0, scope.lanes.width, CACHE_LINE * 8 // start.dtype.bits):
                 (start + lane).prefetch(level=1)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from confluir.codegen.kernels.loops.kernel import LoopKernel
 from confluir.codegen.kernels.loops.windows import Windows, window_terms
-from confluir.codegen.kernels.steps import LoopKernel
 from confluir.codegen.llvm import storage
 from confluir.codegen.llvm.builder import Value
 from confluir.codegen.llvm.reduction import accumulate, neutral_total
@@ -43,7 +43,7 @@ def _emit_group(scope: Scope, kernel: LoopKernel, windows: Windows, first: Value
         return updated
 
     start = [neutral_total(scope, reduction, windows.width)] * windows.neighbours
-    totals = over(scope.inner({across: first}), reduction.detail.variables[:-1], start)
+    totals = over(scope.inner({across: first}), reduction.variables[:-1], start)
     scope.hoist(kernel.value)
     for number, total in enumerate(totals):
         at = scope.inner({across: first + number})

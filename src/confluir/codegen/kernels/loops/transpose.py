@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from confluir.codegen.kernels.steps import LoopKernel
+from confluir.codegen.kernels.loops.kernel import LoopKernel
 from confluir.codegen.llvm.builder import Pointer, Value
 from confluir.codegen.llvm.scope import Scope
 from confluir.formula import extent

@@ -6,13 +6,11 @@ One window at a time, each multiply-add needs two loads. Neighbours that are red
 from typing import NamedTuple
 
 from confluir.codegen.graph import iteration
-from confluir.codegen.graph.expr import Expr, loads, walk
-from confluir.codegen.graph.nodes import is_expensive
+from confluir.codegen.graph.expr import Atomic, Checked, Expr, Reduce, Store, When, find, is_expensive, loads, walk
 from confluir.codegen.graph.reductions import SUMMED_STEPS
 from confluir.codegen.graph.rewriting import rewrite
 from confluir.codegen.isa import Isa
-from confluir.codegen.kernels.loops.build import offset
-from confluir.codegen.kernels.steps import LoopKernel
+from confluir.codegen.kernels.loops.kernel import LoopKernel
 from confluir.formula import Symbol, ceildiv, estimate, extent, product
 from confluir.runtime.abi import CACHE_LINE
 
@@ -20,13 +18,12 @@ _ACCUMULATORS = 8  # enough to hide the latency of a multiply-add
 _MAX_TAPS = 9
 _MAX_TERM_OPS = 8
 _CONFLICTING_BYTES = 2048
-_OPAQUE = ("reduce", "check", "kept", "atomic")
 
 
 class Windows(NamedTuple):
     """These `neighbours` along the last loop but one evaluate `reduction` together, `width` lanes at a time."""
 
-    reduction: Expr
+    reduction: Reduce
     neighbours: int
     width: int
 
@@ -43,7 +40,7 @@ def sliding_windows(kernel: LoopKernel, isa: Isa) -> Windows | None:
     count = _ACCUMULATORS
     for load in operands:
         # Neighbours this far apart evict each other from L1, so a line has to be used up at once.
-        step, line = iteration.stride(offset(load), across) * load.dtype.bits // 8, CACHE_LINE * 8 // load.dtype.bits
+        step, line = iteration.stride(load.offset, across) * load.dtype.bits // 8, CACHE_LINE * 8 // load.dtype.bits
         if step and step % _CONFLICTING_BYTES == 0 and width < line <= 2 * width:
             count, width = count // 2, line
     if isinstance(length := extent(across), int):
@@ -53,29 +50,29 @@ def sliding_windows(kernel: LoopKernel, isa: Isa) -> Windows | None:
     return Windows(reduction, count, width) if 3 * together < 2 * len(operands) * len(terms) else None
 
 
-def _small_reduction(kernel: LoopKernel) -> Expr | None:
+def _small_reduction(kernel: LoopKernel) -> Reduce | None:
     """The kernel's only reduction, if it is short and cheap, and is evaluated for every element."""
     if len(kernel.loops) < 2 or kernel.vector != kernel.loops[-1] or kernel.crosswise or not kernel.stores:
         return None
-    opaque = [part for part in walk(kernel.value) if part.op in _OPAQUE]
-    if len(opaque) != 1 or (reduction := opaque[0]).op != "reduce" or not set(kernel.loops[-2:]) <= reduction.free:
+    special = [part for part in walk(kernel.value) if isinstance(part, Reduce | Checked | Store | Atomic)]
+    if len(special) != 1 or not isinstance(reduction := special[0], Reduce):
         return None
-    if any(part.op == "when" and reduction in walk(part) for part in walk(kernel.value)):
+    if not set(kernel.loops[-2:]) <= reduction.free or reduction in walk(*find(When, kernel.value)):
         return None
-    sizes, ops = [extent(variable) for variable in reduction.detail.variables], list(walk(reduction.args[0]))
+    sizes, ops = [extent(variable) for variable in reduction.variables], list(walk(reduction.term))
     if not isinstance(steps := product(sizes), int) or not 0 < steps <= SUMMED_STEPS or estimate(sizes[-1]) > _MAX_TAPS:
         return None
     return None if len(ops) > _MAX_TERM_OPS or any(map(is_expensive, ops)) else reduction
 
 
-def window_terms(reduction: Expr, across: Symbol, count: int) -> list[tuple[int, Expr]]:
+def window_terms(reduction: Reduce, across: Symbol, count: int) -> list[tuple[int, Expr]]:
     """The terms of the innermost loop of `count` windows, each with its window's number.
 
     Those that read the same input come in a row, so that it holds a register only briefly.
     """
-    tap, by_input = reduction.detail.variables[-1], dict[tuple[Expr, ...], list[tuple[int, Expr]]]()
+    tap, by_input = reduction.variables[-1], dict[tuple[Expr, ...], list[tuple[int, Expr]]]()
     for number in range(count):
         for position in range(int(extent(tap))):
-            term = rewrite(reduction.args[0], values={across: across.formula + number, tap: position})
+            term = rewrite(reduction.term, values={across: across.formula + number, tap: position})
             by_input.setdefault(tuple(x for x in loads(term) if across in x.free), []).append((number, term))
     return [entry for entries in by_input.values() for entry in entries]

@@ -1,4 +1,4 @@
-"""The fallback, and the reference for the other emitters: an op as upstream's plain loops, with bounds checks."""
+"""The fallback, and the reference for the other families: an op as upstream's plain loops, with bounds checks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,13 +6,14 @@ from dataclasses import replace
 from torch_mlir import ir
 from torch_mlir.dialects import func, llvm
 
-from confluir.codegen.graph.nodes import Node, PlainLoops
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.producers import PlainLoops
 from confluir.codegen.isa import Isa
 from confluir.codegen.kernels.steps import Step
 from confluir.codegen.llvm.builder import WORD, Code, Pointer, Value, passthrough
 from confluir.codegen.llvm.frame import Frame
 from confluir.codegen.llvm.scope import Scope
-from confluir.codegen.read.function import is_scalar_constant
+from confluir.codegen.read.plain import is_scalar_constant
 from confluir.codegen.read.scalars import describe_assertion
 from confluir.formula import Symbol, row_major_strides
 from confluir.ir import locations

@@ -1,0 +1,47 @@
+"""Finds a contraction with its epilogue, lays out its result, and numbers its batches and rows."""
+
+from confluir.codegen.graph.contractions import Contraction, contractions_into, strides_for
+from confluir.codegen.graph.expr import Reduce, contains
+from confluir.codegen.graph.layout import place_of
+from confluir.codegen.graph.neighbours import Neighbours
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.isa import Isa
+from confluir.codegen.kernels.contraction.kernel import ContractionKernel, Product
+from confluir.codegen.kernels.contraction.operands import build_product
+from confluir.codegen.kernels.family import Match, Planner
+from confluir.codegen.kernels.loops.build import without_gathers
+from confluir.codegen.kernels.steps import make_step, substituted
+from confluir.formula import Size, Symbol, delinearize, extent, loop_variable, product
+from confluir.runtime.abi import KernelInfo
+
+
+def match(node: Node, graph: Neighbours, isa: Isa) -> Match[Contraction] | None:
+    for found in contractions_into(node, graph, lambda options: options[:1]):
+        if not contains(found.epilogue, Reduce):
+            return Match(found, found.absorbed)
+    return None
+
+
+def build(found: Contraction, planner: Planner) -> None:
+    item = build_product(planner, found.left, found.right, found.depth, found.column, found.location)
+    kernel, _ = build_kernel(planner, found, item)
+    planner.add(make_step(kernel, found.output, describe("convolution" if len(found.depth) > 1 else "matmul", found)))
+
+
+def build_kernel(planner: Planner, found: Contraction, item: Product) -> tuple[ContractionKernel, dict[Symbol, Size]]:
+    """One variable counts all the batches, and another all the rows. Also returns the old variables in those."""
+    found.output.strides = found.output.strides or strides_for(found.output, found.index, found.column)
+    values: dict[Symbol, Size] = {}
+    counters = []
+    for variables in (found.batch, found.rows):
+        extents = [extent(variable) for variable in variables]
+        counters.append(loop_variable(product(extents)))
+        values.update(zip(variables, delinearize(counters[-1].formula, extents), strict=True))
+    epilogue = without_gathers(planner, found.epilogue, found.column, found.output)
+    kernel = ContractionKernel(counters[0], counters[1], item, place_of(found.output, found.index), epilogue)
+    return substituted(kernel, values), values
+
+
+def describe(kind: str, found: Contraction) -> KernelInfo:
+    depth = [extent(variable) for variable in found.depth]
+    return KernelInfo(kind, f"{list(found.output.shape)} over {depth}", found.location)

@@ -1,0 +1,76 @@
+"""Register tiles, cache blocks and tasks for a contraction."""
+
+from dataclasses import dataclass
+
+from confluir.codegen.isa import Dot, Isa
+from confluir.codegen.kernels.contraction.kernel import ContractionKernel, Panels
+from confluir.codegen.kernels.family import Tiling
+from confluir.formula import Size, ceildiv, estimate, extent, is_nonnegative, maximum, product
+
+TASK_MULTIPLIES = 1 << 18
+MIN_TASKS = 4
+
+_MAX_TILE_ROWS = 8  # each may need a register for its address
+_SHARED_MULTIPLIES = 1 << 15  # fewer take less time than waking the other threads
+_MIN_BLOCK_ROWS = 48  # fewer would not hide the time to fetch a panel
+_MAX_BLOCK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class ContractionTiling(Tiling):
+    """A block is `block_rows` rows of one panel, done `chunk` iterations of the outermost depth loop at a time."""
+
+    tile_rows: int
+    block_rows: Size
+    chunk: Size | None
+    streams: bool  # whether the panels come from beyond the cache, and are worth prefetching
+    grid: tuple[Size, Size, Size]  # batches, row blocks and panels
+    is_shared: bool  # whether each block is a task; or else one task goes through the whole grid
+
+
+def tile_rows(panels: Panels, isa: Isa) -> int:
+    """As many rows of accumulators as fit beside one step of the panel and the left input."""
+    spare = 1 if panels.dot.is_fused else 2
+    return min((isa.registers - panels.vectors - spare) // panels.vectors * panels.dot.rows, _MAX_TILE_ROWS)
+
+
+def panel_vectors(columns: Size, dot: Dot, isa: Isa) -> int:
+    """The panel width that wastes least on padding; narrow panels load more for each multiply."""
+    needed = ceildiv(estimate(columns), dot.columns)
+    unit = ceildiv(isa.lanes(dot.sum), dot.columns)  # the epilogue takes whole registers of a row
+    widest = max(isa.registers // 8 // unit, 1) * unit  # with 16 registers, three vectors by four rows make LLVM spill
+    return min(range(widest, 0, -unit), key=lambda width: ceildiv(needed, width) * (width + 0.1 + 0.3 * (width == 1)))
+
+
+def tile(kernel: ContractionKernel, isa: Isa) -> ContractionTiling:
+    item, rows, batches = kernel.product, extent(kernel.row), extent(kernel.batch)
+    height, step_bytes = tile_rows(item.panels, isa), item.panels.step_bytes
+
+    # A panel is used once for each tile of rows, so it has to stay in L2 beside the one being prefetched.
+    chunk: Size | None = None
+    if (pieces := ceildiv(estimate(item.steps) * step_bytes, isa.l2_bytes // 4)) > 1:
+        chunk = ceildiv(estimate(extent(item.depth[0])), pieces)
+
+    # Even panels that would fit in L2 are not there yet: the other layers have pushed them out.
+    if streams := estimate(item.panel_count * item.steps) * step_bytes > isa.l2_bytes // 8:
+        block_rows = _streamed_rows(rows, height, item.panel_count * batches)
+    else:
+        tiles = ceildiv(TASK_MULTIPLIES, max(estimate(item.steps), 1) * item.panels.step_length * height)
+        block_rows = min(tiles, _MAX_BLOCK_ROWS // height) * height
+    scratch = (height if chunk is None else block_rows) * item.panels.width * item.sum_type.itemsize
+    grid = batches, ceildiv(rows, block_rows), item.panel_count
+    multiplies = batches * rows * item.steps * item.panel_count * item.panels.step_length
+    is_shared = not is_nonnegative(_SHARED_MULTIPLIES - multiplies)
+    tasks = product(grid) if is_shared else 1
+    return ContractionTiling(height, block_rows, chunk, streams, grid, is_shared, tasks=tasks, scratch_bytes=scratch)
+
+
+def _streamed_rows(rows: Size, height: int, panels: Size) -> Size:
+    """The rows that share one pass over the panels."""
+    blocks = maximum(ceildiv(rows, _MAX_BLOCK_ROWS), 1)
+    # With an even number of blocks, a core keeps to the rows that it wrote in the kernel before.
+    if estimate(rows) >= 2 * _MIN_BLOCK_ROWS or estimate(panels * blocks) < MIN_TASKS:
+        blocks = 2 * maximum(ceildiv(rows, 2 * _MAX_BLOCK_ROWS), 1)
+    if isinstance(share := rows // blocks, int) and share * blocks == rows and share >= _MIN_BLOCK_ROWS // 2:
+        return share
+    return maximum(ceildiv(rows, blocks * height), 1) * height

@@ -1,0 +1,15 @@
+"""The families of kernels. A node goes to the first that matches it."""
+
+from typing import Any
+
+from confluir.codegen.kernels import attention, contraction, loops, plain, region, winograd
+from confluir.codegen.kernels.family import Family
+
+FAMILIES: list[Family[Any, Any, Any]] = [
+    attention.FAMILY,
+    winograd.FAMILY,
+    contraction.FAMILY,
+    region.FAMILY,
+    plain.FAMILY,
+    loops.FAMILY,
+]

@@ -1,0 +1,45 @@
+"""Finds the operands of a kernel that are worth copying first, so that it can read them in order."""
+
+from confluir.codegen.graph.expr import Expr, Load, When, find, loads, walk
+from confluir.codegen.graph.nodes import Node, source_of
+from confluir.formula import Size, Symbol, coefficient, estimate, extent, loop_symbols, product
+
+_MIN_REUSE = 64
+
+
+def gathered_weights(value: Expr, lanes: Symbol) -> list[Load]:
+    """Loads of weights that are not contiguous along the lanes, such as a depthwise convolution's."""
+
+    def is_gathered(load: Load) -> bool:
+        weight, size = source_of(load), _elements(load)
+        is_small = isinstance(size, int) and size <= 2 * estimate(weight.numel)
+        return lanes in load.free and coefficient(load.offset, lanes) != 1 and is_small
+
+    return [load for load in _movable_loads(value) if source_of(load).frozen and is_gathered(load)]
+
+
+def repeated_operands(node: Node) -> list[Load]:
+    """Small operands with an index like `channel // 4`, which would cut the loop into pieces shorter than a vector."""
+    assert node.expr is not None
+
+    def is_repeated(load: Load) -> bool:
+        pairs = list(zip(load.indices, source_of(load).shape, strict=True))
+        is_divided = any(coefficient(index, v) is None for index, _ in pairs for v in loop_symbols(index))
+        # The copy is made even if the node turns out empty, and so must not read an operand that is empty with it.
+        walked = [(v.formula, extent(v)) for v in load.loops]
+        is_filled = all(isinstance(size, int) or (index, size) in walked for index, size in pairs)
+        return is_divided and is_filled
+
+    largest = 0 if node.frozen or node.is_store else estimate(node.numel) // _MIN_REUSE
+    own = [load for load in _movable_loads(node.expr) if load.loops <= set(node.variables)]
+    return [load for load in own if estimate(_elements(load)) <= largest and is_repeated(load)]
+
+
+def _movable_loads(value: Expr) -> list[Load]:
+    """Those that depend on loop variables alone, and that no condition keeps in bounds."""
+    guarded = set(walk(*find(When, value)))
+    return [load for load in loads(value) if load not in guarded and not load.is_gather and load.free == load.loops]
+
+
+def _elements(load: Load) -> Size:
+    return product(map(extent, load.loops))

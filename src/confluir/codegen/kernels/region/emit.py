@@ -1,0 +1,69 @@
+"""Emits a loop or a branch around the steps of its bodies."""
+
+from confluir import dtypes
+from confluir.codegen.graph.nodes import Node
+from confluir.codegen.kernels.calls import emit_steps, is_sound
+from confluir.codegen.kernels.family import Task, Tiling
+from confluir.codegen.kernels.region.build import RegionKernel
+from confluir.codegen.kernels.tasks import coordinates
+from confluir.codegen.llvm.builder import WORD, Pointer, Value
+from confluir.codegen.llvm.scope import Scope
+from confluir.formula import maximum
+from confluir.ir.context import create
+
+
+def emit(scope: Scope, kernel: RegionKernel, tiling: Tiling, task: Task) -> None:
+    code, flow = scope.code, kernel.flow
+    outer = dict(zip(kernel.buffers, scope.frame.buffers, strict=True))
+    temporaries = (scope.frame.buffers[-1] if kernel.uses_all_threads else task.scratch).of(dtypes.int8)
+    spare = None if kernel.uses_all_threads else temporaries + scope.size(kernel.arena_bytes)
+
+    def is_flagged() -> Value:
+        assert flow.flag is not None
+        return outer[flow.flag].of(dtypes.int8).load() != 0
+
+    def run(at: Scope, number: int, is_swapped: Value | None = None) -> None:
+        body, places = kernel.bodies[number], dict(outer)
+        if is_swapped is not None:
+            for node, other in [*flow.carried, *(pair[::-1] for pair in flow.carried)]:
+                chosen = create("llvm.select", code.pointer, [is_swapped.ssa, outer[other].ssa, outer[node].ssa])
+                places[node] = Pointer(code, chosen, WORD)
+
+        def address(node: Node) -> Pointer:
+            return places[node] if node in places else temporaries + at.size(body.offsets[node])
+
+        emit_steps(at, body.steps, task.callees, address, spare)
+
+    def settle(is_swapped: Value) -> None:
+        def copy_back() -> None:
+            for current, other in flow.carried:
+                code.call("memcpy", outer[current], outer[other], scope.size(current.nbytes), result=WORD)
+
+        code.branch(is_swapped, copy_back)
+
+    def step(at: Scope, is_swapped: Value) -> list[Value]:
+        run(at, len(kernel.bodies) - 1, is_swapped)
+        return [~is_swapped]
+
+    def test_and_step(is_swapped: Value) -> list[Value]:
+        run(scope.inner(), 0, is_swapped)
+        goes_on = is_flagged() & is_sound(scope)
+        return [
+            goes_on,
+            *code.branch(goes_on, lambda: step(scope.inner(), is_swapped), lambda: [is_swapped], [(dtypes.bool_, 0)]),
+        ]
+
+    unswapped = [code.constant(0, dtypes.bool_)]
+    if flow.kind == "grid":
+        grid = [maximum(count, 0) for count in flow.counters.values()]
+        run(scope.inner(dict(zip(flow.counters, coordinates(scope, task.number, grid), strict=True))), 0)
+    elif flow.kind == "for":
+        ((counter, count),) = flow.counters.items()
+        end = scope.size(count)
+        settle(*code.loop(0, end, 1, lambda n, is_swapped: step(scope.inner({counter: n}), is_swapped), unswapped))
+    elif flow.kind == "while":
+        settle(*code.repeat(test_and_step, unswapped))
+    else:
+        otherwise = (lambda: run(scope.inner(), 1)) if len(kernel.bodies) > 1 else None
+        holds = scope.size(flow.condition) >= 0 if flow.flag is None else is_flagged()
+        code.branch(holds, lambda: run(scope.inner(), 0), otherwise)

@@ -1,0 +1,64 @@
+"""Emits a row of an instruction set's table of dot products."""
+
+from collections.abc import Sequence
+
+from confluir import dtypes
+from confluir.codegen.graph.widening import conversion
+from confluir.codegen.isa import Dot
+from confluir.codegen.llvm import arithmetic, storage
+from confluir.codegen.llvm.builder import Pointer, Value
+from confluir.dtypes import DType
+
+
+def load_left(dot: Dot, rows: Sequence[Pointer]) -> Value:
+    """The left input, from where the next `depth` values of each row lie. The last stands in for any missing row."""
+    if dot.rows == dot.depth == 1:
+        return rows[0].load().spread(dot.columns)
+    parts = [row.load(dot.depth) for row in rows]
+    if dot.rows == 1:
+        return parts[0].shuffle(parts[0], [*range(dot.depth)] * dot.columns)
+    parts += parts[-1:] * (dot.rows - len(parts))
+    while len(parts) > 1:
+        parts = [a.shuffle(b, range(2 * a.width)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def load_right(dot: Dot, columns: Pointer, stored: DType) -> Value:
+    """The right input, which is widened in registers if it is stored in a narrower type."""
+    raw = columns.load(dot.columns * dot.depth)
+    return raw if stored is dot.right else storage.encode(_widened(raw, stored, dot.right), dot.right)
+
+
+def accumulate(dot: Dot, sums: Value, left: Value, right: Value) -> Value:
+    """By the instruction itself where the CPU has it, and by its definition elsewhere."""
+    code, intrinsic = sums.code, dot.intrinsic
+    if intrinsic is None or not code.isa.runs(intrinsic):
+        return _by_definition(dot, sums, _widened(left, dot.left, dot.sum), _widened(right, dot.right, dot.sum))
+    result = code.call_intrinsic(intrinsic, [sums, _typed(left, dot.left), _typed(right, dot.right)], like=sums)
+    return result if 0 in intrinsic.operands else sums + result
+
+
+def rows_of(dot: Dot, sums: Value) -> list[Value]:
+    if dot.rows == 1:
+        return [sums]
+    return [sums.shuffle(sums, range(row * dot.columns, (row + 1) * dot.columns)) for row in range(dot.rows)]
+
+
+def _by_definition(dot: Dot, sums: Value, left: Value, right: Value) -> Value:
+    if dot.rows == dot.depth == 1:
+        return left.multiply_add(right, sums)
+    places = [divmod(lane, dot.columns) for lane in range(sums.width)]
+    for step in range(dot.depth):
+        lefts = left.shuffle(left, [row * dot.depth + step for row, _ in places])
+        sums = lefts.multiply_add(right.shuffle(right, [column * dot.depth + step for _, column in places]), sums)
+    return sums
+
+
+def _widened(raw: Value, stored: DType, wide: DType) -> Value:
+    value, op = storage.decode(raw, stored), conversion(stored, wide)
+    return value if op is None else arithmetic.operate(op, dtypes.lookup(wide.signless).wide, value)
+
+
+def _typed(raw: Value, dtype: DType) -> Value:
+    """Half-precision floats are loaded as integers."""
+    return raw if dtype.wide is dtype else raw.convert("bitcast", dtype)
