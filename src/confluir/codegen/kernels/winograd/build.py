@@ -18,7 +18,7 @@ from confluir.codegen.kernels.winograd.kernel import WinogradKernel
 from confluir.codegen.kernels.winograd.match import Convolution
 from confluir.codegen.kernels.winograd.matrices import TAPS, matrices
 from confluir.dtypes import float32, int32
-from confluir.formula import Symbol, coefficient, extent, loop_symbols, loop_variable
+from confluir.formula import Size, Symbol, coefficient, extent, loop_symbols, loop_variable
 
 
 def build(convolution: Convolution, planner: Planner) -> None:
@@ -28,7 +28,7 @@ def build(convolution: Convolution, planner: Planner) -> None:
     pixel = flatten(rewrite(found.left, values={down: 0, across: 0, row: y.formula, column: x.formula}))
     if not isinstance(pixel, Load) or not _is_channels_last(pixel, y, x, channel):
         pixel = copied(planner, pixel, [*images, y, x, channel], location)
-    strides = coefficient(pixel.offset, y) or 0, coefficient(pixel.offset, x) or 0
+    strides = _step(pixel, y), _step(pixel, x)
 
     left = moved(pixel, {y: row.formula + down.formula, x: column.formula + across.formula})
     item = build_product(planner, left, found.right, found.depth, found.column, location)
@@ -47,6 +47,10 @@ def build(convolution: Convolution, planner: Planner) -> None:
     info = describe("convolution", found)
     info = replace(info, shape=f"{info.shape}, Winograd {squares.side}x{squares.side}")
     planner.add(make_step(kernel, found.output, info))
+
+
+def _step(pixel: Load, axis: Symbol) -> Size:
+    return moved(pixel, {axis: 1}).offset - moved(pixel, {axis: 0}).offset
 
 
 def _is_channels_last(pixel: Load, y: Symbol, x: Symbol, channel: Symbol) -> bool:
