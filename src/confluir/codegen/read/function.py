@@ -70,7 +70,7 @@ def _read_arguments(reading: Reading, unit: Unit, function: ir.OpView) -> list[N
         reading.values[value] = node if spec.number is None else folding.index(spec.number)
         if isinstance(value.type, ir.MemRefType):
             reading.values[value] = Window.whole(node, READ_ONLY in function.attributes["arg_attrs"][slot])
-    numbers = frozenset().union(*(symbols(spec.number or 0) for spec in unit.arguments))
+    numbers = frozenset().union(*(symbols(spec.number) for spec in unit.arguments if spec.number is not None))
     reading.plain_integers = numbers.difference(*(symbols(size) for spec in unit.arguments for size in spec.shape))
     return arguments
 
