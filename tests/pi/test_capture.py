@@ -251,5 +251,5 @@ def test_refusals(source, options, error, message):
 
 def test_indices_are_checked_when_the_program_runs():
     executable = compiled(lambda labels: F.one_hot(labels, 4), INPUTS["labels"])
-    with pytest.raises(confluir.InputError, match=r"4 elements, got 4 .*test_capture.py"):
+    with pytest.raises(confluir.InputError, match=r"less than 4 .*test_capture.py"):
         executable(INPUTS["labels"] + 1)

@@ -16,6 +16,7 @@ from confluir.formula import UNBOUNDED, Formula, Size, Symbol, is_nonnegative, l
 from confluir.ir import ops, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.context import create
+from confluir.ir.numbers import Condition, to_tensor
 from confluir.ir.tensor import Number, Tensor, active_builder, as_tensor, number_dtype, typed_like
 from confluir.ir.types import element_type, torch_tensor_type, torch_type
 
@@ -29,7 +30,7 @@ class ShapeChangeError(UnsupportedError):
 
 def measure(x: Tensor | Number | Size, low: int = UNBOUNDED, high: Size | None = None) -> Size:
     """The only element of `x` as a size. A call fails unless it lies between `low` and `high`."""
-    builder: Any = active_builder.get()
+    builder = active_builder.get()
     if not isinstance(builder, Builder):  # a stand-in, which runs rules without making IR
         x = builder.measure(x)
     if isinstance(x, Tensor | Number):
@@ -43,8 +44,10 @@ def measure(x: Tensor | Number | Size, low: int = UNBOUNDED, high: Size | None =
 
 def check(condition: Truth, message: str) -> None:
     """Fail the call with `message` unless `condition` holds."""
-    builder: Any = active_builder.get()
-    if not isinstance(builder, Builder):
+    builder = active_builder.get()
+    if isinstance(condition, Condition):
+        shapes.require(condition.formula, message)
+    elif not isinstance(builder, Builder):
         builder.check(condition, message)
     elif condition is not True:
         builder.assertion(_truth(condition), message)
@@ -260,7 +263,7 @@ def _truth(truth: Truth) -> ir.Value:
 def _boxed(x: Any) -> Tensor:
     if not isinstance(x, Tensor | Number | Formula | int | float):
         raise UnsupportedError(f"a loop or branch can only pass on tensors and numbers, not {type(x).__name__}")
-    return x if isinstance(x, Tensor) else as_tensor(x, number_dtype(x))
+    return to_tensor(x)
 
 
 def _unboxed(tensors: Sequence[Tensor], originals: Sequence[Any]) -> list[Any]:

@@ -150,6 +150,11 @@ def _extremum(x: Tensor, dims: Sequence[int], keepdim: bool) -> TensorType:
     return TensorType(shapes.reduced(x.shape, x.axes(dims), keepdim), x.dtype)
 
 
+@infers("_assert_async.msg")
+def _nothing(*_: Any) -> list[TensorType]:
+    return []
+
+
 @infers("confluir.peak")
 def _peak(x: Tensor, dims: Sequence[int], keepdim: bool) -> TensorType:
     return TensorType(shapes.reduced(x.shape, x.axes(dims), keepdim), x.dtype)

@@ -52,7 +52,7 @@ def peak(x: Tensor, dims: int | Sequence[int] | None = None, keepdim: bool = Fal
 
 def require_all(holds: Tensor, message: str) -> None:
     """Fail the call unless every element is true. Like the check of an index, it is left out of an export."""
-    emit("_assert_async.msg", (~holds).sum() == 0, message)
+    emit("_assert_async.msg", (~holds).sum() == 0 if holds.rank else holds, message)
 
 
 def item(x: Tensor) -> Number:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from torch_mlir import ir
@@ -68,7 +67,7 @@ def result_type(*operands: Operand) -> DType:
 
 def number_dtype(value: Number | Formula | float) -> DType:
     if isinstance(value, Number):
-        return value.tensor.dtype
+        return value.dtype
     if isinstance(value, complex):
         return dtypes.complex128
     if not isinstance(value, int | float | Formula):
@@ -207,11 +206,19 @@ class Tensor:
     erf, sigmoid, relu = _unary("erf"), _unary("sigmoid"), _unary("relu")
 
 
-@dataclass(frozen=True, eq=False)
 class Number:
     """A Python number that is known only at run time and is no formula of sizes, held in a rank-0 tensor."""
 
-    tensor: Tensor
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._tensor
+
+    @property
+    def dtype(self) -> DType:
+        return self._tensor.dtype
 
 
 Operand: TypeAlias = Tensor | Number | Formula | float

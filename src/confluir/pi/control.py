@@ -113,8 +113,6 @@ def _rebuilt(recording: Recording, tree: Tree, values: Sequence[Any]) -> Any:
     def raised(value: Any) -> Any:
         if isinstance(value, Value):
             return tensor_of(recording, value)
-        return (
-            Scalar(value.tensor) if isinstance(value, Number) else wrap(value) if isinstance(value, Formula) else value
-        )
+        return Scalar(value) if isinstance(value, Number) else wrap(value) if isinstance(value, Formula) else value
 
     return tree.unflatten(map(raised, values))

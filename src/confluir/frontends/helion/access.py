@@ -16,8 +16,8 @@ from confluir.errors import UnsupportedError
 from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum, minimum
 from confluir.frontends.helion.internals import BoundView
 from confluir.frontends.helion.tiles import Tiles
-from confluir.frontends.torch.numbers import to_tensor
 from confluir.ir import ops
+from confluir.ir.numbers import to_tensor
 from confluir.ir.tensor import Number, Tensor, TensorType, active_builder, as_tensor
 from confluir.ir.types import builtin_tensor_type
 from confluir.lowering.linalg import movement

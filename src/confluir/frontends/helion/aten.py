@@ -15,10 +15,10 @@ from confluir.frontends.helion.padding import Padding
 from confluir.frontends.helion.tiles import Tiles
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.nodes import NodeImporter, dtype_of
-from confluir.frontends.torch.numbers import to_tensor
 from confluir.ir import ops, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.inference import INFERENCE
+from confluir.ir.numbers import to_tensor
 from confluir.ir.tensor import Tensor, as_tensor
 from confluir.ir.types import torch_tensor_type
 from confluir.lowering.registry import RuleSet, ops_with_rules
@@ -37,6 +37,8 @@ _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 
 class AtenImporter(NodeImporter):
     """`values` and the sizes are the kernel's. With an interceptor on the builder, each op is lowered at once."""
+
+    INTEGERS_WRAP = True
 
     def __init__(self, builder: Builder, tiles: Tiles, values: dict[Any, Any]) -> None:
         super().__init__(builder, tiles, values)  # type: ignore[arg-type]

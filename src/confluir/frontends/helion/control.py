@@ -13,7 +13,7 @@ from confluir.formula import Size, ceildiv, is_nonnegative
 from confluir.frontends.helion.internals import Grid, api_name
 from confluir.frontends.helion.loops import Carried
 from confluir.frontends.helion.tiles import Position
-from confluir.frontends.torch.numbers import to_tensor
+from confluir.ir.numbers import to_tensor
 from confluir.ir.tensor import Number, Tensor
 
 if TYPE_CHECKING:

@@ -18,11 +18,11 @@ from confluir.errors import UnsupportedError
 from confluir.formula import Size, Symbol, is_nonnegative, minimum
 from confluir.frontends.helion.internals import BoundView
 from confluir.frontends.helion.parameters import Parameters
-from confluir.frontends.torch.numbers import Condition
 from confluir.frontends.torch.symbolic import to_formula
 from confluir.ir import ops
 from confluir.ir.builder import Builder
 from confluir.ir.context import create
+from confluir.ir.numbers import Condition
 from confluir.ir.tensor import Operand, Tensor, as_tensor
 from confluir.lowering.registry import RuleSet
 

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch_mlir import ir
 
-from confluir import dtypes
 from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.formula import Formula, Symbol
 from confluir.frontends.helion.access import Access
@@ -20,21 +19,20 @@ from confluir.frontends.helion.loops import Carried, Loops
 from confluir.frontends.helion.parameters import RANDOM_SEED, Parameter, Parameters
 from confluir.frontends.helion.scans import scan
 from confluir.frontends.helion.tiles import Tiles
-from confluir.frontends.torch import numbers
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.nodes import dtype_of
-from confluir.ir import locations, ops, shapes
+from confluir.ir import locations, numbers, ops, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.context import create, verify
 from confluir.ir.helion_dialects import load_dialects
-from confluir.ir.tensor import Number, Tensor, TensorType, emit
+from confluir.ir.tensor import Tensor, TensorType, emit
 from confluir.lowering.linalg import movement
 from confluir.lowering.linalg.loops import filled
 from confluir.lowering.registry import RuleSet
 from confluir.runtime.signature import Guard
 
 _HINTS = ("prefetch", "pdl_wait", "pdl_launch_dependents")  # for a GPU, and without effect on results
-_ON_NUMBERS = {"_and": operator.and_, "_or": operator.or_, "_not": torch.sym_not}
+_ON_NUMBERS = {"_and": operator.and_, "_or": operator.or_, "_not": operator.not_}
 
 
 @dataclass(frozen=True)
@@ -128,10 +126,8 @@ class Translator:
         if name.startswith("tile_") and name != "tile_index":
             return self.tiles.convert(node.meta["val"])
         if name in _ON_NUMBERS:
-            truths = [
-                x if isinstance(x, numbers.Condition) else Number(numbers.to_tensor(x).to(dtypes.bool_)) for x in args
-            ]
-            result = numbers.evaluate(_ON_NUMBERS[name], truths)
+            truths = [x if isinstance(x, numbers.Condition) else numbers.calculate(bool, x) for x in args]
+            result = numbers.calculate(_ON_NUMBERS[name], *truths)
             return numbers.to_tensor(result) if isinstance(node.meta["val"], torch.Tensor) else result
         if name in _HINTS:
             return None

@@ -4,23 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch import numbers
 from confluir.ir import control, scans
-from confluir.ir.tensor import Number, Tensor
+from confluir.ir.tensor import Tensor
 
 Graph = Callable[..., list[Any]]
 
 
-def _plain(value: Any) -> Any:
-    return Number(numbers.to_tensor(value)) if isinstance(value, numbers.Condition) else value
-
-
 def _cond(predicate: Any, then: Graph, otherwise: Graph, operands: Sequence[Any]) -> list[Any]:
-    return control.cond(_plain(predicate), lambda: then(*operands), lambda: otherwise(*operands))
+    return control.cond(predicate, lambda: then(*operands), lambda: otherwise(*operands))
 
 
 def _while_loop(test: Graph, body: Graph, initial: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-    return control.while_loop(lambda *now: _plain(test(*now, *others)[0]), lambda *now: body(*now, *others), initial)
+    return control.while_loop(lambda *now: test(*now, *others)[0], lambda *now: body(*now, *others), initial)
 
 
 def _scan(body: Graph, initial: Sequence[Tensor], walked: Sequence[Tensor], others: Sequence[Any]) -> list[Any]:

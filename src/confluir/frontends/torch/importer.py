@@ -13,13 +13,13 @@ from torch.export.graph_signature import InputKind, OutputKind
 from confluir import dtypes
 from confluir.errors import CompileError, InputError, UnsupportedError
 from confluir.frontends.captured import Captured
-from confluir.frontends.torch import numbers
 from confluir.frontends.torch.nodes import NodeImporter, dtype_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.source_lines import frames_of
 from confluir.frontends.torch.structure import to_numpy
 from confluir.ir import locations, shapes
 from confluir.ir.builder import Builder
+from confluir.ir.numbers import to_tensor
 from confluir.ir.tensor import Tensor
 from confluir.lowering.pipelines import lower, pipeline_to_codegen
 from confluir.lowering.unit import Unit
@@ -70,7 +70,7 @@ def import_program(
             if node in live and node.op == "call_function":
                 importer.add(node)
         returned = [] if importer.refusals else [importer.values[n] for n in [node for _, node in updates] + results]
-        tensors = [numbers.to_tensor(value) for value in returned]
+        tensors = [to_tensor(value) for value in returned]
         for (target, _), value in zip(updates, tensors, strict=False):
             _keep_shape(specs[targets.index(target)], value)
         module = builder.finish(tensors)

@@ -19,7 +19,7 @@ from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.source_lines import frames_of
 from confluir.ir import control, locations, ops, schemas
 from confluir.ir.builder import Builder
-from confluir.ir.tensor import Number, Tensor, as_tensor, result_type
+from confluir.ir.tensor import Tensor, as_tensor, result_type
 from confluir.ir.types import torch_tensor_type, torch_type
 from confluir.lowering.unsupported import REFUSAL, Refusal
 
@@ -46,6 +46,7 @@ def _is_only_checked(node: Any) -> bool:
 
 
 class NodeImporter:
+    INTEGERS_WRAP = False  # Python's do not
     # The ops that count even though nothing uses them.
     EFFECTS: tuple[Any, ...] = (
         _ATEN._assert_scalar.default,
@@ -102,18 +103,12 @@ class NodeImporter:
             with contextlib.suppress(KeyError):
                 return self._sizes.convert(node.meta["val"])
         if target is _ATEN._assert_scalar.default:
-            if isinstance(args[0], numbers.Condition):
-                self._builder.require(args[0].formula, args[1])
-            elif isinstance(args[0], Number):
-                control.check(args[0], args[1])
-            return None
+            return control.check(args[0], args[1])
         if target in (_ATEN.item.default, _ATEN._local_scalar_dense.default):
             return ops.item(args[0])
         if isinstance(target, torch._ops.OpOverload):
             return self._operator(node, args)
-        if (result := numbers.evaluate(target, args)) is NotImplemented:
-            raise UnsupportedError("this function of sizes is not supported")
-        return result
+        return numbers.evaluate(target, args, wraps=self.INTEGERS_WRAP)
 
     def _operator(self, node: Any, args: list[Any]) -> Any:
         name, schema, example = name_of(node.target), node.target._schema, node.meta.get("val")
@@ -121,7 +116,6 @@ class NodeImporter:
         if "layout" in [argument.name for argument in schema.arguments] and isinstance(example, torch.Tensor):
             named["dtype"] = dtype_of(example.dtype)  # rules cannot know what torch's default dtype is
         operands = args + [named.get(item.name, item.default_value) for item in schema.arguments[len(args) :]]
-        operands = [Number(numbers.to_tensor(x)) if isinstance(x, numbers.Condition) else x for x in operands]
         kinds = [str(argument.type) for argument in schema.arguments]
         if name in ("aten.as_strided", "aten.as_strided_scatter"):
             return strides.as_strided(node, operands, self.values, self._sizes)

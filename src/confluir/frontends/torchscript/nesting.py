@@ -23,6 +23,7 @@ _ITEMS = (_ATEN.item.default, _ATEN._local_scalar_dense.default)
 
 class NestingImporter(NodeImporter):
     EFFECTS = (*NodeImporter.EFFECTS, markers.keep)
+    INTEGERS_WRAP = True
 
     _regions: dict[Place, list[Any]] | None = None
 
@@ -43,6 +44,7 @@ class NestingImporter(NodeImporter):
         for node in reversed(graph.nodes):
             # torch moves what it assumed of data out of the branch in which it held. Our rules check for themselves.
             is_moved = node.target is _ATEN._assert_scalar.default and has_regions and not _is_of_sizes(node.args[0])
+            is_moved |= node.target is _ATEN._assert_async.msg and has_regions
             if node.op == "output" or (node.target in self.EFFECTS and not is_moved):
                 places[node] = ()
             if node in places:

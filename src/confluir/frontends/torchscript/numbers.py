@@ -12,11 +12,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from confluir.errors import UnsupportedError
+from confluir.formula import symbol
+from confluir.frontends.torch.symbolic import to_formula
 from confluir.frontends.torchscript.values import SYMBOLIC, boxed, depends_on_data, item, number_type, settled
+from confluir.ir.numbers import may_overflow
 
 if TYPE_CHECKING:
     from confluir.frontends.torchscript.interpreter import Interpreter
 
+_LONGEST_LIKELY_SIZE = 1 << 16  # beyond it, a call that overflows fails
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ON_FLOATS = (
     *("sqrt", "exp", "expm1", "log", "log1p", "log10", "erf", "erfc", "lgamma", "round", "pow", "fmod", "copysign"),
@@ -29,6 +33,18 @@ def _is_float_of_data(*operands: Any) -> bool:
     return any(map(depends_on_data, operands)) and torch.float64 in map(number_type, operands)
 
 
+def product_may_wrap(a: Any, b: Any) -> bool:
+    """Whether a product of integers could well outgrow 64 bits. TorchScript's then wraps, and a formula would not."""
+    if number_type(a) is not torch.int64 or number_type(b) is not torch.int64:
+        return False
+    result = math.prod(x.node.expr if isinstance(x, torch.SymInt) else x for x in (a, b))
+    try:
+        size = to_formula(result, lambda variable: symbol(str(variable)))
+    except KeyError:
+        return False
+    return abs(size) >= 1 << 63 if isinstance(size, int) else may_overflow(size, _LONGEST_LIKELY_SIZE)
+
+
 def _through_tensors(function: Callable[..., Any], *operands: Any, dtype: torch.dtype | None = None) -> Any:
     dtype = dtype or (torch.float64 if torch.float64 in map(number_type, operands) else torch.int64)
     return item(function(*(boxed(operand, dtype) for operand in operands)))
@@ -36,7 +52,7 @@ def _through_tensors(function: Callable[..., Any], *operands: Any, dtype: torch.
 
 def _arithmetic(function: Callable[..., Any], on_tensors: Callable[..., Any] | None = None) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
-        if _is_float_of_data(*operands):
+        if _is_float_of_data(*operands) or (function is operator.mul and product_may_wrap(*operands)):
             return _through_tensors(on_tensors or function, *operands)
         return function(*map(to_int, operands)) if torch.bool in map(number_type, operands) else function(*operands)
 

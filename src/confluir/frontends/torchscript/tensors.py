@@ -73,7 +73,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "aten.add": lambda a, b, alpha: a + b * alpha,
     "aten.sub": lambda a, b, alpha: a - b * alpha,
     "aten.rsub": lambda a, b, alpha: b - a * alpha,
-    "aten.mul": operator.mul,
+    "aten.mul": lambda a, b: None if numbers.product_may_wrap(a, b) else a * b,
     "aten.neg": operator.neg,
     "aten.floor_divide": operator.floordiv,
     "aten.remainder": operator.mod,

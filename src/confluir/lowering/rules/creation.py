@@ -8,8 +8,9 @@ from typing import Any
 from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
-from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum
+from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum, minimum
 from confluir.ir import control, ops, shapes
+from confluir.ir.numbers import to_tensor
 from confluir.ir.tensor import Number, Operand, Tensor, as_tensor, emit, number_dtype, result_type
 from confluir.lowering.registry import rule
 
@@ -18,12 +19,20 @@ def _chosen(code: int | None, default: DType) -> DType:
     return default if code is None else dtypes.lookup(code)
 
 
+def _filled(shape: Sequence[Size], value: Operand, dtype: DType) -> Tensor:
+    """PyTorch wraps a number in arithmetic, but will not fill with one that the dtype cannot hold."""
+    if isinstance(value, Formula) and dtype.is_integer and dtype.bits < 64:
+        lowest = dtype.lowest if dtype.is_signed else -dtype.highest
+        shapes.require(minimum(value - int(lowest), int(dtype.highest) - value), f"{value} to fit {dtype}")
+    return ops.full(shape, value, dtype)
+
+
 @rule("aten.full")
 def full(shape: Sequence[Size], value: Operand, dtype: int | None, *_: Any) -> Any:
     if _chosen(dtype, result_type(value)) is dtypes.bool_ and type(value) is int:
         return ops.full(shape, bool(value), dtypes.bool_)  # upstream would keep the lowest bit
     # Upstream cannot fill with an unsigned value; a rank-0 fill is our own primitive.
-    return ops.full(shape, value, _chosen(dtype, result_type(value))) if shape else NotImplemented
+    return _filled(shape, value, _chosen(dtype, result_type(value))) if shape else NotImplemented
 
 
 @rule("aten.scalar_tensor")
@@ -33,22 +42,22 @@ def scalar_tensor(value: Operand, dtype: int | None, *_: Any) -> Tensor:
 
 @rule("prim.NumToTensor.Scalar")
 def boxed(value: Any) -> Tensor:
-    return as_tensor(value, number_dtype(value))
+    return to_tensor(value)
 
 
 @rule("aten.full_like")
 def full_like(x: Tensor, value: Operand, dtype: int | None, *_: Any) -> Tensor:
-    return ops.full(x.shape, value, _chosen(dtype, x.dtype))
+    return _filled(x.shape, value, _chosen(dtype, x.dtype))
 
 
 @rule("aten.new_full")
 def new_full(x: Tensor, shape: Sequence[Size], value: Operand, dtype: int | None, *_: Any) -> Tensor:
-    return ops.full(shape, value, _chosen(dtype, x.dtype))
+    return _filled(shape, value, _chosen(dtype, x.dtype))
 
 
 @rule("aten.fill.Scalar", "aten.fill.Tensor")
 def fill(x: Tensor, value: Operand) -> Tensor:
-    return ops.full(x.shape, value, x.dtype)
+    return _filled(x.shape, value, x.dtype)
 
 
 def _constant(value: int, shape: Sequence[Size], dtype: int | None, *_: Any) -> Tensor:

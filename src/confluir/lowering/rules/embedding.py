@@ -2,7 +2,7 @@
 
 from confluir import dtypes
 from confluir.formula import Size
-from confluir.ir import ops
+from confluir.ir import control, ops
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
 from confluir.lowering.rules.reductions import vector_norm
@@ -52,3 +52,10 @@ def renormalize(table: Tensor, indices: Tensor, limit: float, order: float) -> T
     )
     norms = vector_norm(ops.widen(table), order, 1, True, None)
     return ops.where(used & (norms > limit), table * (limit / (norms + 1e-7)), table).to(table.dtype)
+
+
+@rule("aten.one_hot")
+def one_hot(labels: Tensor, classes: Size) -> Tensor:
+    classes = control.measure(labels.amax() + 1, 1) if classes == -1 else classes
+    ops.require_all((labels >= 0) & (labels < classes), f"a class must be at least 0 and less than {classes}")
+    return (labels.unsqueeze(-1) == ops.arange(classes)).to(dtypes.int64)

@@ -132,7 +132,7 @@ def _fresh(recording: Recording | None, result: Any, is_row_major: bool, operand
     if isinstance(result, list | tuple):
         return tuple(_fresh(recording, item, is_row_major, operands) for item in result)
     if isinstance(result, Number):
-        return Scalar(result.tensor) if recording else result.tensor.value.item()
+        return Scalar(result) if recording else result.tensor.value.item()
     if not isinstance(result, Value):
         return result
     if result.dtype not in dtypes.ALL:

@@ -10,8 +10,8 @@ from torch_mlir import ir
 
 from confluir import dtypes
 from confluir.ir import schemas
+from confluir.ir.tensor import Number, result_type
 from confluir.ir.tensor import Tensor as Value
-from confluir.ir.tensor import result_type
 from confluir.lowering.registry import ops_with_rules
 from confluir.pi.core import options
 from confluir.pi.core.arguments import describe_type, require_tensor
@@ -67,7 +67,7 @@ def item(x: Tensor) -> Any:
     wide = x.reshape([]).to([dtypes.bool_, dtypes.int64, dtypes.float64][x.dtype.category])
     recording = destination([wide])
     assert recording is not None
-    return Scalar(value_of(recording, wide))
+    return Scalar(Number(value_of(recording, wide)))
 
 
 def promoted(*operands: Any) -> dtypes.DType:
@@ -131,7 +131,7 @@ def _fits(value: Any, label: str, kind: str, is_lenient: bool) -> bool:
         is_single = value.ndim == 0 or (kind == "int" and value._type.shape == (1,))
         return is_lenient and is_single and (kind in ("number", "float") or (kind == "int" and value.dtype.is_integer))
     if kind == "int":
-        return is_integer(value) or (isinstance(value, Scalar) and value.value.dtype.is_integer)
+        return is_integer(value) or (isinstance(value, Scalar) and value.number.dtype.is_integer)
     if kind == "bool":
         return isinstance(value, bool | np.bool_ | SymBool) or (is_lenient and type(value) is int)
     if kind in ("number", "float"):

@@ -52,7 +52,7 @@ def _entries(x: Tensor, key: Any) -> list[Any]:
 
 def _bound(value: Any) -> Any:
     value = value.item() if isinstance(value, Tensor) else value
-    if isinstance(value, Scalar) and value.value.dtype.is_integer:
+    if isinstance(value, Scalar) and value.number.dtype.is_integer:
         return size_from(value)
     if not (value is None or is_integer(value)):
         raise ArgumentError(f"the bounds of a slice must be integers or None, got {value!r}")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from confluir import dtypes
 from confluir.pi.core.arguments import require_rank, require_tensor
 from confluir.pi.core.errors import require, require_one_of
 from confluir.pi.core.execution import apply, assign
@@ -75,9 +76,8 @@ def embedding_bag(
 
 
 def one_hot(tensor: Tensor, num_classes: Any = -1) -> Tensor:
-    classes = aten.arange(tensor.max().item() + 1 if unwrap(num_classes) == -1 else num_classes)
-    # Looking each class up checks that there is such a class.
-    return (aten.embedding(classes.unsqueeze(1), tensor) == classes).long()
+    require(require_tensor(tensor).dtype is dtypes.int64, f"one_hot: expected classes of int64, got {tensor._summary}")
+    return aten.one_hot(tensor, num_classes)
 
 
 def same_padding(kernel_size: Sequence[int], dilation: Sequence[int]) -> list[int]:
