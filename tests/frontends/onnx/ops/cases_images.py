@@ -187,7 +187,7 @@ def grid_sample(draw):
 def affine_grid(draw):
     rank = draw.int(2, 3)
     theta = draw.array([2, rank, rank + 1], draw.dtype())
-    return draw.case(theta, ints(2, 3, *draw.ints(rank, 2, 5)), align_corners=draw.int(0, 1))
+    return draw.case(theta, ints(2, 3, *draw.ints(rank, 1, 5)), align_corners=draw.int(0, 1))
 
 
 @draws("RoiAlign", "MaxRoiPool")

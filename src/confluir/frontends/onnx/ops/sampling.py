@@ -35,8 +35,13 @@ def sampling_grid(theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
     batch, _, *lengths = known.sizes(size)
     shapes.same_size(theta.shape[1], len(lengths))
     matrices = ops.widen(theta).reshape([batch, len(lengths), len(lengths) + 1])
-    grid = affine_grid(matrices, lengths, bool(align_corners), lambda n: ops.arange(n).to(matrices.dtype), maximum)
-    return grid.to(theta.dtype)
+
+    def pixels(length: Size) -> Tensor:
+        numbers = ops.arange(length).to(matrices.dtype)
+        # A single pixel cannot lie on both corners, and ONNX Runtime puts it on the far one.
+        return numbers.where(as_tensor(length, dtypes.int64) != 1, 0.5) if align_corners else numbers
+
+    return affine_grid(matrices, lengths, bool(align_corners), pixels, maximum).to(theta.dtype)
 
 
 def _corners(x: Tensor, leading: Sequence[Tensor], points: Sequence[Tensor]) -> Iterator[Tensor]:
