@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import confluir
 from tests.frontends.onnx.models import assert_close, assert_matches_onnxruntime, floats, parse, reference
@@ -84,3 +85,45 @@ def test_a_value_that_decides_an_attribute_is_fixed_and_guarded():
     with pytest.raises(confluir.InputError, match=r"input 'axes'.*fixed as \[1\]"):
         executable(example[0], ints(2))
     assert_close(executable(*example), reference(model)(*example))
+
+
+def size_arithmetic(steps):
+    """A model whose output is as long as `size`, which `steps` compute from n."""
+    return parse(f"""g (uint8[N] x) => (y) <int64[1] thousand = {{1000}}, int64[1] huge = {{6364136223846793005}}> {{
+        n = Shape(x)
+        {steps}
+        y = ConstantOfShape(size)
+    }}""")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "big = Mul(n, huge) size = Mod(big, thousand)",
+        "a = Mul(n, n) b = Mul(a, a) big = Mul(b, b) size = Mod(big, thousand)",
+        "a = Mul(n, huge) b = Greater(a, thousand) size = Where(b, n, thousand)",
+        "a = Concat<axis = 0>(n, huge) b = Mul(a, a) c = Mod(b, thousand) size = ReduceMax(c)",
+        "a = Concat<axis = 0>(n, huge) b = ReduceProd(a) size = Mod(b, thousand)",
+        "a = Constant<value_ints = [1000000000]>() b = Mul(n, a) c = Cast<to = 6>(b) d = Cast<to = 7>(c)"
+        " size = Mod(d, thousand)",
+        "a = Constant<value_ints = [16777216]>() b = Add(n, a) c = Cast<to = 1>(b) d = Cast<to = 7>(c)"
+        " size = Sub(d, a)",
+        "a = Cast<to = 1>(n) b = Constant<value_floats = [1.5]>() c = Concat<axis = 0>(a, b) d = Cast<to = 7>(c)"
+        " size = Add(d, d)",
+    ],
+)
+def test_arithmetic_on_sizes_wraps_and_rounds_as_tensors_do(steps):
+    model = size_arithmetic(steps)
+    executable, expected = confluir.compile(model), ReferenceEvaluator(model)
+    for length in (0, 1, 3, 4, 300):
+        x = np.zeros(length, np.uint8)
+        assert executable(x)[0].shape == expected.run(None, {"x": x})[0].shape
+
+
+def test_a_size_that_rarely_wraps_stays_a_formula_and_is_guarded():
+    model = size_arithmetic("a = Cast<to = 6>(n) b = Mul(a, a) c = Cast<to = 7>(b) size = Mod(c, thousand)")
+    large = np.zeros(70_000, np.uint8)
+    executable = assert_matches_onnxruntime(model, [large[:46_340]])
+    with pytest.raises(confluir.InputError, match=r"N\*N, which the model computes from sizes, to fit in int32"):
+        executable(large)
+    assert_matches_onnxruntime(model, [large], [large[:7]], example=(large,))
