@@ -1,3 +1,5 @@
+import torch
+
 import confluir
 
 
@@ -19,3 +21,10 @@ def test_fails_when_the_compiled_program_is_wrong(cli, monkeypatch):
 def test_points_at_a_bad_setting(cli, monkeypatch):
     monkeypatch.setenv("CONFLUIR_NUM_THREADS", "many")
     assert "CONFLUIR_NUM_THREADS: expected an integer" in cli("doctor", status=1).out
+
+
+def test_refuses_an_unsupported_torch(cli, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.12.0")
+    outcome = cli("doctor", status=1)
+    assert "torch 2.12.0 is not supported" in outcome.out
+    assert outcome.err == "confluir: error: these checks failed: torch\n"

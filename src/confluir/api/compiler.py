@@ -18,6 +18,7 @@ from confluir.codegen.isa import target_named
 from confluir.errors import InputError, UnsupportedError
 from confluir.frontends import mlir
 from confluir.frontends.captured import Captured
+from confluir.frontends.torch_version import require_supported_torch
 from confluir.ir.context import new_context, verify, working_in
 from confluir.ir.dumps import dump
 from confluir.ir.passes import interruptible, start_workers
@@ -155,4 +156,5 @@ def _torch_frontend(name: str = "torch") -> Any:
             "this source needs PyTorch, which is not installed; install Confluir's `torch` extra,"
             ' or pass frontend="pi" for a function that uses confluir.pi'
         )
+    require_supported_torch()
     return import_module(f"confluir.frontends.{name}")

@@ -2,8 +2,10 @@
 
 # ruff: noqa: E402
 from confluir.errors import require_extra
+from confluir.frontends.torch_version import require_supported_torch
 
 require_extra("helion", "torch", "helion")
+require_supported_torch()
 
 from confluir.frontends.helion.backend import register_backend
 from confluir.helion.host_code import compile_config

@@ -7,12 +7,14 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 import confluir
 from confluir.errors import Error
+from confluir.frontends.torch_version import require_supported_torch
 from confluir.runtime import host
 
 _REQUIRED = ("confluir", "torch-mlir", "numpy", "ml_dtypes")
@@ -38,6 +40,8 @@ def execute(options: argparse.Namespace) -> None:
     findings["python"] = lambda: f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     findings |= {f"extra {extra}": partial(_optional, package) for extra, package in _EXTRAS.items()}
     findings |= {"target": _target, "threads": _threads, "settings": _settings, "self-test": _self_test}
+    if find_spec("torch"):  # last, since importing it changes the pool of threads
+        findings["torch"] = _torch
     failed = []
     for label, find in findings.items():
         try:
@@ -55,6 +59,11 @@ def _optional(package: str) -> str:
         return f"{package} {metadata.version(package)}"
     except metadata.PackageNotFoundError:
         return "not installed"
+
+
+def _torch() -> str:
+    require_supported_torch()
+    return "imports, and its version is supported"
 
 
 def _target() -> str:

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from confluir.conformance.cases import Case, Sampling
 from confluir.errors import InputError
+from confluir.frontends.torch_version import require_supported_torch
 
 # The module of each, and the packages that it needs.
 SUITES = {
@@ -24,4 +25,6 @@ def missing_packages(suite: str) -> list[str]:
 def cases_of(suite: str, sampling: Sampling) -> list[Case]:
     if missing := missing_packages(suite):
         raise InputError(f"the suite {suite} needs {' and '.join(missing)}; install Confluir's `conform` extra")
+    if "torch" in SUITES[suite][1]:
+        require_supported_torch()
     return import_module(f"{__name__}.{SUITES[suite][0]}").cases(sampling)

@@ -1,5 +1,10 @@
 """The torch.export frontend."""
 
+# ruff: noqa: E402
+from confluir.frontends.torch_version import require_supported_torch
+
+require_supported_torch()
+
 from confluir.frontends.torch.export import capture_callable
 from confluir.frontends.torch.exported import capture_exported, load_exported
 
