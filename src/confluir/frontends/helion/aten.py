@@ -14,6 +14,7 @@ from confluir.frontends.helion.internals import api_name
 from confluir.frontends.helion.padding import Padding
 from confluir.frontends.helion.tiles import Tiles
 from confluir.frontends.torch.decompositions import name_of
+from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torch.nodes import NodeImporter, dtype_of
 from confluir.ir import ops, shapes
 from confluir.ir.builder import Builder
@@ -91,7 +92,8 @@ class AtenImporter(NodeImporter):
             args, kwargs = map_arg((node.args, node.kwargs), lambda source: given.get(source, source.meta["val"]))
             return decomposition_table[node.target](*args, **kwargs)
 
-        graph = make_fx(call)(*(source.meta["val"] for source in inputs)).graph
+        with alone_and_quiet():
+            graph = make_fx(call)(*(source.meta["val"] for source in inputs)).graph
         self.values.update(zip(graph.find_nodes(op="placeholder"), map(self.values.get, inputs), strict=True))
         for inner in (inner for inner in graph.nodes if inner.op == "call_function"):
             if inner.target is node.target:

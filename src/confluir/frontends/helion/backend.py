@@ -11,9 +11,7 @@ from helion._compiler.ast_extension import statement_from_string
 from helion._compiler.aten_lowering import Lowering
 from helion._compiler.backend import Backend, BackendState
 from helion._compiler.backend_registry import register_compiler_backend
-from helion._compiler.compile_environment import (
-    CompileEnvironment,
-)
+from helion._compiler.compile_environment import CompileEnvironment
 
 from confluir.frontends.helion.internals import BACKEND, BoundKernel
 
@@ -37,6 +35,12 @@ def register_backend(
         def static_rdim_size(self, numel: int) -> int:
             return numel
 
+        def customize_ast(self, host: Any) -> bool:
+            environment = CompileEnvironment.current()
+            environment.try_concretize_symint = functools.partial(_whole_dimension, environment)
+            _rename_reassigned(host)
+            return False  # or Helion's autodiff would trace the kernel again without this
+
         def pre_inductor_lowering(self, node: Any) -> Any:
             return Lowering()  # keeps aten nodes as they were traced
 
@@ -50,22 +54,15 @@ def register_backend(
         return method
 
     register_compiler_backend(Confluir)
+    # Helion has no hook for the rest. It takes every backend's code to be Python source that its own generator writes.
     _override(BoundKernel, "compile_config", lambda self: self.env, with_config(compile_config))
     _override(BoundKernel, "to_code", lambda self: self.env, with_config(to_code))
-    _override(CompileEnvironment, "try_concretize_symint", lambda self: self, _whole_dimension)
     # On a GPU all top-level loops are one launch. Here each is a call of its own, so anything may stand between them.
     _override(type_propagation, "_check_no_stmts_between_loops", _current_environment, lambda body: None)
     _override(device_ir, "_install_dependency_phases", _current_environment, lambda *args: None)
-    start_typing = type_propagation._create_type_propagation
-    _override(
-        type_propagation,
-        "_create_type_propagation",
-        _current_environment,
-        lambda host, *args: start_typing(_with_fresh_names(host), *args),
-    )
 
 
-def _with_fresh_names(host: Any) -> Any:
+def _rename_reassigned(host: Any) -> None:
     """Helion knows a host value by its first name, so a variable assigned again between loops gets a new one."""
     loops = [number for number, statement in enumerate(host.body) if isinstance(statement, ast.For)]
     bound, body = set(host.params.arguments), []
@@ -81,7 +78,6 @@ def _with_fresh_names(host: Any) -> Any:
         bound |= set() if number in loops else _assigned(statement)
         body.append(statement)
     host.body[:] = body
-    return host
 
 
 def _assigned(node: ast.AST) -> set[str]:
