@@ -91,7 +91,7 @@ def _class_member(module: Any, name: str) -> Any:
 def _copy(container: Any) -> Any:
     if type(container) in _COPYABLE:
         return container.copy()
-    return next(kind(container) for kind in _COPYABLE if isinstance(container, kind))
+    return next(kind(container) for kind in (list, dict, set) if isinstance(container, kind))
 
 
 def _refill(container: Any, copy: Any) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from contextvars import ContextVar
+from typing import Any, Self, cast
 
 import numpy as np
 from torch_mlir import ir
@@ -16,8 +17,8 @@ from confluir.formula import Formula, Size, Symbol, coefficient, is_nonnegative,
 from confluir.ir import literals, schemas
 from confluir.ir.context import create
 from confluir.ir.inference import INFERENCE
-from confluir.ir.sizes import Indices, TorchIntegers
-from confluir.ir.tensor import Number, Tensor, TensorType, active_builder, number_dtype
+from confluir.ir.sizes import Indices, SizeSources, TorchIntegers
+from confluir.ir.tensor import Number, Tensor, TensorType, active_emitter, number_dtype
 from confluir.ir.types import builtin_tensor_type, integer, read_tensor_type, torch_tensor_type, torch_type
 from confluir.runtime.signature import Guard, Spec
 
@@ -26,6 +27,8 @@ Interceptor = Callable[[str, list[Any]], Any]
 
 COMPLEX_NUMBER = "aten.Complex.float_float"  # the dialect has no constant for one
 _TORCH_TYPES = {"Tensor": "vtensor", "Optional[Tensor]": "optional<vtensor>", "number": "float"}
+
+active_builder = cast("ContextVar[Builder]", active_emitter)
 
 
 class Builder:
@@ -37,9 +40,9 @@ class Builder:
         self.builtin = builtin  # whether the function takes and returns builtin types, not torch ones
         self.intercept = intercept
         self.guards: dict[Size, Guard] = {}
-        # For each symbol: a value and its dimension, a name for that measure, and the symbol in terms of it.
-        self.size_sources: dict[Symbol, tuple[Tensor | ir.Value, int, Size, Size]] = {}
-        self.integer, self.index = TorchIntegers(self), Indices(self)
+        self.size_sources: SizeSources = {}
+        self.integer = TorchIntegers(self.size_sources, self.at_function_level, self.as_torch)
+        self.index = Indices(self.size_sources, self.at_function_level, self.as_builtin)
         self.measured: dict[ir.Value, Size] = {}  # the tensors whose one element has become a size
         self._is_conditional = False
         self._constants: dict[str, ir.Value] = {}
@@ -58,13 +61,13 @@ class Builder:
         self._insertion = ir.InsertionPoint(self._block)
 
     def __enter__(self) -> Self:
-        self._token = active_builder.set(self)
+        self._token = active_emitter.set(self)
         self._insertion.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._insertion.__exit__(None, None, None)
-        active_builder.reset(self._token)
+        active_emitter.reset(self._token)
 
     def finish(self, results: Sequence[Tensor]) -> ir.Module:
         values = [self.as_own(tensor) for tensor in results]

@@ -14,10 +14,10 @@ from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.formula import UNBOUNDED, Formula, Size, Symbol, is_nonnegative, largest, maximum, minimum, symbols
 from confluir.ir import ops, shapes
-from confluir.ir.builder import Builder
+from confluir.ir.builder import Builder, active_builder
 from confluir.ir.context import create
 from confluir.ir.numbers import Condition, to_tensor
-from confluir.ir.tensor import Number, Tensor, active_builder, as_tensor, number_dtype, typed_like
+from confluir.ir.tensor import Number, Tensor, as_tensor, number_dtype, typed_like
 from confluir.ir.types import element_type, torch_tensor_type, torch_type
 
 Truth = Tensor | Number | bool

@@ -6,7 +6,8 @@ from typing import Any
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, symbols
 from confluir.ir import control, ops
-from confluir.ir.tensor import Tensor, active_builder, emit
+from confluir.ir.builder import active_builder
+from confluir.ir.tensor import Tensor, emit
 
 # Takes the step's number and what is carried; returns what to carry on, and the step's rows.
 Step = Callable[[Size, list[Any]], tuple[Sequence[Any], Sequence[Tensor]]]

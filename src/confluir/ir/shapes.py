@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from confluir.formula import Size, ceildiv, is_equal, is_nonnegative, maximum, minimum, product
 from confluir.formula.scaling import scale
-from confluir.ir.tensor import active_builder
+from confluir.ir.tensor import active_emitter
 
 _ENDLESS = 1 << 62  # PyTorch writes an open end as the largest integer
 
 
 def require(condition: Size, message: str) -> None:
     """Demand that `condition` be nonnegative."""
-    active_builder.get().require(condition, message)
+    active_emitter.get().require(condition, message)
 
 
 def same_size(a: Size, b: Size) -> Size:

@@ -1,7 +1,7 @@
 """Formulas as SSA values: `!torch.int` for the torch dialect's ops, `index` for linalg's."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
 
 from torch_mlir import ir
 
@@ -10,8 +10,8 @@ from confluir.ir.context import create
 from confluir.ir.tensor import Tensor
 from confluir.ir.types import integer, torch_type
 
-if TYPE_CHECKING:
-    from confluir.ir.builder import Builder
+# For each symbol: a value and its dimension, a name for that measure, and the symbol in terms of it.
+SizeSources = dict[Symbol, tuple[Tensor | ir.Value, int, Size, Size]]
 
 TORCH_INTEGER_OPS = {
     "+": "aten.add.int",
@@ -26,19 +26,24 @@ TORCH_INTEGER_OPS = {
 class _FunctionLevel(Interpreter[ir.Value]):
     """Computes each formula once, in the function's own block, from which every region can see it."""
 
-    def __init__(self, builder: "Builder") -> None:
-        self.builder = builder
+    def __init__(
+        self,
+        sources: SizeSources,
+        at_function_level: Callable[[], AbstractContextManager[None]],
+        value_of: Callable[[Tensor], ir.Value],
+    ) -> None:
+        self._sources, self._at_function_level, self._value_of = sources, at_function_level, value_of
         self.known: dict[Size, ir.Value] = {}
 
     def remember(self, size: Size, compute: Callable[[], ir.Value]) -> ir.Value:
         if size not in self.known:
-            with self.builder.at_function_level():
+            with self._at_function_level():
                 self.known[size] = compute()
         return self.known[size]
 
     def leaf(self, atom: Atom) -> ir.Value:
         assert isinstance(atom, Symbol)
-        source, dim, measured, solution = self.builder.size_sources[atom]
+        source, dim, measured, solution = self._sources[atom]
         self.remember(measured, lambda: self.measure(source, dim))
         return self.known[measured] if solution == measured else self(solution)
 
@@ -55,7 +60,7 @@ class TorchIntegers(_FunctionLevel):
 
     def measure(self, source: Tensor | ir.Value, dim: int) -> ir.Value:
         if isinstance(source, Tensor):
-            return create("torch.aten.size.int", torch_type("int"), [self.builder.as_torch(source), self(dim)])
+            return create("torch.aten.size.int", torch_type("int"), [self._value_of(source), self(dim)])
         if isinstance(source.type, ir.IndexType):
             source = create("arith.index_cast", ir.IntegerType.get_signless(64), [source])
         return source if source.type == torch_type("int") else create("torch_c.from_i64", torch_type("int"), [source])
@@ -70,7 +75,7 @@ class Indices(_FunctionLevel):
 
     def measure(self, source: Tensor | ir.Value, dim: int) -> ir.Value:
         if isinstance(source, Tensor):
-            return create("tensor.dim", ir.IndexType.get(), [self.builder.as_builtin(source), self(dim)])
+            return create("tensor.dim", ir.IndexType.get(), [self._value_of(source), self(dim)])
         is_index = isinstance(source.type, ir.IndexType)
         return source if is_index else create("arith.index_cast", ir.IndexType.get(), [source])
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from torch_mlir import ir
 
@@ -12,11 +12,19 @@ from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.formula import Formula, Size, product
 
-if TYPE_CHECKING:
-    from confluir.ir.builder import Builder
-
-active_builder: ContextVar[Builder] = ContextVar("active_builder")
 _DEFAULTS = {"float": dtypes.float32, "complex": dtypes.complex64}
+
+
+class Emitter(Protocol):
+    """What the operations on a `Tensor` need of the builder."""
+
+    def op(self, name: str, *args: Any, **kwargs: Any) -> Any: ...
+    def require(self, condition: Size, message: str) -> None: ...
+    def as_builtin(self, tensor: Tensor) -> ir.Value: ...
+    def adopt(self, value: ir.Value) -> Tensor: ...
+
+
+active_emitter: ContextVar[Emitter] = ContextVar("active_emitter")
 
 
 class TensorType(NamedTuple):
@@ -31,7 +39,7 @@ def qualified(name: str) -> str:
 
 def emit(name: str, *args: Any, **kwargs: Any) -> Any:
     """Add the op `aten.<name>` to the function being built."""
-    return active_builder.get().op(qualified(name), *args, **kwargs)
+    return active_emitter.get().op(qualified(name), *args, **kwargs)
 
 
 def binary(name: str, left: Operand, right: Operand) -> Tensor:
@@ -135,12 +143,12 @@ class Tensor:
 
     def to_mlir(self) -> ir.Value:
         """As a value of a builtin tensor type, for an op that a rule creates itself."""
-        return active_builder.get().as_builtin(self)
+        return active_emitter.get().as_builtin(self)
 
     def from_mlir(self, value: ir.Value) -> Tensor:
         """The result of such an op. If it has this tensor's type, it takes on its dynamic sizes and signedness."""
         is_alike = value.type == self.to_mlir().type
-        return Tensor(value, self.shape, self.dtype) if is_alike else active_builder.get().adopt(value)
+        return Tensor(value, self.shape, self.dtype) if is_alike else active_emitter.get().adopt(value)
 
     def reshape(self, shape: Sequence[Size]) -> Tensor:
         return self if tuple(shape) == self.shape else emit("view", self, list(shape))

@@ -1,41 +1,9 @@
-"""Compiled graphs by the structure of their region, so that repeated layers compile once."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""Asks a provider for the graph of a region, through its cache, so that repeated layers compile once."""
 
 from confluir.errors import CompileError, Error
 from confluir.offload.calls import WORKSPACE, Script
+from confluir.offload.provider import Compiled, Provider
 from confluir.offload.region import Region
-
-if TYPE_CHECKING:
-    from confluir.offload.provider import Compiled, Provider
-
-_CAPACITY = 1024  # dynamic sizes would otherwise fill it without end
-
-
-class GraphCache:
-    """It holds no weights, and an executable keeps the graphs that it uses, so clearing is always safe."""
-
-    def __init__(self) -> None:
-        self._graphs: dict[tuple[str, int], Compiled] = {}
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return GraphCache, ()  # the graphs mean nothing to another process
-
-    def __len__(self) -> int:
-        return len(self._graphs)
-
-    def store(self, region: Region, threads: int, compiled: Compiled) -> None:
-        self._graphs[region.to_json(), threads] = compiled
-        for oldest in list(self._graphs)[:-_CAPACITY]:
-            self._graphs.pop(oldest, None)
-
-    def lookup(self, region: Region, threads: int) -> Compiled | None:
-        return self._graphs.get((region.to_json(), threads))
-
-    def clear(self) -> None:
-        self._graphs.clear()
 
 
 def compiled_graph(provider: Provider, region: Region, threads: int) -> Compiled:

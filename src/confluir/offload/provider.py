@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from confluir.offload.cache import GraphCache
 from confluir.offload.calls import Call
 from confluir.offload.patterns import Pattern
 from confluir.offload.region import Region, Tensor
+
+_MOST_GRAPHS = 1024  # dynamic sizes would otherwise fill it without end
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,33 @@ class Memory(ABC):
     @abstractmethod
     def download(self, destination: object, source: object, nbytes: int) -> Call:
         """A call that waits for the calls before it, and for the copy."""
+
+
+class GraphCache:
+    """Compiled graphs by the structure of their region.
+
+    It holds no weights, and an executable keeps the graphs that it uses, so clearing is always safe.
+    """
+
+    def __init__(self) -> None:
+        self._graphs: dict[tuple[str, int], Compiled] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return GraphCache, ()  # the graphs mean nothing to another process
+
+    def __len__(self) -> int:
+        return len(self._graphs)
+
+    def store(self, region: Region, threads: int, compiled: Compiled) -> None:
+        self._graphs[region.to_json(), threads] = compiled
+        for oldest in list(self._graphs)[:-_MOST_GRAPHS]:
+            self._graphs.pop(oldest, None)
+
+    def lookup(self, region: Region, threads: int) -> Compiled | None:
+        return self._graphs.get((region.to_json(), threads))
+
+    def clear(self) -> None:
+        self._graphs.clear()
 
 
 class Provider(ABC):

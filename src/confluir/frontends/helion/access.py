@@ -17,8 +17,9 @@ from confluir.formula import Formula, Size, ceildiv, is_nonnegative, maximum, mi
 from confluir.frontends.helion.internals import BoundView
 from confluir.frontends.helion.tiles import Tiles
 from confluir.ir import ops
+from confluir.ir.builder import active_builder
 from confluir.ir.numbers import to_tensor
-from confluir.ir.tensor import Number, Tensor, TensorType, active_builder, as_tensor
+from confluir.ir.tensor import Number, Tensor, TensorType, as_tensor
 from confluir.ir.types import builtin_tensor_type
 from confluir.lowering.linalg import movement
 from confluir.lowering.linalg.loops import filled

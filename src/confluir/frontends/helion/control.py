@@ -1,29 +1,34 @@
 """Device IR's loops and branches. Host tensors that a body stores to are carried through it like any other value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, ceildiv, is_nonnegative
-from confluir.frontends.helion.internals import Grid, api_name
-from confluir.frontends.helion.loops import Carried
-from confluir.frontends.helion.tiles import Position
+from confluir.frontends.helion.internals import BoundView, Grid, api_name
+from confluir.frontends.helion.loops import Carried, Loops
+from confluir.frontends.helion.parameters import HostTensors
+from confluir.frontends.helion.tiles import Position, Tiles
+from confluir.ir import shapes
 from confluir.ir.numbers import to_tensor
 from confluir.ir.tensor import Number, Tensor
 
-if TYPE_CHECKING:
-    from confluir.frontends.helion.translate import Translator
-
 
 class Control:
-    def __init__(self, translator: Translator) -> None:
-        self._translator, self._view, self._tiles = translator, translator.view, translator.tiles
-        self._loops, self._hosts = translator.loops, translator.hosts
+    def __init__(
+        self,
+        view: BoundView,
+        tiles: Tiles,
+        loops: Loops,
+        hosts: HostTensors,
+        config: Any,
+        translate_graph: Callable[[int, Sequence[Any]], list[Any]],
+    ) -> None:
+        self._view, self._tiles, self._loops, self._hosts = view, tiles, loops, hosts
+        self._config, self._graph = config, translate_graph
 
     def grid(self, grid: Grid) -> None:
         begins, ends, steps = (
@@ -32,12 +37,12 @@ class Control:
         )
         ranges = list(zip(grid.blocks, begins, ends, steps, strict=True))
         # Helion lists the grid's fastest dimension first.
-        order = self._view.loop_order(grid.blocks, self._translator.config)[::-1]
+        order = self._view.loop_order(grid.blocks, self._config)[::-1]
         self._nest(
             [ranges[i] for i in order],
             grid.graph,
             [],
-            lambda _: self._translator.graph(grid.graph, [])[:0],
+            lambda _: self._graph(grid.graph, [])[:0],
             parallel=True,
         )
 
@@ -51,10 +56,10 @@ class Control:
         )
         slots = _carried_slots(node, node.args[3], len(self._view.graphs[graph].graph.output_node().args[0]))
         ranges = list(zip(blocks, *bounds, strict=True))
-        ordered = [ranges[i] for i in self._view.loop_order(blocks, self._translator.config)]
+        ordered = [ranges[i] for i in self._view.loop_order(blocks, self._config)]
 
         def body(carried: Carried) -> Carried:
-            return self._translator.graph(graph, _with(args, slots, carried))
+            return self._graph(graph, _with(args, slots, carried))
 
         return self._nest(ordered, graph, [args[slot] for slot in slots], body, lengths=lengths)
 
@@ -64,7 +69,7 @@ class Control:
         starts = [args[slot] for slot in slots]
 
         def run(number: int, variables: Carried) -> Carried:
-            return self._translator.graph(number, _with(args, slots, variables))
+            return self._graph(number, _with(args, slots, variables))
 
         def tested(variables: Carried) -> Carried:
             """The condition is evaluated ahead and carried, since it may store too, as a spin lock does."""
@@ -91,7 +96,7 @@ class Control:
 
         def side(number: int, graph: int, args: list[Any]) -> Carried:
             self._hosts.update(zip(written, before, strict=True))
-            outputs = self._translator.graph(graph, args)
+            outputs = self._graph(graph, args)
             choices = [pair[number] for pair in info.branches_outputs]
             if any(choice not in (old if isinstance(choice, str) else range(len(outputs))) for choice in choices):
                 raise UnsupportedError("a branch can only assign tensors")
@@ -134,7 +139,7 @@ class Control:
             sign = -1 if isinstance(stride, int) and stride < 0 else 1
             distance, step = (end - begin) * sign, stride * sign
             if not is_nonnegative(step - 1):
-                self._translator.builder.require(step - 1, f"the step {step} to be positive")
+                shapes.require(step - 1, f"the step {step} to be positive")
 
             def iteration(number: Size, values: Carried) -> Carried:
                 outer = dict(self._tiles.running)
@@ -164,7 +169,7 @@ class Control:
         for node in self._view.graphs[graph].graph.nodes:
             name = api_name(node.target) or ""
             if (name == "store" or name.startswith("atomic_")) and isinstance(node.args[0], torch.fx.Node):
-                names.append(self._translator.host_name(node.args[0]))
+                names.append(self._hosts.name_of(node.args[0]))
             inner = {"_for_loop": (0,), "_for_loop_step": (0,), "_while_loop": (0, 1), "_if": (1, 2)}.get(name, ())
             names += [found for position in inner for found in self._written(node.args[position])]
         return list(dict.fromkeys(names))

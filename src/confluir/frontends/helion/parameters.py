@@ -8,9 +8,9 @@ import sympy
 import torch
 
 from confluir import dtypes
-from confluir.errors import InputError
+from confluir.errors import InputError, UnsupportedError
 from confluir.formula import UNBOUNDED, Size, Symbol, symbol
-from confluir.frontends.helion.internals import BoundView
+from confluir.frontends.helion.internals import BoundView, api_name
 from confluir.frontends.torch.nodes import dtype_of
 from confluir.ir.builder import Builder
 from confluir.ir.tensor import Number, Tensor
@@ -74,3 +74,17 @@ class Parameters:
     def _declare(self, source: str, spec: Spec, is_tensor: bool = False) -> None:
         self.declared.append(Parameter(source, spec, is_tensor))
         self._values[source] = self._builder.add_argument(spec)
+
+
+class HostTensors(dict[str, Tensor]):
+    """The present value of each host tensor that the kernel has touched, by its name."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters = parameters
+
+    def name_of(self, node: Any) -> str:
+        """Declares the tensor if this is its first use."""
+        if api_name(node.target) != "_host_tensor":
+            raise UnsupportedError("only a host tensor can be loaded from or stored to")
+        self.setdefault(node.args[0], self._parameters.tensor(node.args[0], node.meta["val"]))
+        return node.args[0]

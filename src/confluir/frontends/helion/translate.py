@@ -16,7 +16,7 @@ from confluir.frontends.helion.aten import AtenImporter
 from confluir.frontends.helion.control import Control
 from confluir.frontends.helion.internals import BoundView, Grid, api_name, line_of
 from confluir.frontends.helion.loops import Carried, Loops
-from confluir.frontends.helion.parameters import RANDOM_SEED, Parameter, Parameters
+from confluir.frontends.helion.parameters import RANDOM_SEED, HostTensors, Parameter, Parameters
 from confluir.frontends.helion.scans import scan
 from confluir.frontends.helion.tiles import Tiles
 from confluir.frontends.torch.decompositions import name_of
@@ -78,12 +78,13 @@ class Translator:
     """Has a method `on_<name>` for each function of the device language."""
 
     def __init__(self, view: BoundView, builder: Builder, parameters: Parameters, tiles: Tiles, config: Any) -> None:
-        self.view, self.builder, self.parameters, self.tiles, self.config = view, builder, parameters, tiles, config
+        self.view, self.builder, self.parameters, self.tiles = view, builder, parameters, tiles
         self.loops = Loops(builder)
-        self.hosts: dict[str, Tensor] = {}  # the present value of each host tensor
+        self.hosts = HostTensors(parameters)
         self._values: dict[Any, Any] = {}
         self._refusal: UnsupportedError | None = None  # names the innermost line, so the loops around it add nothing
-        self._aten, self.control = AtenImporter(builder, self.tiles, self._values), Control(self)
+        self._aten = AtenImporter(builder, self.tiles, self._values)
+        self.control = Control(view, tiles, self.loops, self.hosts, config, self.graph)
 
     @contextmanager
     def located(self, line: tuple[str, int] | None, what: str) -> Iterator[None]:
@@ -109,12 +110,6 @@ class Translator:
                     self._values[node] = self._node(node)
         outputs = self._resolve(graph.output_node().args[0])
         return outputs if isinstance(outputs, list) else [outputs]
-
-    def host_name(self, node: Any) -> str:
-        if api_name(node.target) != "_host_tensor":
-            raise UnsupportedError("only a host tensor can be loaded from or stored to")
-        self.hosts.setdefault(node.args[0], self.parameters.tensor(node.args[0], node.meta["val"]))
-        return node.args[0]
 
     def _node(self, node: Any) -> Any:
         name = api_name(node.target)
@@ -147,16 +142,17 @@ class Translator:
             raise UnsupportedError("a stack of device pointers is not supported")
         fakes = torch.fx.node.map_arg(node.args[1], lambda entry: entry.meta["val"])
         return Access(
-            self.view, self.tiles, self.hosts[self.host_name(node.args[0])], node.args[0].meta["val"], index, fakes
+            self.view, self.tiles, self.hosts[self.hosts.name_of(node.args[0])], node.args[0].meta["val"], index, fakes
         )
 
     def _atomic(self, node: Any, kind: str, args: list[Any]) -> Tensor:
         value, expected = (args[3], args[2]) if kind == "cas" else (args[2], 0)
-        self.hosts[self.host_name(node.args[0])], previous = self._access(node, args[1]).atomic(kind, value, expected)
+        name = self.hosts.name_of(node.args[0])
+        self.hosts[name], previous = self._access(node, args[1]).atomic(kind, value, expected)
         return previous
 
     def on_host_tensor(self, node: Any, _: str) -> Tensor:
-        return self.hosts[self.host_name(node)]
+        return self.hosts[self.hosts.name_of(node)]
 
     def on_get_symnode(self, node: Any, _: str) -> Any:
         return self.tiles.number(node.meta["val"])
@@ -177,7 +173,7 @@ class Translator:
         return self._access(node, index).load(mask)
 
     def on_store(self, node: Any, _: Any, index: list[Any], value: Any, mask: Tensor | None) -> None:
-        self.hosts[self.host_name(node.args[0])] = self._access(node, index).store(value, mask)
+        self.hosts[self.hosts.name_of(node.args[0])] = self._access(node, index).store(value, mask)
 
     def on_tile_index(self, node: Any, size: Any) -> Tensor:
         position = self.tiles.running.get(self.view.block_of(node.args[0].meta["val"]))  # type: ignore[arg-type]

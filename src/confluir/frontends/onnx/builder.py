@@ -10,10 +10,10 @@ from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, Symbol
 from confluir.ir import control, schemas
-from confluir.ir.builder import Builder
+from confluir.ir.builder import Builder, active_builder
 from confluir.ir.context import count_uses, nested_ops
 from confluir.ir.inference import INFERENCE
-from confluir.ir.tensor import Tensor, active_builder
+from confluir.ir.tensor import Tensor
 from confluir.ir.types import torch_tensor_type
 from confluir.lowering.registry import RuleSet
 from confluir.runtime.signature import Guard, Spec

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch.fx.traceback import annotate, preserve_node_meta
 
-import confluir
+from confluir import errors
 from confluir.frontends.torch.modes import CaptureMode
 
 _KEY = "confluir.frames"
-_TORCH, _OURS = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(confluir.__file__) + os.sep
+_TORCH, _OURS = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(errors.__file__) + os.sep
 _NOT_USERS = (_TORCH, _OURS, contextlib.__file__, "<eval_with_key>")
 _SUITES = os.path.join(_OURS, "conformance", "")  # whose programs have no other user
 _MAX_FRAMES = 6

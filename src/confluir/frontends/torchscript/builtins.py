@@ -1,11 +1,9 @@
 """TorchScript's own ops: on tuples, optionals, objects and the attributes of tensors; and the way to all others."""
 
-from __future__ import annotations
-
 import contextlib
 import enum
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -13,6 +11,7 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.torch.recurrent import KINDS
 from confluir.frontends.torchscript import containers, numbers, rows, tensors
 from confluir.frontends.torchscript.code import Instruction
+from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.schemas import find_operator
 from confluir.frontends.torchscript.values import (
     SYMBOLIC,
@@ -26,9 +25,6 @@ from confluir.frontends.torchscript.values import (
     settled,
     unboxed,
 )
-
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.interpreter import Interpreter
 
 _NUMBER_KINDS = {"IntType": torch.int64, "FloatType": torch.float64, "BoolType": torch.bool}
 
@@ -91,7 +87,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(machine: Interpreter, instruction: Instruction, operands: list[Any]) -> Any:
+def evaluate(machine: Machine, instruction: Instruction, operands: list[Any]) -> Any:
     name = instruction.name
     base = ".".join(name.split(".")[:2])
     if name in _DETAILED:

@@ -16,7 +16,8 @@ from confluir.frontends.torch.export import capture_callable
 from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torchscript import boundary, passes
 from confluir.frontends.torchscript.code import Block, read_code
-from confluir.frontends.torchscript.interpreter import Choices, Interpreter
+from confluir.frontends.torchscript.interpreter import Interpreter
+from confluir.frontends.torchscript.machine import Choices
 from confluir.frontends.torchscript.nesting import NestingImporter
 from confluir.frontends.torchscript.objects import import_script
 from confluir.frontends.torchscript.slots import Slots, Stored

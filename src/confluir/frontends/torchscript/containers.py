@@ -1,16 +1,15 @@
 """Lists and dicts. TorchScript's own ops would work on a copy, and know no symbolic numbers."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript import numbers, rows
+from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.values import (
     SYMBOLIC,
     Box,
@@ -23,9 +22,6 @@ from confluir.frontends.torchscript.values import (
     settled,
     unboxed,
 )
-
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.interpreter import Interpreter
 
 
 def key(value: Any) -> Any:
@@ -112,7 +108,7 @@ _ON_DICTS: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(machine: Interpreter, name: str, base: str, operands: list[Any]) -> Any:
+def evaluate(machine: Machine, name: str, base: str, operands: list[Any]) -> Any:
     first, *rest = operands or [None]
     if base == "aten.dict" and not isinstance(first, dict):
         return {key(at): value for at, value in first or ()}
@@ -136,7 +132,7 @@ def evaluate(machine: Interpreter, name: str, base: str, operands: list[Any]) ->
     return _ON_LISTS[base](*operands)
 
 
-def _on_rows(machine: Interpreter, base: str, items: list[Any], held: Rows, rest: list[Any]) -> Any:
+def _on_rows(machine: Machine, base: str, items: list[Any], held: Rows, rest: list[Any]) -> Any:
     if base == "aten.len":
         return held.count
     if base == "aten.__getitem__":
@@ -151,7 +147,7 @@ def _on_rows(machine: Interpreter, base: str, items: list[Any], held: Rows, rest
     return NotImplemented
 
 
-def _chosen(machine: Interpreter, items: list[Any], index: Any) -> Any:
+def _chosen(machine: Machine, items: list[Any], index: Any) -> Any:
     """An element at a position that only a call knows."""
     if items and all(map(number_type, items)):
         return item(torch.stack(list(map(boxed, items))).select(0, index))

@@ -1,9 +1,7 @@
 """Runs `prim.If` and `prim.Loop`. What is known at compile time is followed; the rest becomes a real region."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -12,13 +10,11 @@ from confluir.frontends.torchscript import markers, rows
 from confluir.frontends.torchscript.code import Block, Instruction
 from confluir.frontends.torchscript.counters import counters, tests_tensors
 from confluir.frontends.torchscript.forms import Form, Mismatch, Sample
-from confluir.frontends.torchscript.regions import Region
+from confluir.frontends.torchscript.machine import Machine, Raised
+from confluir.frontends.torchscript.regions import RegionState
 from confluir.frontends.torchscript.unify import Unifier
 from confluir.frontends.torchscript.values import SYMBOLIC, boxed, depends_on_data, settled
 from confluir.ir.control import ENDLESS
-
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.interpreter import Interpreter
 
 _MAX_COUNTED_COPIES = 32  # a `for` loop with no more steps is unrolled
 _MAX_OPEN_COPIES = 8  # a `while` loop is followed this far, in case it ends
@@ -26,11 +22,7 @@ _MAX_FORCED_COPIES = 4096
 _MAX_TRIALS = 64
 
 
-class Raised(Exception):
-    """The program raises an exception."""
-
-
-def branch(machine: Interpreter, instruction: Instruction, predicate: Any) -> list[Any]:
+def branch(machine: Machine, instruction: Instruction, predicate: Any) -> list[Any]:
     predicate, blocks = settled(predicate), instruction.blocks
     raising = [any(each.name == "prim.RaiseException" for each in block.instructions) for block in blocks]
     is_optional = not depends_on_data(predicate)
@@ -43,8 +35,8 @@ def branch(machine: Interpreter, instruction: Instruction, predicate: Any) -> li
     return machine.run(blocks[0 if predicate else 1])
 
 
-def _real_branch(machine: Interpreter, instruction: Instruction, predicate: Any) -> list[Any]:
-    region, memory = Region(machine, instruction), machine.memory
+def _real_branch(machine: Machine, instruction: Instruction, predicate: Any) -> list[Any]:
+    region, memory = RegionState(machine, instruction), machine.memory
     fork = markers.fork(boxed(predicate))
     states, effects, stale = [], [], set()
     for side, block in enumerate(instruction.blocks):
@@ -66,11 +58,11 @@ def _real_branch(machine: Interpreter, instruction: Instruction, predicate: Any)
     return region.unpack(form, results)
 
 
-def _avoid(machine: Interpreter, is_avoided: Any, error: Raised) -> None:
+def _avoid(machine: Machine, is_avoided: Any, error: Raised) -> None:
     machine.effects.append(markers.check(boxed(is_avoided), f"no exception, but {error}"))
 
 
-def loop(machine: Interpreter, instruction: Instruction, limit: Any, again: Any, *initial: Any) -> list[Any]:
+def loop(machine: Machine, instruction: Instruction, limit: Any, again: Any, *initial: Any) -> list[Any]:
     """The first steps may be unrolled: they often settle a shape, or fill in a None."""
     (body,), carried, limit = instruction.blocks, list(initial), settled(limit)
     is_open = isinstance(limit, int) and limit == ENDLESS
@@ -103,7 +95,7 @@ class _Steps:
         self.is_open = isinstance(left, int) and left == ENDLESS
         self.most = None if self.is_open or depends_on_data(left) else rows.largest([left, 0])
 
-    def limit_by(self, machine: Interpreter, instruction: Instruction, initial: Sequence[Any]) -> None:
+    def limit_by(self, machine: Machine, instruction: Instruction, initial: Sequence[Any]) -> None:
         """After a trial, which shows whether what a counter is compared with changes."""
         if self.is_open:
             found = counters(instruction, machine.definitions)
@@ -111,9 +103,9 @@ class _Steps:
             self.most = next((rows.largest([span, 1]) for span in spans if not depends_on_data(span)), None)
 
 
-def _real_loop(machine: Interpreter, instruction: Instruction, steps: _Steps, initial: list[Any]) -> list[Any]:
+def _real_loop(machine: Machine, instruction: Instruction, steps: _Steps, initial: list[Any]) -> list[Any]:
     """Traces the body until it changes nothing that is not carried. The earlier trials are dead code."""
-    region, memory = Region(machine, instruction), machine.memory
+    region, memory = RegionState(machine, instruction), machine.memory
     with region.tracing():
         first, twin = region.sample(initial), region.sample(initial)
     samples = [first[0], twin[0]]
@@ -147,7 +139,7 @@ def _real_loop(machine: Interpreter, instruction: Instruction, steps: _Steps, in
     return region.unpack(form, results)
 
 
-def _step(machine: Interpreter, body: Block, counter: torch.Tensor, steps: _Steps, carried: list[Any]) -> Any:
+def _step(machine: Machine, body: Block, counter: torch.Tensor, steps: _Steps, carried: list[Any]) -> Any:
     step = counter.item()
     torch._check(step >= 0)
     # At a count of 1, torch would take the step for the constant 0.
@@ -159,7 +151,7 @@ def _step(machine: Interpreter, body: Block, counter: torch.Tensor, steps: _Step
     return again, following
 
 
-def _loop_form(region: Region, samples: Sequence[Sample], steps: _Steps) -> tuple[Form, Any]:
+def _loop_form(region: RegionState, samples: Sequence[Sample], steps: _Steps) -> tuple[Form, Any]:
     """With all that has to stay the same for the last trial to have been right."""
     memory = region.memory
     form = Unifier(memory, True, steps.most, lets_grow=steps.is_needed).form(samples)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch_mlir import ir
@@ -11,14 +11,12 @@ from torch_mlir.dialects import torch as dialect
 
 from confluir.frontends.torch.source_lines import Frames
 from confluir.frontends.torchscript import graphs
+from confluir.frontends.torchscript.classes import Classes
 from confluir.frontends.torchscript.literals import is_literal, literal
 from confluir.frontends.torchscript.values import Box
 from confluir.ir import locations
 from confluir.ir.context import create
 from confluir.ir.types import integer
-
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.objects import ObjectImporter
 
 CONSTANT = "confluir.constant"  # a position among the constants: the value of the op, or what else defines it
 _DETAILS = {
@@ -33,14 +31,27 @@ _DETAILS = {
 
 
 class FunctionImporter:
-    def __init__(self, objects: "ObjectImporter") -> None:
-        self._objects = objects
+    """Imports one function, and with importers of their own the methods that it calls."""
+
+    def __init__(self, module: ir.Module, classes: Classes, constants: list[Any]) -> None:
+        self._module, self._classes, self._constants = module, classes, constants
         self._values: dict[int, ir.Value] = {}
 
     def add(self, name: str, graph: Any, *, public: bool) -> None:
+        graph = graphs.prepared(graph, self._classes.is_module)
         types = self._types(graph.inputs()), self._types(graph.outputs())
-        block = func.FuncOp(name, types, visibility=None if public else "private").add_entry_block()
+        with ir.InsertionPoint(self._module.body):
+            block = func.FuncOp(name, types, visibility=None if public else "private").add_entry_block()
         self._fill(block, graph, [], "func.return", types[1])
+
+    def method(self, owner: Any, name: str) -> str:
+        """The symbol of its function."""
+        class_ = self._classes.of(owner)
+        if name not in class_.methods:
+            class_.methods.append(name)
+            importer = FunctionImporter(self._module, self._classes, self._constants)
+            importer.add(f"{class_.name}.{name}", class_.instance._get_method(name).graph, public=False)
+        return f"{class_.name}.{name}"
 
     def _fill(self, block: ir.Block, source: Any, caller: Frames, ending: str, types: Sequence[ir.Type]) -> None:
         self._values.update(zip((value.unique() for value in source.inputs()), block.arguments, strict=True))
@@ -70,7 +81,7 @@ class FunctionImporter:
             return dialect.PrimDictConstructOp(types[0], operands[::2], operands[1::2]).results
         if kind == "prim::PythonOp":  # it is refused if it is reached, but a module as its argument would be at once
             operands = []
-        if operands and self._objects.is_module(node.inputsAt(0).type()) and node.hasAttribute("name"):
+        if operands and self._classes.is_module(node.inputsAt(0).type()) and node.hasAttribute("name"):
             return self._on_module(node, operands, types)
         if kind in _DETAILS:
             return self._marked(_operator(_name(node), operands, types), _DETAILS[kind](node)).results
@@ -79,15 +90,15 @@ class FunctionImporter:
     def _on_module(self, node: Any, operands: list[ir.Value], types: list[ir.Type]) -> Sequence[ir.Value]:
         owner, name = node.inputsAt(0).type(), node.s("name")
         if node.kind() == "prim::CallMethod":
-            symbol = self._objects.method(owner, name)
-            callee = ir.SymbolTable(self._objects.module.operation)[symbol].type
+            symbol = self.method(owner, name)
+            callee = ir.SymbolTable(self._module.operation)[symbol].type
             return func.CallOp(callee.results, symbol, _widened(operands, callee.inputs)).results
-        self._objects.attribute(owner, name, node.output().type() if types else None)
+        self._classes.attribute(owner, name, node.output().type() if types else None)
         return ir.Operation.create(f"torch.{_name(node)}", types, operands, {"name": ir.StringAttr.get(name)}).results
 
     def _constant(self, output: Any) -> ir.Value:
         value = None if output.type().kind() == "FunctionType" else output.toIValue()
-        type_ = self._objects.type(output.type())
+        type_ = self._classes.type(output.type())
         # A traced number has the type of a tensor, but keeps the type promotion of a number.
         is_tensor = output.type().kind() == "TensorType"
         if is_literal(value) and not is_tensor and not isinstance(value, list | tuple | dict):
@@ -103,12 +114,12 @@ class FunctionImporter:
         return self._marked(shown.owner, value).result
 
     def _marked(self, op: ir.Operation, detail: Any) -> ir.Operation:
-        op.attributes[CONSTANT] = integer(len(self._objects.constants))
-        self._objects.constants.append(detail)
+        op.attributes[CONSTANT] = integer(len(self._constants))
+        self._constants.append(detail)
         return op
 
     def _types(self, values: Any) -> list[ir.Type]:
-        return [self._objects.type(value.type()) for value in values]
+        return [self._classes.type(value.type()) for value in values]
 
 
 def _name(node: Any) -> str:

@@ -4,10 +4,8 @@ This takes the place of upstream's type refinement. PyTorch's own meta functions
 as formulas, and let torch remove the updates in place that MaximizeValueSemantics had to leave.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,42 +13,24 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.frontends.torch.failures import class_for
-from confluir.frontends.torch.source_lines import current_line, running_at
+from confluir.frontends.torch.source_lines import running_at
 from confluir.frontends.torchscript import control, markers
 from confluir.frontends.torchscript.builtins import evaluate
 from confluir.frontends.torchscript.code import Block, Instruction
-from confluir.frontends.torchscript.memory import Memory
+from confluir.frontends.torchscript.machine import Machine, Raised
 from confluir.frontends.torchscript.schemas import NORMS, STATISTICS, TRAINING, written_arguments
-from confluir.frontends.torchscript.slots import Slots
-from confluir.frontends.torchscript.values import Box, boxed, depends_on_data, settled
+from confluir.frontends.torchscript.values import Box
 
 _CONSTRUCTS = {"prim.If": "the branch", "prim.Loop": "the loop"}
 _EXPLAINED = "has_line"
 
 
-@dataclass
-class Choices:
-    """Where a region was made of what could have been followed. These last from one run of the source to the next."""
-
-    allowed: bool = True
-    made: set[tuple[Instruction, int]] = field(default_factory=set)
-
-
-class Interpreter:
-    def __init__(self, code: Block, slots: Slots, choices: Choices) -> None:
-        self.slots, self.values = slots, dict[int, Any]()
-        self.effects: list[torch.Tensor] = []
-        self.depth = 0  # of the real regions that are being traced
-        self.definitions = {number: each for each in code.walk() for number in each.results}
-        self.memory = Memory(is_written=any(map(self._may_write, code.walk())))
-        self._code, self._choices = code, choices
-        self._visits: Counter[Instruction] = Counter()
-
+class Interpreter(Machine):
     def call(self, arguments: Sequence[Any]) -> Any:
         self.memory.observe((tuple(arguments), tuple(self.slots.initial.values())))
         try:
-            (result,) = self.run(self._code, arguments)
-        except control.Raised as error:
+            (result,) = self.run(self.code, arguments)
+        except Raised as error:
             raise CompileError(f"for arguments like the example's, {error}") from None
         tensors = [x for x in torch.utils._pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
         self.memory.require_current((result, *tensors, *self.slots.initial.values(), *self.slots.assignable.values()))
@@ -70,39 +50,6 @@ class Interpreter:
             self.values.update(zip(instruction.results, results, strict=True))
         return [self.values[number] for number in block.results]
 
-    def check(self, condition: Any, expected: str) -> None:
-        """Make a call fail unless `condition` holds. Outside regions, one on sizes becomes a limit on the inputs."""
-        if self.depth or depends_on_data(condition):
-            if settled(condition) is not True:
-                self.effects.append(markers.check(boxed(condition), expected))
-        elif not condition:
-            raise control.Raised(f"the code at {current_line()} needs {expected}")
-
-    @contextmanager
-    def choosing(self, instruction: Instruction, wanted: bool, is_optional: bool) -> Iterator[bool]:
-        """Whether to make a region. If one that is optional fails, the caller goes on to follow the example.
-
-        A run at small sizes makes the regions of the first run, so that the two can be compared.
-        """
-        self._visits[instruction] += 1
-        key, stale = (instruction, self._visits[instruction]), set(self.memory.stale)
-        is_real = key in self._choices.made or (wanted and (self._choices.allowed or not is_optional))
-        try:
-            yield is_real
-        except Error:
-            if not is_optional:
-                raise
-            self.memory.stale = stale
-        else:
-            if is_real and is_optional:
-                self._choices.made.add(key)
-
-    def _may_write(self, instruction: Instruction) -> bool:
-        if instruction.name not in NORMS:
-            return bool(written_arguments(instruction.name))
-        flag = self.definitions.get(instruction.operands[TRAINING])
-        return flag is None or flag.detail is not False
-
     def _step(self, instruction: Instruction, operands: list[Any]) -> list[Any]:
         name = instruction.name
         self.memory.require_current(tuple(operands))
@@ -118,7 +65,7 @@ class Interpreter:
         if name == "prim.Loop":
             return control.loop(self, instruction, *operands)
         if name == "prim.RaiseException":
-            raise control.Raised(f"the code at {instruction.where} raises {_exception(*operands)}")
+            raise Raised(f"the code at {instruction.where} raises {_exception(*operands)}")
         written = [operands[position] for position in written_arguments(name)]
         if name in NORMS and operands[TRAINING]:
             written += [statistic for statistic in operands[STATISTICS] if statistic is not None]
@@ -132,7 +79,7 @@ class Interpreter:
         is_spread = len(instruction.results) != 1 or name in ("prim.TupleUnpack", "prim.ListUnpack")
         results = list(result if instruction.results else ()) if is_spread else [result]
         if len(results) != len(instruction.results):
-            raise control.Raised(f"the code at {instruction.where} cannot unpack {len(results)} values")
+            raise Raised(f"the code at {instruction.where} cannot unpack {len(results)} values")
         return results
 
 
@@ -145,7 +92,7 @@ def _explained(instruction: Instruction) -> Iterator[None]:
     """An error names the innermost op and its line, and no other."""
     try:
         yield
-    except control.Raised:
+    except Raised:
         raise
     except Exception as error:
         if _EXPLAINED in vars(error):

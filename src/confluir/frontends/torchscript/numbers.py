@@ -2,23 +2,19 @@
 since SymPy would simplify them as if there were no NaN and no rounding.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from confluir.errors import UnsupportedError
 from confluir.formula import symbol
 from confluir.frontends.torch.symbolic import to_formula
+from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.values import SYMBOLIC, boxed, depends_on_data, item, number_type, settled
 from confluir.ir.numbers import may_overflow
-
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.interpreter import Interpreter
 
 _LONGEST_LIKELY_SIZE = 1 << 16  # beyond it, a call that overflows fails
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -105,7 +101,7 @@ _BITWISE = {"__and__": operator.and_, "__or__": operator.or_, "__xor__": operato
 _SHIFTS = {"__lshift__": operator.lshift, "__rshift__": operator.rshift}
 
 
-def evaluate(machine: Interpreter, name: str, base: str, operands: list[Any]) -> Any:
+def evaluate(machine: Machine, name: str, base: str, operands: list[Any]) -> Any:
     """Constants are left to TorchScript's own op."""
     operands = list(map(settled, operands))
     if not any(isinstance(operand, SYMBOLIC) for operand in operands):

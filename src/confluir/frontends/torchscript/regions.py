@@ -1,10 +1,8 @@
 """The state around a branch or a loop, which is put back after each side or step that is traced."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._guards import detect_fake_mode
@@ -12,16 +10,14 @@ from torch._guards import detect_fake_mode
 from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript.code import Instruction
 from confluir.frontends.torchscript.forms import Form, Sample, sample
+from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.values import parts_of
 
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.interpreter import Interpreter
 
-
-class Region:
+class RegionState:
     """What a branch or a loop may change: the containers that it can reach, and the tensors that it turns out to."""
 
-    def __init__(self, machine: Interpreter, instruction: Instruction) -> None:
+    def __init__(self, machine: Machine, instruction: Instruction) -> None:
         self.machine, self.memory = machine, machine.memory
         used = [machine.values[number] for number in instruction.used if number in machine.values]
         reachable = parts_of((machine.slots.assignable, *machine.slots.containers, *used))

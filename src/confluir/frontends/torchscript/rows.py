@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from confluir.errors import UnsupportedError
+from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.values import Rows, boxed, depends_on_data, item, rows_of, settled, unboxed
-
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.interpreter import Interpreter
 
 
 def largest(sizes: Iterable[Any]) -> Any:
@@ -50,7 +48,7 @@ def spell_out(items: list[Any]) -> list[Any]:
     return items
 
 
-def append(machine: "Interpreter", items: list[Any], new: Any) -> None:
+def append(machine: Machine, items: list[Any], new: Any) -> None:
     rows = items[0]
     new = boxed(new) if rows.has_numbers else unboxed(new)
     if new.dtype != rows.buffer.dtype or not statically_known_true(sym_eq(new.shape, rows.buffer.shape[1:])):
@@ -63,7 +61,7 @@ def append(machine: "Interpreter", items: list[Any], new: Any) -> None:
     items[0] = Rows(buffer, rows.count + 1, rows.bound + 1, settled(rows.spare + is_full - 1), rows.has_numbers)
 
 
-def get(machine: "Interpreter", rows: Rows, index: Any) -> Any:
+def get(machine: Machine, rows: Rows, index: Any) -> Any:
     if statically_known_true(rows.count == rows.buffer.shape[0]):
         return _row(rows, index)
     machine.check((index < rows.count) & (index >= -rows.count), "a list's index to be in range")
@@ -71,12 +69,12 @@ def get(machine: "Interpreter", rows: Rows, index: Any) -> Any:
     return _row(rows, index + rows.count * is_from_end if type(is_from_end) is bool else index % rows.count)
 
 
-def stack(machine: "Interpreter", rows: Rows, dim: int) -> torch.Tensor:
+def stack(machine: Machine, rows: Rows, dim: int) -> torch.Tensor:
     machine.check(rows.count > 0, "a list of tensors not to be empty")
     return leading(rows.buffer, rows.count).movedim(0, dim).clone(memory_format=torch.contiguous_format)
 
 
-def cat(machine: "Interpreter", rows: Rows, dim: int) -> torch.Tensor:
+def cat(machine: Machine, rows: Rows, dim: int) -> torch.Tensor:
     dim %= rows.buffer.dim() - 1
     return stack(machine, rows, dim).flatten(dim, dim + 1)
 

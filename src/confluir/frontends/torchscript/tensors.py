@@ -1,11 +1,9 @@
 """The ops that take or make tensors: PyTorch's own, and those that TorchScript adds between tensors and numbers."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
@@ -13,6 +11,7 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.torch.recurrent import KINDS
 from confluir.frontends.torchscript import numbers, rows
 from confluir.frontends.torchscript.fused import FUSED
+from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.memory import key_of
 from confluir.frontends.torchscript.schemas import find_operator
 from confluir.frontends.torchscript.values import (
@@ -27,9 +26,6 @@ from confluir.frontends.torchscript.values import (
     settled,
     unboxed,
 )
-
-if TYPE_CHECKING:
-    from confluir.frontends.torchscript.interpreter import Interpreter
 
 # TorchScript passes each of these as its number in C++.
 _DTYPES = [
@@ -89,7 +85,7 @@ _BY_FUNCTION = {
 }
 
 
-def evaluate(machine: Interpreter, name: str, base: str, operands: list[Any]) -> Any:
+def evaluate(machine: Machine, name: str, base: str, operands: list[Any]) -> Any:
     first = operands[0] if operands else None
     if name in ("copy.to_vtensor", "copy.to_tensor"):
         return first.clone() if machine.memory.is_written and isinstance(first, torch.Tensor) else first

@@ -12,9 +12,10 @@ import numpy as np
 from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import UnsupportedError
+from confluir.ir.builder import active_builder
 from confluir.ir.inference import INFERENCE
 from confluir.ir.ops import full
-from confluir.ir.tensor import Operand, Tensor, TensorType, active_builder, as_tensor, emit, result_type
+from confluir.ir.tensor import Operand, Tensor, TensorType, as_tensor, emit, result_type
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SCALED = ("add", "sub")

@@ -8,7 +8,8 @@ import numpy as np
 
 from confluir.formula import Size, maximum, product
 from confluir.ir import ops, shapes
-from confluir.ir.tensor import Tensor, active_builder, emit
+from confluir.ir.builder import active_builder
+from confluir.ir.tensor import Tensor, emit
 
 
 def overhangs(x: Tensor, windows: Sequence[shapes.Window], ceil_mode: bool) -> list[Size]:

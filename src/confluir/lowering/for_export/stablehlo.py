@@ -9,8 +9,9 @@ from torch_mlir import ir
 from confluir import dtypes
 from confluir.formula import Formula
 from confluir.ir import ops, shapes
+from confluir.ir.builder import active_builder
 from confluir.ir.context import create
-from confluir.ir.tensor import Tensor, active_builder, emit
+from confluir.ir.tensor import Tensor, emit
 from confluir.ir.types import builtin_tensor_type, element_type, integer
 from confluir.lowering.for_export import division, indexing
 from confluir.lowering.for_export.element_types import carrier

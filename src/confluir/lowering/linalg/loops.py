@@ -11,9 +11,10 @@ from torch_mlir.dialects import tensor as tensor_dialect
 from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.formula import Atom, Formula, Interpreter, Size, Symbol, extent, loop_symbols, loop_variable, terms
+from confluir.ir.builder import active_builder
 from confluir.ir.context import create
 from confluir.ir.sizes import index_arithmetic
-from confluir.ir.tensor import Number, Operand, Tensor, TensorType, active_builder
+from confluir.ir.tensor import Number, Operand, Tensor, TensorType
 from confluir.ir.types import builtin_tensor_type, element_type, integer
 from confluir.lowering.linalg.scalar import Scalar, constant
 

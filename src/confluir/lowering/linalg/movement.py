@@ -8,8 +8,9 @@ from torch_mlir import ir
 
 from confluir.formula import Size, is_nonnegative, maximum, product
 from confluir.ir import shapes
+from confluir.ir.builder import active_builder
 from confluir.ir.context import create
-from confluir.ir.tensor import Operand, Tensor, TensorType, active_builder
+from confluir.ir.tensor import Operand, Tensor, TensorType
 from confluir.ir.types import builtin_tensor_type, integer, static_or_dynamic
 from confluir.lowering.linalg.loops import empty, filled, mixed, tabulate
 from confluir.lowering.linalg.scalar import constant

@@ -10,8 +10,9 @@ from torch_mlir.dialects import scf
 from confluir import dtypes
 from confluir.formula import Size, Symbol, loop_variable
 from confluir.ir import ops, shapes
+from confluir.ir.builder import active_builder
 from confluir.ir.context import create
-from confluir.ir.tensor import Tensor, TensorType, active_builder
+from confluir.ir.tensor import Tensor, TensorType
 from confluir.lowering.linalg.indexing import along, leading, require_within
 from confluir.lowering.linalg.loops import COMBINE, Elements, Index
 from confluir.lowering.linalg.scalar import Scalar

@@ -8,8 +8,9 @@ from torch_mlir.dialects import scf
 from confluir import dtypes
 from confluir.formula import Size, Symbol
 from confluir.ir import ops
+from confluir.ir.builder import active_builder
 from confluir.ir.context import create
-from confluir.ir.tensor import Tensor, TensorType, active_builder, emit
+from confluir.ir.tensor import Tensor, TensorType, emit
 from confluir.ir.types import element_type
 from confluir.lowering.linalg.loops import Elements, tabulate
 from confluir.lowering.linalg.scalar import Scalar

@@ -7,7 +7,8 @@ from typing import Any
 from confluir.errors import UnsupportedError
 from confluir.formula import Size
 from confluir.ir import ops, scans
-from confluir.ir.tensor import Tensor, active_builder, emit
+from confluir.ir.builder import active_builder
+from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
 
 Cell = Callable[[Tensor, Sequence[Tensor]], list[Tensor]]

@@ -10,9 +10,9 @@ from torch_mlir.dialects import func
 from confluir import dtypes
 from confluir.formula import Size
 from confluir.ir import shapes
-from confluir.ir.builder import Builder
+from confluir.ir.builder import Builder, active_builder
 from confluir.ir.context import create, to_bytecode
-from confluir.ir.tensor import Tensor, active_builder
+from confluir.ir.tensor import Tensor
 from confluir.ir.types import builtin_tensor_type, integer, torch_tensor_type
 from confluir.lowering.linalg.loops import empty
 from confluir.lowering.registry import RuleSet, rule

@@ -10,7 +10,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import Size
 from confluir.ir import numpy_ops, schemas
 from confluir.ir.inference import INFERENCE
-from confluir.ir.tensor import Number, TensorType, active_builder
+from confluir.ir.tensor import Number, TensorType, active_emitter
 from confluir.ir.tensor import Tensor as Value
 from confluir.lowering.registry import RuleSet
 
@@ -35,11 +35,11 @@ class DryRun:
         raise NeedsBuilder
 
     def run(self, name: str, operands: Sequence[Any]) -> Any:
-        token = active_builder.set(self)  # type: ignore[arg-type]
+        token = active_emitter.set(self)
         try:
             return self.op(name, *operands)
         finally:
-            active_builder.reset(token)
+            active_emitter.reset(token)
 
     def op(self, name: str, *args: Any, **kwargs: Any) -> Any:
         operands = schemas.bind(name, args, kwargs)

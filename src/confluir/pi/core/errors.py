@@ -7,10 +7,10 @@ import traceback
 from collections.abc import Iterable
 from types import FrameType
 
-import confluir
+from confluir import errors
 from confluir.errors import CompileError, UnsupportedError
 
-_OURS = os.path.dirname(confluir.__file__) + os.sep
+_OURS = os.path.dirname(errors.__file__) + os.sep
 _ENTRY_POINTS = _OURS + "api" + os.sep
 _MAX_FRAMES = 6
 

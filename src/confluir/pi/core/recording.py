@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch_mlir import ir
 
 from confluir.formula import Size, Symbol, is_nonnegative, substitute, symbols
 from confluir.ir import locations, schemas
+from confluir.ir.builder import Builder
 from confluir.ir.context import main_function
 from confluir.ir.tensor import Tensor as Value
 from confluir.ir.tensor import TensorType
@@ -19,10 +20,7 @@ from confluir.ir.types import torch_tensor_type, torch_type
 from confluir.lowering.registry import RuleSet
 from confluir.pi.core.dry_run import DryRun, NeedsBuilder
 from confluir.pi.core.errors import Ended, no_value, user_frames, user_line
-from confluir.pi.core.storage import Scope, Storage, serial_numbers
-
-if TYPE_CHECKING:
-    from confluir.ir.builder import Builder
+from confluir.pi.core.storage import Lifetime, Storage, serial_numbers
 
 current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 _prefers_values: ContextVar[bool] = ContextVar("prefers_values", default=False)
@@ -45,7 +43,7 @@ class Recording:
     def __init__(self, builder: Builder, examples: Mapping[Symbol, Size], *, has_literals: bool = False) -> None:
         self.builder, self.examples = builder, examples
         self.has_literals = has_literals  # or else placeholders, which capture turns into arguments
-        self.scopes = [Scope()]  # those that have not ended, outermost first
+        self.scopes = [Lifetime()]  # those that have not ended, outermost first
         self.first_serial = next(serial_numbers)
         self.held: dict[Storage, Held] = {}
         self.replaced: list[Held] = []  # those whose data has since been changed
@@ -65,14 +63,14 @@ class Recording:
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        self.scopes.append(Scope())
+        self.scopes.append(Lifetime())
         try:
             yield
         finally:
             self.scopes.pop()
 
     @property
-    def scope(self) -> Scope:
+    def scope(self) -> Lifetime:
         return self.scopes[-1]
 
     def run(self, name: str, operands: Sequence[Any], types: Sequence[TensorType] | None = None) -> Any:
@@ -163,12 +161,12 @@ def recording_for(storages: Sequence[Storage], *, is_symbolic: bool = False) -> 
     return None if wants_value and all(map(has_data, storages)) else recording
 
 
-def is_open(scope: Scope) -> bool:
+def is_open(scope: Lifetime) -> bool:
     recording = current.get()
     return recording is not None and scope in recording.scopes
 
 
-def require_open(scope: Scope | None) -> None:
+def require_open(scope: Lifetime | None) -> None:
     if scope is not None and not is_open(scope):
         raise Ended("this value was made in a capture, a branch or a loop body that has ended, or in another one")
 

@@ -21,8 +21,8 @@ PERMUTATIONS = ("aten.permute", "aten.transpose.int", "aten.t")
 EXPANSIONS = ("aten.expand", "aten.broadcast_to")
 
 
-class Scope:
-    """A function, or the body of a branch or loop. Its values cannot be used once it has ended."""
+class Lifetime:
+    """Of a scope: a function, or the body of a branch or loop. Its values cannot be used once it has ended."""
 
     def __init__(self) -> None:
         self.serial = next(serial_numbers)
@@ -31,7 +31,7 @@ class Scope:
 class Storage:
     """The current value of a tensor that is no view: a NumPy array, or an SSA value of `scope`."""
 
-    def __init__(self, value: Value, scope: Scope | None, *, is_row_major: bool = True) -> None:
+    def __init__(self, value: Value, scope: Lifetime | None, *, is_row_major: bool = True) -> None:
         self.value, self.scope = value, scope
         self.is_row_major = is_row_major  # whether PyTorch is known to lay it out so
         self.serial = next(serial_numbers)
@@ -67,9 +67,9 @@ class View:
     settings: Sequence[Any]
     type: TensorType
     strides: Strides | None
-    scope: Scope | None = None  # set if it, or a parent, depends on a number that is not known yet
+    scope: Lifetime | None = None  # set if it, or a parent, depends on a number that is not known yet
     # The last value that it was taken of, the result, and the scope of that.
-    memo: tuple[Value, Value, Scope] | None = None
+    memo: tuple[Value, Value, Lifetime] | None = None
 
     @property
     def names(self) -> list[str]:

@@ -16,7 +16,7 @@ from confluir.ir.numbers import MARGINS, Condition, Scaled, calculate
 from confluir.ir.tensor import Number
 from confluir.pi.core.errors import OperandError, Refused, no_value, user_frames, user_line
 from confluir.pi.core.recording import Recording, current, require_open
-from confluir.pi.core.storage import Scope
+from confluir.pi.core.storage import Lifetime
 
 _SIGNS = {
     operator.eq: "==",
@@ -148,7 +148,7 @@ class Scalar(_Arithmetic):
 
     def __init__(self, number: Number) -> None:
         self.number = number
-        self.scope: Scope | None = None if isinstance(number, Condition) else _recording().scope
+        self.scope: Lifetime | None = None if isinstance(number, Condition) else _recording().scope
 
     def __repr__(self) -> str:
         return f"<{self.number.dtype} number, known when the program runs>"
