@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import confluir
 from confluir.codegen.isa import TARGETS
 from tests.codegen.machine_code import innermost_loops
 from tests.helpers import RUNNABLE_TARGETS, assert_matches_eager, assert_same, compile_for, kernel_kinds
@@ -41,6 +42,25 @@ def test_winograd_with_dynamic_sizes_keeps_nan_and_infinity_in_their_places():
     others = [(spoilt,), (torch.randn(1, 3, 2, 2),), (torch.randn(3, 3, 33, 20),)]
     executable = assert_matches_eager(model, x, dynamic_shapes=[{0: "n", 2: "h", 3: "w"}], also=others)
     assert winograd_sides(executable) and executable(spoilt).isinf().any()
+
+
+@pytest.mark.parametrize("weights", ["dense", "diagonal", "channels of unlike sizes"])
+def test_winograd_keeps_the_errors_of_a_large_input_to_the_windows_that_hold_it(weights):
+    conv, scales = nn.Conv2d(64, 64, 3, padding=1, bias=False).requires_grad_(False), torch.ones(64, 1, 1)
+    if weights == "diagonal":
+        conv.weight *= torch.eye(64)[..., None, None] * 8
+    if weights == "channels of unlike sizes":
+        scales[1::2] = 1e7
+        conv.weight /= scales
+    x = torch.randn(2, 64, 27, 30)
+    x[0, 6, 5, 5], x[0, :, 13, 0], x[0, 8, 26, 29], x[0, 2, 18, 9] = 1e6, 1e30, -1e5, 2000
+    x[1, 4, 2:15, 3:14], x[1, :, 20:, :21] = -9999, 0
+    x *= scales
+    executable = confluir.compile(conv, (x,))
+    assert winograd_sides(executable)
+    exact, sizes = (F.conv2d(f(x.double()), f(conv.weight.double()), padding=1) for f in (torch.clone, torch.abs))
+    # A direct sum errs by a share of the sizes of its own terms.
+    assert ((executable(x) - exact).abs() <= 2e-5 * sizes.mean(1, keepdim=True) + 2e-5 * sizes).all()
 
 
 def test_a_tensor_is_computed_inside_its_padding():

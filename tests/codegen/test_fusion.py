@@ -1,7 +1,5 @@
 """What ends up in one kernel, and that the result is still eager's."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import nn, randn
@@ -46,42 +44,6 @@ def test_channels_stay_last_and_batch_norm_costs_no_kernel():
 def test_what_depends_on_weights_alone_is_computed_once():
     weight = randn(20, 30)
     assert kinds(lambda x: x @ (weight / weight.norm(dim=0)).tanh(), randn(7, 20)) == ["matmul"]
-
-
-def test_attention_written_by_hand_is_raised():
-    def attention(q, k, v, bias):
-        scores = torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).view(2, 3, 9, 11) / math.sqrt(8) + bias
-        weights = scores.tanh().softmax(-1)
-        return torch.bmm(weights.flatten(0, 1), v.flatten(0, 1)).view(2, 3, 9, 8).transpose(1, 2).reshape(2, 9, 24)
-
-    operands = randn(2, 3, 9, 8), randn(2, 3, 11, 8), randn(2, 3, 11, 8), randn(3, 9, 11)
-    assert [kind for kind in kinds(attention, *operands) if kind != "pack"] == ["attention"]
-
-
-def test_attention_is_not_raised_when_its_weights_are_wanted():
-    def attention(q, k, v):
-        weights = (q @ k.mT).softmax(-1)
-        return weights @ v, weights
-
-    assert "attention" not in kinds(attention, *randn(3, 2, 9, 8))
-
-
-def test_a_row_that_is_masked_out_gives_what_each_spelling_of_attention_gives():
-    def both(q, k, v, mask):
-        return F.scaled_dot_product_attention(q, k, v, mask), (q @ k.mT + mask).softmax(-1) @ v
-
-    mask = torch.zeros(5, 5).index_fill(0, torch.tensor([2]), -math.inf)
-    assert kinds(both, *randn(3, 2, 5, 8), mask).count("attention") >= 1
-
-
-def test_attention_that_clears_nan_weights_is_raised():
-    def attention(q, k, v, mask):
-        weights = (q @ k.mT + mask).softmax(-1)
-        return torch.where(weights.isnan(), 0, weights) @ v
-
-    mask = torch.zeros(13, 13).index_fill(0, torch.tensor([2]), -math.inf)
-    mask[4, 1], mask[7, 12], mask[12, 3] = math.nan, math.inf, -math.inf
-    assert [kind for kind in kinds(attention, *randn(3, 2, 13, 8), mask) if kind != "pack"] == ["attention"]
 
 
 def test_a_product_that_is_used_twice_rounds_alike_both_times():

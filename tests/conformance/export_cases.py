@@ -64,6 +64,16 @@ def windows():
 
 
 @case
+def integer_convolution():
+    def source(x, weight, bias):
+        return F.conv2d(x, weight, bias, stride=(2, 1), padding=1, groups=2)
+
+    return source, tuple(
+        torch.randint(-300, 300, shape, dtype=torch.int32) for shape in [(2, 4, 5, 4), (6, 2, 3, 2), (6,)]
+    )
+
+
+@case
 def empty():
     def source(none, x):
         return none.exp(), none.sum(0), none.T @ none, torch.cat([none, x]), x[:, 2:2], x.byte()[:0]

@@ -138,6 +138,29 @@ def test_a_scatter_into_large_state_copies_nothing():
     assert_same(executable(x, places), model(x, places))
 
 
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda table, i: table[i],
+        lambda table, i: torch.embedding(table, i),
+        lambda table, i: table.T.index_select(1, i).T,
+    ],
+    ids=["index", "embedding", "index_select"],
+)
+def test_a_call_that_fails_makes_no_later_update(look_up):
+    def source(cache, table, i, at, row):
+        found = look_up(table, i)
+        cache[at] = row
+        return found * 2 + cache[:1]
+
+    cache, table, at, row = torch.zeros(4000, 8), torch.randn(5, 8), torch.tensor([3]), torch.ones(8)
+    executable = assert_matches_eager(source, cache, table, torch.tensor([4]), at, row)
+    assert executable.report.arena_bytes < cache.nbytes // 10
+    with pytest.raises(confluir.InputError, match="'i'"):
+        executable(cache, table, torch.tensor([5]), at, row)
+    assert not cache.any()
+
+
 def test_an_update_is_made_in_place_only_once_the_old_values_have_been_read():
     def source(x, y, z):
         old = y.flip(0) @ y

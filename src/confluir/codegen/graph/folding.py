@@ -121,6 +121,8 @@ def checked(check: Check, value: Expr, condition: Expr, *reported: Expr) -> Expr
 def apply(op: Op, dtype: DType, *args: Expr, fits: Fits = fits_as_element) -> Expr:
     if op in (Op.TRUNCI, Op.BITCAST) and dtype is args[0].dtype:
         return args[0]
+    if op is Op.POWF and args[0] is constant(2, dtype):
+        return Apply(dtype, Op.EXP2, args[1:])
     folded = None
     if op is Op.SELECT:
         folded = _select(args[0], args[1], args[2], fits)

@@ -34,10 +34,7 @@ def compute(expr: Apply, operands: Sequence[Value]) -> Value:
             return storage.decode(raw.convert("bitcast", storage.stored_type(expr.dtype)), expr.dtype)
         case Op.MAXIMUMF | Op.MINIMUMF, (_, Constant(value=bound)) if not math.isnan(bound):
             return _BOUNDS[expr.op](*operands)  # one instruction, since only the first can be NaN
-        case Op.POWF, (Constant(value=2), _):
-            result = operate(Op.EXP2, expr.dtype.wide, operands[1])
-        case _:
-            result = operate(expr.op, expr.dtype.wide, *operands)
+    result = operate(expr.op, expr.dtype.wide, *operands)
     return result if expr.op in _EXACT else storage.rounded(result, expr.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Pools that upstream cannot lower, from strided slices. A window is reduced one dimension at a time."""
+"""Pools and convolutions that upstream cannot lower, from strided slices."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -28,6 +28,16 @@ def pooled(
     for dim, window in enumerate(windows, -len(windows)):
         x = reduce(combine, _taps(x, dim, window))
     return x
+
+
+def convolved(x: Tensor, weight: Tensor, windows: Sequence[shapes.Window], groups: int) -> Tensor:
+    """A convolution as one matrix product for each group, over all the places in a window at once."""
+    views = [_padded(x, windows, False, 0)]
+    for dim, window in enumerate(windows, -len(windows)):
+        views = [tap for view in views for tap in _taps(view, dim, window)]
+    (batch, _, *lengths), outputs, depth = views[0].shape, weight.shape[0], product(weight.shape[1:])
+    columns = ops.cat([view.unsqueeze(2) for view in views], 2).reshape([batch, groups, depth, product(lengths)])
+    return (weight.reshape([groups, outputs // groups, depth]) @ columns).reshape([batch, outputs, *lengths])
 
 
 def _max_pool_with_indices(rank: int, x: Tensor, *settings: Any) -> list[Tensor]:

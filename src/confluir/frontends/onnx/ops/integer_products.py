@@ -1,16 +1,10 @@
-"""Matrix products and convolutions of 8-bit integers.
+"""Matrix products and convolutions of 8-bit integers. Their sums are int32 in the IR, and so exact."""
 
-They run on the kernels for floats, and are exact all the same: a sum is cut into pieces that f32 holds in full.
-"""
-
-import operator
 from collections.abc import Callable
-from functools import partial, reduce
-from itertools import pairwise
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from confluir import dtypes
-from confluir.formula import Size, ceildiv, product
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.ops.convolution import convolution
 from confluir.frontends.onnx.ops.operands import first_inputs
@@ -18,45 +12,16 @@ from confluir.frontends.onnx.ops.quantization import Quantized, rounded
 from confluir.frontends.onnx.ops.windows import Ints
 from confluir.frontends.onnx.registry import converts
 from confluir.frontends.onnx.small_types import Encoded, decoded, type_code
-from confluir.ir import shapes
 from confluir.ir.tensor import Tensor
 
-_EXACT_IN_F32 = 1 << 24
-_MOST_PIECES = 16
 
-
-class _Factor(NamedTuple):
-    x: Tensor
-    zero: Tensor | None
-    dim: int  # the one that is summed over
-
-    @property
-    def largest(self) -> int:
-        """A bound on the distance of an element from its zero point."""
-        if not (self.x.dtype.is_integer and self.x.dtype.bits == 8):
-            raise TypeError(f"expected 8-bit integers, got {self.x}")
-        zeros = [0] if self.zero is None else None if (seen := known.peek(self.zero)) is None else seen.ravel().tolist()
-        return int(max(self.x.dtype.highest - min(zeros), max(zeros) - self.x.dtype.lowest)) if zeros else 255
-
-    def centred(self, dtype: dtypes.DType) -> Tensor:
-        return self.x.to(dtype) if self.zero is None else (self.x.to(dtype) - self.zero.to(dtype)).reshape(self.x.shape)
-
-
-def _exactly(multiply: Callable[[Tensor, Tensor], Tensor], a: _Factor, b: _Factor, taps: Size = 1) -> Tensor:
-    """Each position along the factors' dimension adds `taps` terms to a sum."""
-    depth, room = b.x.shape[b.dim], _EXACT_IN_F32 // (a.largest * b.largest)
-    count = 0
-    if isinstance(depth, int) and isinstance(taps, int) and taps <= room:
-        count = max(int(ceildiv(depth, room // taps)), 1)
-    # The channels of a grouped convolution cannot be cut.
-    if not 0 < count <= (_MOST_PIECES if a.x.shape[a.dim] == depth else 1):
-        return multiply(a.centred(dtypes.float64), b.centred(dtypes.float64)).to(dtypes.int64).to(dtypes.int32)
-    left, right = a.centred(dtypes.float32), b.centred(dtypes.float32)
-    spans = [(start, end - start) for start, end in pairwise(depth * n // count for n in range(count + 1))]
-    pieces = (
-        [(left.narrow(a.dim, *span), right.narrow(b.dim, *span)) for span in spans] if count > 1 else [(left, right)]
-    )
-    return reduce(operator.add, [multiply(*pair).to(dtypes.int32) for pair in pieces])
+def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
+    """Widened last, so that the code generator sees how few bits the values need."""
+    if not (x.dtype.is_integer and x.dtype.bits == 8):
+        raise TypeError(f"expected 8-bit integers, got {x}")
+    if zero is not None and ((zeros := known.peek(zero)) is None or zeros.any()):
+        x = (x.to(dtypes.int16) - zero.to(dtypes.int16)).reshape(x.shape)
+    return x.to(dtypes.int32)
 
 
 def _along(parameter: Any, trailing: int) -> Any:
@@ -68,17 +33,14 @@ def _along(parameter: Any, trailing: int) -> Any:
 
 @converts("MatMulInteger")
 def integer_matmul(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    left, right = _Factor(a, _along(a_zero, 1), -1), _Factor(b, _along(b_zero, 0), max(b.rank - 2, 0))
-    shapes.same_size(a.shape[left.dim], b.shape[right.dim])
-    return _exactly(operator.matmul, left, right)
+    return _centred(a, _along(a_zero, 1)) @ _centred(b, _along(b_zero, 0))
 
 
 def _integer_convolution(
     x: Tensor, weight: Tensor, x_zero: Tensor | None = None, weight_zero: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    image = _Factor(x, None if x_zero is None else x_zero.reshape([]), 1)
-    filters = _Factor(weight, _along(weight_zero, weight.rank - 1), 1)
-    return _exactly(partial(convolution, **attributes), image, filters, product(weight.shape[2:]))
+    image = _centred(x, None if x_zero is None else x_zero.reshape([]))
+    return convolution(image, _centred(weight, _along(weight_zero, weight.rank - 1)), **attributes)
 
 
 def _requantized(total: Tensor, scales: list[Tensor], zero: Quantized) -> Quantized:
@@ -90,8 +52,8 @@ def _requantized(total: Tensor, scales: list[Tensor], zero: Quantized) -> Quanti
 def quantized_matmul(*inputs: Any) -> Quantized:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     if isinstance(a, Encoded) or isinstance(b, Encoded):
-        left = _Factor(decoded(a), _along(decoded(a_zero), 1), -1).centred(dtypes.float32)
-        total = left @ _Factor(decoded(b), _along(decoded(b_zero), 0), -2).centred(dtypes.float32)
+        left, right, left_zero, right_zero = (decoded(part).to(dtypes.float32) for part in (a, b, a_zero, b_zero))
+        total = (left - _along(left_zero, 1)) @ (right - _along(right_zero, 0))
     else:
         total = integer_matmul(a, b, a_zero, b_zero)
     return _requantized(total, [_along(a_scale, 1), _along(b_scale, 0), _along(scale, 0)], zero)

@@ -10,7 +10,7 @@ from confluir.formula import Size, product
 from confluir.ir import ops, shapes
 from confluir.ir.inference import INFERENCE
 from confluir.ir.tensor import Tensor, emit
-from confluir.lowering.for_export.windows import pooled
+from confluir.lowering.for_export.windows import convolved, pooled
 
 
 def _matmul(a: Tensor, b: Tensor) -> Any:
@@ -31,10 +31,13 @@ def _spread(weight: Tensor, dim: int, dilation: int) -> Tensor:
 
 
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Any:
-    """A transposed one has neither groups nor dilation."""
+    """TOSA convolves no wide integers, and a transposed convolution has neither groups nor dilation."""
     stride, padding, dilation, transposed, extra, groups = settings
-    if not transposed:
+    if not transposed and x.dtype.is_float:
         return NotImplemented
+    if not transposed:
+        total = convolved(x, weight, shapes.windows(x.rank - 2, weight.shape[2:], stride, padding, dilation), groups)
+        return total if bias is None else total + bias.reshape([*bias.shape, *[1] * (x.rank - 2)])
     for dim, window in enumerate(shapes.windows(x.rank - 2, [1], [1], [0], dilation), 2):
         weight = weight if window.dilation == 1 else _spread(weight, dim, int(window.dilation))
     geometry = stride, padding, [1] * (x.rank - 2), True, extra

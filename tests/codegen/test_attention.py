@@ -1,0 +1,127 @@
+"""Attention is found by its structure, and gives what its spelling gives in eager."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+
+from tests.helpers import assert_matches_eager, kernel_kinds
+
+
+def kinds(source, *args, **options):
+    return kernel_kinds(assert_matches_eager(source, *args, **options))
+
+
+def shifted(scores):
+    return (scores - scores.amax(-1, keepdim=True)).exp()
+
+
+def normalized(weights):
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def normalized_afterwards(scores, v):
+    weights = shifted(scores)
+    return (weights @ v) / weights.sum(-1, keepdim=True)
+
+
+def scale_first(scores, v):
+    weights = shifted(scores)
+    return (weights.sum(-1, keepdim=True).reciprocal() * weights) @ v
+
+
+def with_a_sink(scores, v):
+    peak = scores.amax(-1, keepdim=True)
+    weights = (scores - peak).exp()
+    return weights / (weights.sum(-1, keepdim=True) + (0.5 - peak).exp()) @ v
+
+
+SPELLINGS = {
+    "by hand": lambda s, v: normalized(shifted(s)) @ v,
+    "unshifted": lambda s, v: normalized(s.exp()) @ v,
+    "powers of two": lambda s, v: normalized((s - s.amax(-1, keepdim=True)).exp2()) @ v,
+    "log_softmax": lambda s, v: s.log_softmax(-1).exp() @ v,
+    "logsumexp": lambda s, v: (s - s.logsumexp(-1, keepdim=True)).exp() @ v,
+    "transposed": lambda s, v: (v.mT @ s.mT.softmax(-2)).mT,
+    "einsum": lambda s, v: torch.einsum("bkd,bqk->bqd", v, s.softmax(-1)),
+    "masked afterwards": lambda s, v: normalized(s.softmax(-1).tril()) @ v,
+    "scaled by row": lambda s, v: (s.softmax(-1) * v[:, :13, :1]) @ v,
+    "normalized afterwards": normalized_afterwards,
+    "scale first": scale_first,
+    "with a sink": with_a_sink,
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_each_spelling_is_one_kernel(spelling):
+    def attention(q, k, v):
+        return SPELLINGS[spelling](q @ k.mT * 0.3, v)
+
+    def case(keys, spoilt=False):
+        q = randn(2, 13, 8)
+        q[0, 3, 0] = math.nan if spoilt else 0
+        return q, randn(2, keys, 8), randn(2, keys, 19)
+
+    found = kinds(attention, *case(21), also=[case(21, spoilt=True)])
+    assert found.count("attention") == 1 and not {"matmul", "normalization", "reduction"} & set(found)
+
+
+def test_weights_that_are_rounded_to_half_precision():
+    def attention(q, k, v):
+        return (q @ k.mT).softmax(-1, dtype=torch.float32).to(q.dtype) @ v
+
+    assert "attention" in kinds(attention, *randn(3, 2, 9, 8, dtype=torch.bfloat16))
+
+
+def test_a_bias_that_is_a_product_too():
+    def attention(q, k, v, places):
+        return (q @ k.mT + (q @ places).roll(1, -1)).softmax(-1) @ v
+
+    assert "attention" in kinds(attention, *randn(3, 2, 9, 8), randn(8, 9))
+
+
+def test_a_normalization_between_layers_is_no_attention():
+    model = nn.Sequential(nn.Linear(8, 24), nn.SiLU(), nn.LayerNorm(24), nn.Linear(24, 8))
+    assert kinds(model, randn(9, 8)) == ["matmul", "normalization", "matmul"]
+
+
+def test_a_softmax_across_the_rows_is_no_attention():
+    assert "attention" not in kinds(lambda q, k, v: (q @ k.mT).softmax(-2) @ v, *randn(3, 2, 9, 8))
+
+
+def test_attention_written_by_hand_is_raised():
+    def attention(q, k, v, bias):
+        scores = torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).view(2, 3, 9, 11) / math.sqrt(8) + bias
+        weights = scores.tanh().softmax(-1)
+        return torch.bmm(weights.flatten(0, 1), v.flatten(0, 1)).view(2, 3, 9, 8).transpose(1, 2).reshape(2, 9, 24)
+
+    operands = randn(2, 3, 9, 8), randn(2, 3, 11, 8), randn(2, 3, 11, 8), randn(3, 9, 11)
+    assert [kind for kind in kinds(attention, *operands) if kind != "pack"] == ["attention"]
+
+
+def test_attention_is_not_raised_when_its_weights_are_wanted():
+    def attention(q, k, v):
+        weights = (q @ k.mT).softmax(-1)
+        return weights @ v, weights
+
+    assert "attention" not in kinds(attention, *randn(3, 2, 9, 8))
+
+
+def test_a_row_that_is_masked_out_gives_what_each_spelling_of_attention_gives():
+    def both(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask), (q @ k.mT + mask).softmax(-1) @ v
+
+    mask = torch.zeros(5, 5).index_fill(0, torch.tensor([2]), -math.inf)
+    assert kinds(both, *randn(3, 2, 5, 8), mask).count("attention") >= 1
+
+
+def test_attention_that_clears_nan_weights_is_raised():
+    def attention(q, k, v, mask):
+        weights = (q @ k.mT + mask).softmax(-1)
+        return torch.where(weights.isnan(), 0, weights) @ v
+
+    mask = torch.zeros(13, 13).index_fill(0, torch.tensor([2]), -math.inf)
+    mask[4, 1], mask[7, 12], mask[12, 3] = math.nan, math.inf, -math.inf
+    assert [kind for kind in kinds(attention, *randn(3, 2, 13, 8), mask) if kind != "pack"] == ["attention"]
