@@ -1,18 +1,20 @@
 """The arguments of the example call, and the nesting of values around their tensors."""
 
+import copy
 import enum
 import gc
 import inspect
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from confluir.errors import InputError, UnsupportedError
 from confluir.runtime import tree
-from confluir.runtime.adapters import Adapter, default_adapter
+from confluir.runtime.adapters import Adapter, as_it_is, default_adapter
+from confluir.runtime.assumptions import Placement
 from confluir.runtime.digests import digest_of
-from confluir.runtime.tree import LEAF, Path, Tree
+from confluir.runtime.tree import KEYWORDS, LEAF, Path, Tree, in_order_of
 
 _Parameter = inspect.Parameter
 
@@ -41,15 +43,25 @@ class Nesting:
         """Taken for a constant, a set or a generator of tensors would keep those of the trace."""
         for child in described.children:
             self._require_no_hidden_tensors(child)
-        if (
-            described.kind in ("constant", "set")
-            and not callable(described.value)
-            and not inspect.ismodule(described.value)
-        ):
-            value = set(described.value) if described.kind == "set" else described.value
-            if inspect.isgenerator(value) or any(isinstance(item, self.leaf_types) for item in gc.get_referents(value)):
-                kinds = "a tuple, list, dict or dataclass"
-                raise UnsupportedError(f"cannot take or return tensors in a {type(value).__name__}; use {kinds}")
+        value = set(described.value) if described.kind == "set" else described.value
+        if described.kind not in ("constant", "set") or callable(value) or inspect.ismodule(value):
+            return
+        if inspect.isgenerator(value) or any(isinstance(item, self.leaf_types) for item in gc.get_referents(value)):
+            kinds = "a tuple, list, dict or dataclass"
+            raise UnsupportedError(f"cannot take or return tensors in a {type(value).__name__}; use {kinds}")
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How the arguments of a run differ from fresh containers around distinct, row-major tensors."""
+
+    orders: Mapping[Path, tuple[Any, ...]] = field(default_factory=dict)  # of keys
+    same: Mapping[Path, Path] = field(default_factory=dict)  # the earlier part that takes the place of each
+    classes: Mapping[Path, Callable[[Any], Any]] = field(default_factory=dict)  # each takes a plain container
+    placements: Mapping[Path, Placement] = field(default_factory=dict)
+
+    def __or__(self, other: "Variation") -> "Variation":
+        return Variation(**{name: {**own, **vars(other)[name]} for name, own in vars(self).items()})
 
 
 class ExampleCall:
@@ -75,8 +87,24 @@ class ExampleCall:
         self.defaults = {p.name: p.default for p in parameters if tree.is_plain(p.default)}
         self.arguments = dict(zip(self.positional, args, strict=False), **kwargs)
         self.trees = {name: _as_argument(nesting.describe(value), name) for name, value in self.arguments.items()}
-        self.nesting = nesting
+        by_keyword = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
+        declared = {p.name for p in parameters if p.kind in by_keyword}
+        self.collected_keywords = tuple(name for name in kwargs if name not in declared)
+        self.nesting, self.variation = nesting, Variation()
         self._by_position = len(args)
+
+    def varied(self, variation: Variation) -> Self:
+        other = copy.copy(self)
+        other.variation = self.variation | variation
+        return other
+
+    def walk(self) -> Iterator[tuple[Path, Tree]]:
+        return (part for name, argument in self.trees.items() for part in argument.walk((name,)))
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those of the leaves."""
+        return [path for path, part in self.walk() if part.kind == "leaf"]
 
     @property
     def names(self) -> list[str]:
@@ -91,8 +119,20 @@ class ExampleCall:
 
     def around(self, leaves: Sequence[Any]) -> dict[str, Any]:
         """A copy of the arguments with other leaves."""
-        stream = iter(leaves)
-        return {name: argument.unflatten(stream) for name, argument in self.trees.items()}
+        stream, variation, built = iter(leaves), self.variation, dict[Path, Any]()
+
+        def build(part: Tree, path: Path) -> Any:
+            if part.kind in ("tuple", "list", "dict"):
+                items = [build(child, (*path, key)) for key, child in zip(part.keys, part.children, strict=True)]
+                plain = part.plain(items, variation.orders.get(path, part.keys))
+                built[path] = variation.classes.get(path, part.adapter.build if part.adapter else as_it_is)(plain)
+            else:
+                built[path] = part.unflatten(stream)
+            built[path] = built[variation.same.get(path, path)]
+            return built[path]
+
+        arguments = {name: build(argument, (name,)) for name, argument in self.trees.items()}
+        return {name: arguments[name] for name in in_order_of(list(arguments), variation.orders.get(KEYWORDS, ()))}
 
     def spread(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Positional and keyword arguments, as in the example."""

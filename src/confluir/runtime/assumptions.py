@@ -18,6 +18,8 @@ from confluir.runtime.tree import Parts, Path, name_of
 # the strides as numbers (which also tells apart those of dimensions of size 1), or where it starts in its storage.
 Aspect: TypeAlias = Literal["order", "spacing", "strides", "offset"]
 
+_PLAIN_CLASSES: dict[str | None, type] = {"tuple": tuple, "list": list, "dict": dict}
+
 
 class Placement(NamedTuple):
     """Where the elements of a tensor lie, as PyTorch counts it."""
@@ -36,6 +38,11 @@ class Placement(NamedTuple):
             return None
         array = np.asarray(tensor)
         return Placement(array.shape, tuple(step // max(array.itemsize, 1) for step in array.strides), 0)
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The dimensions from outermost to innermost."""
+        return tuple(sorted(range(len(self.shape)), key=lambda dim: -self.strides[dim]))
 
     def is_spaced_by(self, strides: Sequence[int]) -> bool:
         rows = zip(self.shape, self.strides, strides, strict=True)
@@ -119,9 +126,11 @@ class ContainerClass:
     def check(self, parts: Parts) -> None:
         cls = type(parts[self.path])
         fields = fields_of(cls)
-        if (self.name in (None, cls.__name__) and fields == self.fields) or (
-            self.or_plain and cls in (tuple, list, dict)
-        ):
+        if self.name in _PLAIN_CLASSES:
+            is_alike = issubclass(cls, _PLAIN_CLASSES[self.name])
+        else:
+            is_alike = self.name in (None, cls.__name__) and fields == self.fields
+        if is_alike or (self.or_plain and cls in _PLAIN_CLASSES.values()):
             return
         expected, came = _spell_class(self.name or "named tuple", self.fields), _spell_class(cls.__name__, fields)
         raise _broken([self.path], f"{expected}, got {came}", "the result depends on the class")

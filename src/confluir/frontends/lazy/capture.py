@@ -3,6 +3,8 @@
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,23 +13,28 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves
 
 from confluir.errors import CompileError, Error, UnsupportedError
+from confluir.frontends.call import ExampleCall
 from confluir.frontends.captured import Captured
-from confluir.frontends.edits import ArgumentWatch, Outputs
+from confluir.frontends.edits import ArgumentWatch
 from confluir.frontends.lazy.calls import Call, Outcome
 from confluir.frontends.lazy.items import Items
 from confluir.frontends.lazy.memory import Pending
 from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is_plain
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
+from confluir.frontends.probing.probe import Probe, capture_like_example
 from confluir.frontends.torch import owners, structure
+from confluir.frontends.torch.assumptions import probed_signature
+from confluir.frontends.torch.call_log import CallLog
 from confluir.frontends.torch.conversions import keep_conversions_symbolic
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.graphs import capture_graph
 from confluir.frontends.torch.isolation import STATE_ADVICE, alone_and_quiet
+from confluir.frontends.torch.layouts import LayoutWatch, Question
+from confluir.frontends.torch.number_classes import symbols_as_numbers
 from confluir.frontends.torch.op_kinds import is_random
 from confluir.frontends.torch.source_lines import current_line, line_of
-from confluir.runtime.signature import Signature
 
 _ATEN = torch.ops.aten
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -136,19 +143,31 @@ def capture_lazily(
     with alone_and_quiet(), contextlib.ExitStack() as undo:
         while True:
             try:
-                return _capture(source, call)
+                return capture_like_example(call, partial(_capture, source))
             except UnsupportedError as error:
                 if not keep_conversions_symbolic(error.__cause__ or error, undo):
                     raise
 
 
-def _capture(source: Callable[..., Any], call: structure.Call) -> Captured:
-    owner = owners.owner_of(source, call.arguments)
-    leaves = [leaf.detach().clone(memory_format=torch.contiguous_format) for leaf in call.leaves]
+@dataclass(frozen=True)
+class _Run:
+    recorder: _Capture
+    log: CallLog
+    layouts: LayoutWatch
+
+
+def _capture(source: Callable[..., Any], call: ExampleCall) -> Captured:
+    owner, probe = owners.owner_of(source, call.arguments), Probe(source, call, [{}] * len(call.paths))
+    leaves = _copied_leaves(call)
+
+    def rehearse(varied: ExampleCall, denied: frozenset[Question] | None) -> _Run:
+        with owners.restored_afterwards(owner), torch.no_grad():
+            return _run(source, owner, varied, _copied_leaves(call), denied)
+
     with owners.restored_afterwards(owner), torch.no_grad():
         held = owners.held_tensors(owner)
-        recorder = _Capture(leaves, held)
-        outputs = _run(source, call, leaves, recorder)
+        run = _run(source, owner, call, leaves, None)
+        recorder, outputs = run.recorder, run.log.outputs
         now, buffers = owners.held_tensors(owner), dict(owner.named_buffers())
         results = list(map(recorder.result, outputs.leaves))
         updates = _updates(recorder, held, now, buffers, results)
@@ -164,20 +183,36 @@ def _capture(source: Callable[..., Any], call: structure.Call) -> Captured:
         known = {step: name for name, (step, _) in recorder.stored.items()}
         names = [known.get(step, f"constant {step}") for step in function.inputs[len(leaves) :]]
         stored = dict(zip(names, trace.arguments(function)[len(leaves) :], strict=True))
-        signature = Signature(
-            call.positional, call.trees, (), outputs.results, call.defaults, framework="torch", edits=outputs.edits
-        )
         registered = {*buffers, *dict(owner.named_parameters())}
         updated = [function.inputs.index(step) for step, _ in updates]
+    signature = probed_signature(probe, call, run, rehearse)
+    with torch.no_grad():
         return capture_graph(module, signature, stored, stored.keys() - registered, updated)
 
 
-def _run(source: Callable[..., Any], call: structure.Call, leaves: Sequence[Any], recorder: Recorder) -> Outputs:
-    arguments = call.around(leaves)
+def _copied_leaves(call: ExampleCall) -> list[torch.Tensor]:
+    """Dense, and row-major unless the call asks for the example's order."""
+    copies = []
+    for path, leaf in zip(call.paths, call.leaves, strict=True):
+        placement = call.variation.placements.get(path)
+        order = placement.order if placement else range(leaf.ndim)
+        copies.append(torch.empty_permuted(leaf.shape, list(order), dtype=leaf.dtype).copy_(leaf.detach()))
+    return copies
+
+
+def _run(
+    source: Callable[..., Any],
+    owner: torch.nn.Module,
+    call: ExampleCall,
+    leaves: Sequence[Any],
+    denied: frozenset[Question] | None,
+) -> _Run:
+    arguments, held = call.around(leaves), owners.held_tensors(owner)
     args, kwargs = call.spread(arguments)
     watch = ArgumentWatch(call, arguments)
+    run = _Run(_Capture(leaves, held), CallLog(leaves, held), LayoutWatch(leaves, denied))
     try:
-        with recorder.listening():
+        with symbols_as_numbers(), run.recorder.listening(), run.layouts, run.log:
             result = source(*args, **kwargs)
     except Error:
         raise
@@ -186,7 +221,10 @@ def _run(source: Callable[..., Any], call: structure.Call, leaves: Sequence[Any]
     except Exception as error:
         where = f" at {line}" if (line := line_of(error)) else ""
         raise class_for(error)(f"tracing failed{where}: {type(error).__name__}: {error}") from error
-    return watch.outputs(result)
+    outputs, now = watch.outputs(result), owners.held_tensors(owner)
+    run.log.finish(outputs, {name: now.get(name) for name, tensor in held.items() if now.get(name) is not tensor})
+    run.layouts.finish([outputs.leaves, leaves, now])
+    return run
 
 
 def _updates(

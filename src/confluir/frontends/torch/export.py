@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +11,11 @@ from torch._dynamo import OptimizedModule
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from confluir.errors import CompileError, Error, InputError, UnsupportedError
+from confluir.frontends.call import ExampleCall
 from confluir.frontends.captured import Captured
 from confluir.frontends.dynamic import Request, Requests, sizes_of
+from confluir.frontends.probing.probe import Probe, capture_like_example
+from confluir.frontends.torch.assumptions import probed_signature
 from confluir.frontends.torch.conversions import keep_conversions_symbolic
 from confluir.frontends.torch.dynamic import requests_for
 from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
@@ -19,11 +23,10 @@ from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torch.nodes import NodeImporter
 from confluir.frontends.torch.sizes import LEAST_TRACED, SizeTable
-from confluir.frontends.torch.small_sizes import SmallSizes, admit_small_sizes
+from confluir.frontends.torch.small_sizes import SmallSizes, admit_small_sizes, require_same_when_static
 from confluir.frontends.torch.state import functional
 from confluir.frontends.torch.structure import Call
 from confluir.frontends.torch.tracing import WEIGHT_PREFIX, Example, Run, Tracer
-from confluir.runtime.signature import Signature
 
 _SMALL_EXAMPLE_ADVICE = "give an example whose dynamic sizes are at least 2, or make the small ones static"
 
@@ -42,7 +45,7 @@ def capture_callable(
     with alone_and_quiet(), ExitStack() as undo:
         while True:
             try:
-                return _first_capture(source, call, requests, importer_type)
+                return capture_like_example(call, lambda call: _first_capture(source, call, requests, importer_type))
             except UnsupportedError as error:
                 cause = error.__cause__
                 if not (isinstance(cause, GuardOnDataDependentSymNode) and keep_conversions_symbolic(cause, undo)):
@@ -50,14 +53,15 @@ def capture_callable(
 
 
 def _first_capture(
-    source: Callable[..., Any], call: Call, requests: Requests, importer_type: type[NodeImporter]
+    source: Callable[..., Any], call: ExampleCall, requests: Requests, importer_type: type[NodeImporter]
 ) -> Captured:
     failures = []
     # A size such as that of `x[-2::2]` is 1 without torch being able to prove it; then only the example can tell.
     for oblivious in (True, False) if any(requests) else (True,):
         for attempt in _attempts(call, requests):
             try:
-                return _capture(Tracer(source, call, oblivious=oblivious), call, attempt, importer_type)
+                tracer, probe = Tracer(source, call, oblivious=oblivious), Probe(source, call, attempt)
+                return _capture(tracer, probe, call, attempt, importer_type)
             except Error as error:
                 failures += [error] if oblivious else []
         if not isinstance(failures[-1].__cause__, RuntimeError):
@@ -65,7 +69,7 @@ def _first_capture(
     raise failures[-1]
 
 
-def _attempts(call: Call, requests: Requests) -> Iterator[Requests]:
+def _attempts(call: ExampleCall, requests: Requests) -> Iterator[Requests]:
     """A size of 0 or 1 that need not be dynamic may be there to broadcast, and then it cannot grow."""
     yield requests
     fewer = [
@@ -76,7 +80,7 @@ def _attempts(call: Call, requests: Requests) -> Iterator[Requests]:
         yield fewer
 
 
-def _trace(tracer: Tracer, call: Call, requests: Requests) -> tuple[Any, Run, SizeTable, SmallSizes]:
+def _trace(tracer: Tracer, call: ExampleCall, requests: Requests) -> tuple[Any, Run, SizeTable, SmallSizes]:
     examples = _examples(call, requests)
     try:
         exported, run = tracer.trace(examples)
@@ -94,23 +98,19 @@ def _trace(tracer: Tracer, call: Call, requests: Requests) -> tuple[Any, Run, Si
     return program, run, sizes, admit_small_sizes(tracer, run, sizes)
 
 
-def _capture(tracer: Tracer, call: Call, requests: Requests, importer_type: type[NodeImporter]) -> Captured:
+def _capture(
+    tracer: Tracer, probe: Probe, call: ExampleCall, requests: Requests, importer_type: type[NodeImporter]
+) -> Captured:
     program, run, sizes, small = _trace(tracer, call, requests)
     if small.has_other_shapes_when_empty:
         with suppress(Error):
             again = _trace(tracer.from_zero(), call, requests)
             if again[-1].admitted > small.admitted:
-                program, run, sizes, _ = again
-    signature = Signature(
-        call.positional,
-        call.trees,
-        inputs=(),
-        results=run.outputs.results,
-        defaults=call.defaults,
-        guards=sizes.guards(),
-        framework="torch",
-        edits=run.outputs.edits,
-    )
+                tracer, (program, run, sizes, _) = tracer.from_zero(), again
+    examples = _examples(call, requests)
+    if any(requests) and probe.reaches_code_with("type"):
+        require_same_when_static(tracer, examples)
+    signature = replace(probed_signature(probe, call, run, partial(tracer.rehearse, examples)), guards=sizes.guards())
     captured = import_program(program, signature, sizes, WEIGHT_PREFIX, importer_type)
     try:
         example_sizes = captured.unit.signature.bind([tuple(sizes_of(leaf)) for leaf in call.leaves])
@@ -120,7 +120,7 @@ def _capture(tracer: Tracer, call: Call, requests: Requests, importer_type: type
     return replace(captured, example_sizes=example_sizes)
 
 
-def _examples(call: Call, requests: Requests) -> list[Example]:
+def _examples(call: ExampleCall, requests: Requests) -> list[Example]:
     """With dynamic sizes grown to where torch.export does not take them for constants."""
     everywhere = [request for dims in requests for request in dims.values()]
 

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from confluir.errors import CompileError
 from confluir.frontends.captured import Captured
-from confluir.frontends.torch import structure
+from confluir.frontends.torch import assumptions, structure
 from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
 from confluir.frontends.torch.importer import import_program
 from confluir.frontends.torch.isolation import alone_and_quiet
@@ -29,7 +29,8 @@ def load_exported(path: Path) -> Any:
 
 def capture_exported(exported: Any) -> Captured:
     specs = exported.graph_signature
-    inputs = _values(exported, [spec for spec in specs.input_specs if spec.kind is InputKind.USER_INPUT])
+    user_inputs = [spec for spec in specs.input_specs if spec.kind is InputKind.USER_INPUT]
+    inputs = _values(exported, user_inputs)
     outputs = _values(exported, [spec for spec in specs.output_specs if spec.kind is OutputKind.USER_OUTPUT])
     args, kwargs = pytree.tree_unflatten(inputs, exported.call_spec.in_spec)
     known = exported.module_call_graph[0].signature.forward_arg_names or []
@@ -47,8 +48,23 @@ def capture_exported(exported: Any) -> Captured:
         starred = {name: given[name] for name in kwargs}
         assume_guards(sizes, exported, {"args": [given[name] for name in positional], "kwargs": starred, **given})
         assume_guards_of_decompositions(sizes)
-        signature = Signature(tuple(positional), trees, (), results, guards=sizes.guards(), framework="torch")
+        paths = [path for name, tree in trees.items() for path, part in tree.walk((name,)) if part.kind == "leaf"]
+        signature = Signature(
+            tuple(positional),
+            trees,
+            (),
+            results,
+            guards=sizes.guards(),
+            framework="torch",
+            assumptions=assumptions.of_exported(exported, _placeholders(exported, user_inputs), paths),
+        )
         return import_program(program, signature, sizes)
+
+
+def _placeholders(exported: Any, specs: Sequence[Any]) -> list[Any]:
+    """Those that are no constants."""
+    nodes = {node.name: node for node in exported.graph.nodes}
+    return [nodes[spec.arg.name] for spec in specs if not hasattr(spec.arg, "value")]
 
 
 def _values(exported: Any, specs: Sequence[Any]) -> list[Any]:

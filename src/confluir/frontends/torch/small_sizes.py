@@ -15,10 +15,12 @@ from typing import Any
 
 import sympy
 import torch
+from torch.types import py_sym_types
 
-from confluir.errors import Error
+from confluir.errors import Error, UnsupportedError
 from confluir.formula import Size, is_nonnegative, is_unequal, maximum, minimum, substitute, symbols
 from confluir.frontends.dynamic import sizes_of
+from confluir.frontends.probing.dataflow import outcome_of
 from confluir.frontends.torch.sizes import SizeTable
 from confluir.frontends.torch.symbolic import to_formula
 from confluir.frontends.torch.tracing import Example, Run, Tracer
@@ -26,7 +28,7 @@ from confluir.runtime.signature import Guard
 
 _STEPS_BELOW = 3  # down to 0 from where `n - 1` is 2
 _MAX_CASES = 4096
-_MIN_RUNS, _TOKEN_BUDGET = 10, 50_000  # a small program gets more runs
+_MIN_RUNS, _STEP_BUDGET = 10, 4000  # a small program gets more runs
 
 # The labels of the small sizes, with their values.
 Case = Mapping[str, int]
@@ -51,7 +53,7 @@ class SmallSizes:
 
 def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable) -> SmallSizes:
     lows = {label: sizes.symbol(label).low for label in sizes.examples}
-    runs_left = max(_MIN_RUNS, _TOKEN_BUDGET // max(len(run.log.tokens), 1))
+    runs_left = max(_MIN_RUNS, _STEP_BUDGET // max(len(run.log.steps), 1))
     admitted: list[_Admitted] = []
     failed: list[Case] = []
     has_other_shapes = False
@@ -69,6 +71,24 @@ def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable) -> SmallSizes:
     sizes.admit({label: min([low, *(each.case.get(label, low) for each in admitted)]) for label, low in lows.items()})
     _refuse_the_rest(admitted, lows, sizes)
     return SmallSizes({frozenset(each.case.items()) for each in admitted}, has_other_shapes)
+
+
+def require_same_when_static(tracer: Tracer, examples: Sequence[Example]) -> None:
+    """Unlike `isinstance`, nothing can make `type(size) is int` hold for a symbol."""
+
+    def spell(token: Any) -> str:
+        return repr(_own_value(token) if isinstance(token, py_sym_types) else token)
+
+    fixed = [Example.like(example.value, sizes_of(example.value), ()) for example in examples]
+    try:
+        runs = [tracer.rehearse(examples), tracer.rehearse(fixed)]
+    except Error:
+        return
+    dynamic, static = (outcome_of(each.log, spell, {}, {}) for each in runs)
+    # A size among the results is a leaf in one run and a constant in the other.
+    if len(runs[0].log.results) == len(runs[1].log.results) and dynamic.surely_differs(static):
+        problem = "the source treats a dynamic size unlike the same size as a number, as `type(size) is int` would"
+        raise UnsupportedError(f"{problem}; use isinstance, or make the size static")
 
 
 def _cases(sizes: SizeTable) -> list[Case]:
@@ -120,7 +140,9 @@ def _try(tracer: Tracer, run: Run, sizes: SizeTable, case: Case) -> _Admitted | 
 
         known = {guard.condition for guard in sizes.guards()}
         new = [
-            each for each in rehearsal.log.branches if not (is_nonnegative(condition(each)) or condition(each) in known)
+            each
+            for each in rehearsal.log.conditions
+            if not (is_nonnegative(condition(each)) or condition(each) in known)
         ]
     except (Error, KeyError, ZeroDivisionError):  # the source fails at this size, or we cannot follow it
         return _Difference.CALLS

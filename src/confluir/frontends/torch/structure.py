@@ -1,5 +1,6 @@
 """How torch's tensors sit in arguments and results, and their conversion to NumPy."""
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,10 +20,12 @@ _LEAVES = torch.Tensor | np.ndarray | torch.SymInt | torch.SymFloat | torch.SymB
 def adapter_of(value: Any) -> Adapter | None:
     """Classes registered with torch's pytree know best how to rebuild themselves."""
     registered = pytree.SUPPORTED_NODES.get(type(value))
-    if registered is None or type(value) in (tuple, list, dict, torch.Size):
+    if registered is None or type(value) in (tuple, list, dict, OrderedDict, defaultdict, torch.Size):
         return default_adapter(value)
     build = partial(_unflattened, type(value), registered.flatten_fn(value)[1])
-    return Adapter(as_it_is if isinstance(value, Mapping) else partial(_flattened, type(value)), build)
+    if isinstance(value, Mapping):
+        return Adapter(as_it_is, partial(_from_mapping, build, tuple(value)))
+    return Adapter(partial(_flattened, type(value)), build)
 
 
 def _flattened(cls: type, given: Any) -> list[Any]:
@@ -30,9 +33,11 @@ def _flattened(cls: type, given: Any) -> list[Any]:
 
 
 def _unflattened(cls: type, context: Any, items: Any) -> Any:
-    return pytree.SUPPORTED_NODES[cls].unflatten_fn(
-        list(items.values()) if isinstance(items, Mapping) else items, context
-    )
+    return pytree.SUPPORTED_NODES[cls].unflatten_fn(items, context)
+
+
+def _from_mapping(build: Callable[[Any], Any], keys: Sequence[Any], items: Mapping[Any, Any]) -> Any:
+    return build([items[key] for key in keys])
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:

@@ -14,15 +14,18 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true, sym_eq
 
 from confluir.errors import Error, UnsupportedError
+from confluir.frontends.call import ExampleCall
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch import owners
 from confluir.frontends.torch.call_log import CallLog
 from confluir.frontends.torch.empty_sizes import sizes_from_zero
 from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.isolation import CountOperations, ProtectRealTensors
+from confluir.frontends.torch.layouts import LayoutWatch, Question
+from confluir.frontends.torch.number_classes import symbols_as_numbers
 from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
-from confluir.frontends.torch.structure import Call
 from confluir.frontends.torch.substitutes import KeepSizesDynamic
+from confluir.runtime.assumptions import Placement, dense_strides
 
 WEIGHT_PREFIX = "owner."
 
@@ -40,6 +43,20 @@ class Example:
         blank = torch.empty(shape, dtype=value.dtype, device="cpu") if isinstance(value, torch.Tensor) else shape[0]
         return Example(blank, frozenset(dynamic))
 
+    def placed(self, placement: Placement | None) -> Any:
+        """The value, laid out like that. With dynamic sizes only the order of a dense tensor can be kept."""
+        if placement is None:
+            return self.value
+        shape, strides, offset = placement
+        if self.dynamic or shape != self.value.shape:
+            if not placement.is_spaced_by(dense_strides(shape, placement.order)):
+                return self.value
+            shape, strides, offset = self.value.shape, dense_strides(self.value.shape, placement.order), 0
+        if min(strides, default=0) < 0:  # as NumPy allows
+            return self.value
+        span = offset + 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
+        return self.value.new_empty(0).set_(self.value.new_empty(span).untyped_storage(), offset, shape, strides)
+
     def for_torch(self) -> Any:
         # Under any stricter request export fails on limits that we can find out and check for ourselves.
         dims = dict.fromkeys(self.dynamic, Dim.AUTO)
@@ -53,6 +70,7 @@ class Run:
     inputs: tuple[Any, ...]
     outputs: Outputs
     log: CallLog
+    layouts: LayoutWatch
     reassigned: frozenset[str]  # the tensor attributes that it replaced, except by updating a buffer
 
 
@@ -72,7 +90,7 @@ class _Flat(torch.nn.Module):
 
 
 class Tracer:
-    def __init__(self, source: Callable[..., Any], call: Call, *, oblivious: bool) -> None:
+    def __init__(self, source: Callable[..., Any], call: ExampleCall, *, oblivious: bool) -> None:
         self._source, self._call, self._oblivious = source, call, oblivious
         self._owner = owners.owner_of(source, call.arguments)
         self._is_from_zero = False
@@ -88,19 +106,20 @@ class Tracer:
         runs = []
 
         def forward(leaves: Sequence[Any]) -> tuple[Any, ...]:
-            is_dynamic = any(example.dynamic for example in examples)
-            runs.append(self._run(leaves, logged=is_dynamic, lines=True))
+            runs.append(self._run(leaves, self._call, None, lines=True))
             return tuple(map(_without_views_by_data, runs[0].outputs.leaves))
 
         return self._export(forward, examples), runs[0]
 
-    def rehearse(self, examples: Sequence[Example]) -> Run:
-        """A run as `trace` would make it, without the cost of building a graph."""
+    def rehearse(
+        self, examples: Sequence[Example], call: ExampleCall | None = None, denied: frozenset[Question] | None = None
+    ) -> Run:
+        """A run as `trace` would make it, without the cost of building a graph; or one on a variation of the call."""
         runs = []
 
         def forward(leaves: Sequence[Any]) -> None:
             with disable_proxy_modes_tracing():
-                runs.append(self._run(leaves, logged=True, lines=False))
+                runs.append(self._run(leaves, call or self._call, denied, lines=False))
             raise _Rehearsed
 
         with contextlib.suppress(_Rehearsed):
@@ -108,7 +127,8 @@ class Tracer:
         return runs[0]
 
     def _export(self, forward: Callable[[Sequence[Any]], Any], examples: Sequence[Example]) -> Any:
-        values = tuple(example.value for example in examples)
+        placements = map(self._call.variation.placements.get, self._call.paths)
+        values = tuple(map(Example.placed, examples, placements))
         is_dynamic = any(example.dynamic for example in examples)
         shapes = {"leaves": tuple(example.for_torch() for example in examples)} if is_dynamic else None
         try:
@@ -129,17 +149,17 @@ class Tracer:
             where = f" at {line}" if (line := line_of(error)) else ""
             raise class_for(error)(f"tracing failed{where}: {type(error).__name__}: {message}") from error
 
-    def _run(self, leaves: Sequence[Any], *, logged: bool, lines: bool) -> Run:
-        owner, call = self._owner, self._call
+    def _run(self, leaves: Sequence[Any], call: ExampleCall, denied: frozenset[Question] | None, *, lines: bool) -> Run:
+        owner = self._owner
         arguments = call.around(leaves)
         args, kwargs = call.spread(arguments)
         watch, held = ArgumentWatch(call, arguments), owners.held_tensors(owner)
-        log = CallLog(leaves, held)
+        log, layouts = CallLog(leaves, held), LayoutWatch(leaves, denied)
         # The mode entered last sees a call first, and so has the user's frames right above it.
         modes: list[Any] = [CountOperations(), KeepSizesDynamic(), ProtectRealTensors()]
-        modes += [*[log] * logged, *[RecordSourceLines()] * lines]
+        modes += [layouts, log, *[RecordSourceLines()] * lines]
         try:
-            with contextlib.ExitStack() as stack:
+            with symbols_as_numbers(), contextlib.ExitStack() as stack:
                 for mode in modes:
                     stack.enter_context(mode)
                 result = self._source(*args, **kwargs)
@@ -149,13 +169,12 @@ class Tracer:
         outputs = watch.outputs(result)
         now = owners.held_tensors(owner)
         reassigned = {name: now.get(name) for name, tensor in held.items() if now.get(name) is not tensor}
-        log.add(outputs.leaves, reassigned)
-        for path, tree in [((), outputs.results), *outputs.edits]:
-            log.add_tree(path, tree)
+        log.finish(outputs, reassigned)
+        layouts.finish([outputs.leaves, leaves, now])
         buffers = [name for name, buffer in owner.named_buffers() if name in reassigned and _fits(buffer, held[name])]
         if buffers:
             outputs = _assign_in_place([(held[name], now[name]) for name in buffers], outputs)
-        return Run(tuple(leaves), outputs, log, frozenset(reassigned).difference(buffers))
+        return Run(tuple(leaves), outputs, log, layouts, frozenset(reassigned).difference(buffers))
 
 
 def _without_views_by_data(leaf: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +12,15 @@ from confluir import dtypes
 from confluir.errors import CompileError, Error, InputError, UnsupportedError
 from confluir.frontends.call import ExampleCall, Nesting
 from confluir.frontends.captured import Captured
-from confluir.frontends.dynamic import read_requests
+from confluir.frontends.dynamic import Requests, read_requests
 from confluir.frontends.edits import ArgumentWatch
+from confluir.frontends.probing.dataflow import Dataflow, outcome_of
+from confluir.frontends.probing.probe import Probe, capture_like_example
 from confluir.frontends.shielding import Shield
 from confluir.ir.builder import Builder
 from confluir.ir.tensor import Tensor as Value
 from confluir.pi.capture.assembly import Assembly
+from confluir.pi.capture.dataflow import dataflow_of
 from confluir.pi.capture.modules import ModuleWatch
 from confluir.pi.capture.sizes import DynamicSizes
 from confluir.pi.core.errors import Ended, OperandError, user_line
@@ -27,6 +30,7 @@ from confluir.pi.core.symbolic import Scalar, SymInt, wrap
 from confluir.pi.core.tensor import Tensor
 from confluir.pi.nn.module import Module
 from confluir.runtime.adapters import Adapter, default_adapter
+from confluir.runtime.assumptions import Layout
 from confluir.runtime.signature import Signature, Spec
 
 _ONE_AT_A_TIME = threading.RLock()
@@ -41,7 +45,44 @@ def capture_callable(
 ) -> Captured:
     call = example_call(source, args, kwargs)
     requests = read_requests(call, dynamic_shapes)
-    sizes = DynamicSizes(call.names, call.leaves, requests)
+    return capture_like_example(call, lambda call: _capture(source, call, requests))
+
+
+def _capture(source: Callable[..., Any], call: ExampleCall, requests: Requests) -> Captured:
+    probe, sizes = Probe(source, call, requests), DynamicSizes(call.names, call.leaves, requests)
+    captured = _settled(source, call, sizes)
+
+    def rehearse(varied: ExampleCall, unknown_layouts: Collection[int] = ()) -> Dataflow:
+        with _ONE_AT_A_TIME, Shield(Module) as shield:
+            return dataflow_of(_trace(source, varied, sizes, shield, unknown_layouts)[1].captured)
+
+    traced = dataflow_of(captured)
+    probed = probe.signature(traced, rehearse, _layouts(call, traced, rehearse), "numpy")
+    return replace(captured, unit=replace(captured.unit, signature=replace(captured.unit.signature, **probed.nesting)))
+
+
+def _layouts(
+    call: ExampleCall, traced: Dataflow, rehearse: Callable[[ExampleCall, Collection[int]], Dataflow]
+) -> list[Layout]:
+    """Where pi does not know a tensor's layout, it refuses whatever depends on that."""
+
+    def cause(positions: Collection[int]) -> str | None:
+        try:
+            run = rehearse(call, positions)
+        except Error as error:
+            return f"the code at {getattr(error, 'line', None) or 'an unknown line'}"
+        return None if outcome_of(run, repr, {}, {}) == outcome_of(traced, repr, {}, {}) else "the source"
+
+    ranks = {position: leaf.ndim for position, leaf in enumerate(call.leaves) if getattr(leaf, "ndim", 0)}
+    if not ranks or cause(ranks) is None:
+        return []
+    causes = {position: found for position in ranks if (found := cause([position]))} or dict.fromkeys(
+        ranks, "the source"
+    )
+    return [Layout(call.paths[n], "spacing", found, tuple(range(ranks[n]))) for n, found in causes.items()]
+
+
+def _settled(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes) -> Captured:
     while True:
         try:
             with _ONE_AT_A_TIME, Shield(Module) as shield:
@@ -57,7 +98,11 @@ def capture_callable(
 
 
 def _trace(
-    source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes, shield: Shield
+    source: Callable[..., Any],
+    call: ExampleCall,
+    sizes: DynamicSizes,
+    shield: Shield,
+    unknown_layouts: Collection[int] = (),
 ) -> tuple[Recording, Assembly]:
     """For as long as the shield lasts, the modules keep what the source has assigned to them."""
     specs = [_spec(*pair, sizes.shape_of(n)) for n, pair in enumerate(zip(call.names, call.leaves, strict=True))]
@@ -68,6 +113,8 @@ def _trace(
     with builder, recording:
         inputs = [tensor_of(recording, x) if isinstance(x, Value) else wrap(x) for x in builder.arguments]
         storages = [x._storage if isinstance(x, Tensor) else None for x in inputs]
+        for position in unknown_layouts:
+            inputs[position]._storage.is_row_major = False
         arguments = call.around(inputs)
         watch = ArgumentWatch(call, arguments)
         outputs = watch.outputs(_called(source, *call.spread(arguments)))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from confluir import formula
+from confluir import dtypes, formula
 from confluir.formula import Formula, symbols
+from confluir.frontends.plain_numbers import is_asked_by_user
 from confluir.ir import locations
 from confluir.ir.numbers import MARGINS, Condition, Scaled, calculate
 from confluir.ir.tensor import Number
@@ -119,6 +121,10 @@ class SymInt(_Arithmetic):
     def __init__(self, size: Formula) -> None:
         self.formula = size
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int if is_asked_by_user(sys._getframe(1)) else type(self)
+
     def __repr__(self) -> str:
         return repr(self.formula)
 
@@ -149,6 +155,13 @@ class Scalar(_Arithmetic):
     def __init__(self, number: Number) -> None:
         self.number = number
         self.scope: Lifetime | None = None if isinstance(number, Condition) else _recording().scope
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if not is_asked_by_user(sys._getframe(1)):
+            return type(self)
+        dtype = self.number.dtype
+        return bool if dtype is dtypes.bool_ else float if dtype.is_float else int
 
     def __repr__(self) -> str:
         return f"<{self.number.dtype} number, known when the program runs>"
