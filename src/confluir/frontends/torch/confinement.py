@@ -84,6 +84,15 @@ class _Flag(enum.Enum):
     def __bool__(self) -> bool:
         return torch.compiler.is_dynamo_compiling() or is_capturing()
 
+    # Code takes the flag for a bool: Transformers writes `is_tracing |= ...`.
+    def __or__(self, other: bool) -> bool:
+        return bool(self) | other
+
+    def __and__(self, other: bool) -> bool:
+        return bool(self) & other
+
+    __ror__, __rand__ = __or__, __and__
+
 
 def _export_flags() -> Any:
     """What `torch.compiler.is_compiling` and `is_exporting` return."""
