@@ -18,7 +18,7 @@ from confluir.runtime.loader import Image
 from confluir.runtime.memory import Block
 
 _CHAINS, _STEPS, _TRIES = 12, 2_000_000, 9
-_TO_LLVM = ["convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts"]
+TO_LLVM = ["convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm,convert-to-llvm,reconcile-unrealized-casts"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Limits:
             code = Code(target)
             for name, reads in (("multiply", False), ("read", True)):
                 self._emit(code, name, reads)
-            self._image = Image(compile_objects([(code.module, _TO_LLVM, code.functions)]), code.functions)
+            self._image = Image(compile_objects([(code.module, TO_LLVM, code.functions)]))
 
     def flops_per_second(self):
         return self._rate("multiply", 4096, _STEPS) * _CHAINS * self._lanes * 2

@@ -43,6 +43,7 @@ def sealed(record, sections):
 
 def with_other_manifest(record, sections, rng):
     record = copy.deepcopy(record)
+    version = record.pop("version")  # which is part of the header
     places = list(_places(record))
     for parent, key in rng.sample(places, rng.choice([1, 1, 3])):
         donor, donor_key = rng.choice(places)
@@ -50,7 +51,7 @@ def with_other_manifest(record, sections, rng):
     if rng.random() < 0.3:
         parent, key = rng.choice(places)
         del parent[key]
-    return sealed(record, sections)
+    return sealed(record | {"version": version}, sections)
 
 
 def with_other_object(record, sections, rng):

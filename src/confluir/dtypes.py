@@ -1,6 +1,7 @@
 """Element types, with their names in NumPy, PyTorch and MLIR, and PyTorch's promotion rules."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -44,7 +45,7 @@ class DType:
         """The smallest complex type that holds this one."""
         return complex128 if self.real is float64 else complex64
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return max(self.bits // 8, 1)
 
@@ -89,7 +90,7 @@ class DType:
             return other.bits <= {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[self.name]
         return self.lowest <= other.lowest and other.highest <= self.highest
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self is bfloat16:
             import ml_dtypes  # slow to import, and rarely needed

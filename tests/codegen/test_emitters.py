@@ -229,7 +229,7 @@ def test_the_statistics_of_groups_are_spread_over_the_channels_first():
 
 def test_a_small_product_wakes_no_other_thread():
     small, large = (assert_matches_plain_loops(nn.Linear(32, n), randn(2, 32)) for n in (200, 2000))
-    assert not small._binary.run.parallel and large._binary.run.parallel
+    assert not small._main.entry.parallel and large._main.entry.parallel
 
 
 def test_gathers():

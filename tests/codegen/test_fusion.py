@@ -89,6 +89,6 @@ def test_the_arena_does_not_grow_with_depth():
 def test_equal_layers_share_their_code():
     def functions(depth):
         model = nn.Sequential(*(nn.Sequential(nn.Linear(32, 32), nn.LayerNorm(32)) for _ in range(depth)))
-        return len(assert_matches_eager(model, randn(8, 32))._binary.functions)
+        return len(assert_matches_eager(model, randn(8, 32))._image.exports)
 
     assert functions(9) == functions(3)

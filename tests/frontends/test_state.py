@@ -130,7 +130,7 @@ class Ring(nn.Module):
 def test_a_scatter_into_large_state_copies_nothing():
     model, x = Ring(), torch.randn(2, 2, 8)
     executable = confluir.compile(model, (x, torch.tensor([0, 1])))
-    assert executable._binary.in_place == (0,) and executable.report.arena_bytes < model.rows.nbytes // 10
+    assert executable.report.arena_bytes < model.rows.nbytes // 10
     for places in map(torch.tensor, ([5, 2999], [-1, 7])):
         assert_same(executable(x, places), model(x, places))
     with pytest.raises(confluir.InputError, match="places"):
@@ -172,7 +172,7 @@ def test_an_update_is_made_in_place_only_once_the_old_values_have_been_read():
 
     x, y, z = (torch.randn(40, 40) for _ in range(3))
     executable = assert_matches_eager(source, x, y, z, also=[(x.t(), y, z.t())])
-    assert 0 in executable._binary.in_place
+    assert executable._binary.entries["main"].results[0].stage is None
 
 
 def test_writes_at_a_position_that_a_tensor_holds():

@@ -130,7 +130,7 @@ def test_an_input_that_is_updated_in_place_is_uploaded_again(stand_in):
 
     arguments = torch.randn(300, 64), torch.tensor([3, 5]), torch.randn(64, 2)
     executable = confluir.compile(model, arguments, offload=stand_in.provider)
-    assert executable._binary.in_place
+    assert executable._binary.entries["main"].results[0].stage is None  # it is updated in place
     assert_same(executable(arguments[0].clone(), *arguments[1:]), model(*arguments))
 
 

@@ -44,7 +44,7 @@ def test_bound_buffers_are_read_and_written_where_they_are(layer, monkeypatch):
 
     def spy(self, addresses, shapes, allocate):
         seen.extend(addresses)
-        run(self, addresses, shapes, lambda *result: seen.append(allocate(*result)) or seen[-1])
+        run(self, addresses, shapes, lambda *result: seen.append(allocate(*result)[1]) or (None, seen[-1]))
 
     monkeypatch.setattr(Executable, "run_in_place", spy)
     x, y = floats(6, 40), np.zeros((6, 40), np.float32)

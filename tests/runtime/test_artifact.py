@@ -116,7 +116,7 @@ def _flipped(data, position):
         (lambda data: _flipped(data, len(data) // 2), "checksum"),
         (lambda data: _flipped(data, 40), "checksum"),
         (lambda data: data.replace(b"\r\n", b"\n"), r"not a \.cfl file"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "newer Confluir, in version 2"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "newer Confluir, in version 3"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(saved, tmp_path, change, cause):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from confluir.api import cache_key
-from confluir.api.cache import Cache, Entry
+from confluir.api.cache import Cache, CachedCode
 from confluir.codegen.isa import Isa
 from confluir.codegen.pipeline import generate
 from confluir.errors import UnsupportedError
@@ -59,13 +59,17 @@ def _may_meet_users_rules(unit: Unit) -> bool:
 
 
 def _code_for(unit: Unit, steps: Sequence[Step], target: Isa, plain_loops: bool) -> tuple[Binary, Signature]:
+    def generated() -> tuple[Binary, Signature]:
+        lowered = lower(unit, steps)
+        return generate(lowered, target, plain_loops=plain_loops), lowered.signature
+
     cache = Cache.from_environment()
     if not cache.limit or is_dumping():
-        return generate(lower(unit, steps), target, plain_loops=plain_loops)
+        return generated()
     lacking = sorted(target.features - cpu_flags())  # which decides how the weights are prepared
     key = cache_key.key_of(unit, target, [[step.name for step in steps], plain_loops, lacking])
     if (entry := cache.find(key)) is None:
-        entry = Entry(key, *generate(lower(unit, steps), target, plain_loops=plain_loops))
+        entry = CachedCode(key, *generated())
         if cache_key.source_is_as_imported():
             cache.store(entry)
     return entry.binary, entry.signature

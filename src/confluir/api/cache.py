@@ -26,7 +26,7 @@ _OUR_FILE = re.compile(rf"[0-9a-f]{{64}}\{_SUFFIX}|\.[0-9a-f]{{40}}\.[0-9a-f]{{1
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedCode:
     key: str
     binary: Binary
     signature: Signature
@@ -55,23 +55,23 @@ class Cache:
         home = next(filter(os.path.isabs, homes), None)  # a user of a container may have no home
         return Cache(Path(home or homes[-1], "confluir"), limit if home else 0)
 
-    def find(self, key: str) -> Entry | None:
+    def find(self, key: str) -> CachedCode | None:
         path = self.folder / f"{key}{_SUFFIX}"
         try:
             with container.explained(path):
                 record, sections = container.read(path)
-                entry = from_record(record, Entry, sections)
+                entry = from_record(record, CachedCode, sections)
         except ArtifactError:
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
         return entry if entry.key == key else None
 
-    def store(self, entry: Entry) -> None:
+    def store(self, entry: CachedCode) -> None:
         with contextlib.suppress(OSError, UnsupportedError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(self.folder / f"{entry.key}{_SUFFIX}", durable=False) as file:
-                container.write(file, *to_record(entry, Entry))
+                container.write(file, *to_record(entry, CachedCode))
                 if file.tell() > self.limit:
                     raise UnsupportedError("this entry would push out all the others, and then itself")
         with contextlib.suppress(OSError):

@@ -1,31 +1,26 @@
 """The code generator's stages, in order."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from confluir import dtypes
 from confluir.codegen.graph.checks import name_checked_inputs
 from confluir.codegen.graph.fusion import fuse
 from confluir.codegen.graph.nodes import Node, dense_copy, reachable
-from confluir.codegen.graph.producers import Measure
 from confluir.codegen.isa import Isa, stand_in_for
 from confluir.codegen.kernels.steps import Step
 from confluir.codegen.plan.in_place import update_in_place
-from confluir.codegen.plan.memory import Place, pack_prepared, plan_arena
+from confluir.codegen.plan.memory import pack_prepared
 from confluir.codegen.plan.offloading import place_sites
 from confluir.codegen.plan.schedule import Schedule
 from confluir.codegen.program.dump import describe_plan
-from confluir.codegen.program.objects import Program, emit_objects
-from confluir.codegen.read.function import Graph, read
-from confluir.formula import Symbol, symbols
+from confluir.codegen.program.layout import lay_out_main, lay_out_prepare, measured_sizes
+from confluir.codegen.program.objects import emit_binary
+from confluir.codegen.read.function import read
 from confluir.ir.dumps import dump_text, is_dumping
 from confluir.lowering.unit import Unit
-from confluir.runtime.abi import Binary, Slot, Stage
-from confluir.runtime.signature import Guard, Signature, Spec
+from confluir.runtime.abi import Binary
 
 
-def generate(unit: Unit, isa: Isa, *, plain_loops: bool = False) -> tuple[Binary, Signature]:
-    """The binary, and the signature with the guards that reading the function added."""
+def generate(unit: Unit, isa: Isa, *, plain_loops: bool = False) -> Binary:
     graph = read(unit, plain_loops=plain_loops)
     roots = [*graph.effects, *graph.results]
     unfused = {node: node.sources for node in reachable(roots, 0)} if is_dumping() else {}
@@ -41,70 +36,20 @@ def generate(unit: Unit, isa: Isa, *, plain_loops: bool = False) -> tuple[Binary
     places, prepared_bytes = pack_prepared(prepared)
     run, sites, device_bytes = place_sites(run, places)
 
-    parts = _split_at_measures(run)
-    measured = [step.kernel.symbol for step in run if isinstance(step.kernel, Measure)]
-    sizes = [*unit.signature.symbols, *measured]
+    sizes = (*unit.signature.symbols, *measured_sizes(run))
+    preparation = lay_out_prepare(prepare, graph, places, sizes)
+    main = lay_out_main(run, graph, unit.signature, places, in_place, sizes)
+    dump_text("plan.json", lambda: describe_plan(main, unfused))
 
-    first = Slot.VALUES + len(sizes)
-    varying = [node for node in graph.arguments + graph.results if not node.frozen]
-    given = places | {node: Place(first + (node.slot or 0), 0) for node in varying}
-    weights = {node: Place(Slot.VALUES + (node.slot or 0), 0) for node in graph.arguments if node.frozen}
-    programs = [_program("prepare", prepare, places | weights, Slot.ARENA)]
-    arenas = [first + len(varying) + number if measured else Slot.ARENA for number in range(len(parts))]
-    for number, (steps, arena) in enumerate(zip(parts, arenas, strict=True)):
-        later = [step for part in parts[number + 1 :] for step in part]
-        programs.append(_program(f"run_{number}", steps, given, arena, later))
-        given = dict(programs[-1].places)
-    dump_text("plan.json", lambda: describe_plan(programs[1:], arenas, unfused))
-
-    code = emit_objects(programs, sizes, isa)
-    guards: list[list[Guard]] = [[] for _ in parts]  # each is checked as soon as its sizes are known
-    for guard in graph.guards:
-        guards[max((n for n, s in enumerate(measured, 1) if s in symbols(guard.condition)), default=0)].append(guard)
-    stages = zip(parts, measured, guards[1:], code.entries[2:], strict=False)
-    binary = Binary(
-        objects=code.objects,
-        functions=code.functions,
-        features=isa.features,
-        prepare=code.entries[0],
-        run=code.entries[1],
-        prepared_bytes=prepared_bytes,
-        results=_result_specs(graph, unit),
-        checks=code.checks,
+    # A CPU that cannot run the target's code prepares the weights from the same schedule, and so lays them out alike.
+    stand_in = stand_in_for(isa)
+    return replace(
+        emit_binary([preparation, main], sizes, prepared_bytes, isa),
         kernels=tuple(inner.info for step in run for inner in step.walk() if inner.is_call),
-        stages=tuple(Stage(size, part[-1].info.location, tuple(own), entry) for part, size, own, entry in stages),
-        in_place=tuple(number for number, node in enumerate(graph.results) if node in in_place),
         sites=sites,
         device_bytes=device_bytes,
+        preparer=stand_in and emit_binary([preparation], sizes, prepared_bytes, stand_in),
     )
-    if (stand_in := stand_in_for(isa)) is not None:
-        binary = replace(binary, preparer=_preparer(programs[0], prepared_bytes, sizes, stand_in))
-    return binary, unit.with_module(unit.module, tuple(guards[0])).signature
-
-
-def _preparer(program: Program, prepared_bytes: int, sizes: Sequence[Symbol], isa: Isa) -> Binary:
-    """From the same schedule as the code that will read the weights, so that it lays them out alike."""
-    code = emit_objects([program], sizes, isa)
-    (entry,) = code.entries
-    return Binary(code.objects, code.functions, isa.features, entry, entry, prepared_bytes, (), code.checks, ())
-
-
-def _program(
-    name: str, steps: list[Step], placed: dict[Node, Place], arena: int, later: Sequence[Step] = ()
-) -> Program:
-    offsets, arena_bytes = plan_arena(steps, placed, outliving={node for step in later for node in step.buffers})
-    places = placed | {node: Place(arena, offset) for node, offset in offsets.items()}
-    return Program(f"confluir_{name}", steps, places, arena_bytes)
-
-
-def _split_at_measures(steps: Sequence[Step]) -> list[list[Step]]:
-    """The runtime can only set memory aside for a size that depends on data once it has been measured."""
-    parts: list[list[Step]] = [[]]
-    for step in steps:
-        parts[-1].append(step)
-        if isinstance(step.kernel, Measure):
-            parts.append([])
-    return parts
 
 
 def _split_off_preparation(schedule: Schedule) -> tuple[list[Step], list[Step], list[Node]]:
@@ -118,15 +63,3 @@ def _split_off_preparation(schedule: Schedule) -> tuple[list[Step], list[Step], 
     prepare = schedule.stored(step for step in schedule.steps if step.outputs[0].frozen)
     run = [replace(step, buffers=tuple(copies.get(node, node) for node in step.buffers)) for step in run]
     return prepare, run, [copies.get(node, node) for node in needed]
-
-
-def _result_specs(graph: Graph, unit: Unit) -> tuple[Spec, ...]:
-    """Linalg's integers are signless, so the signature says which results are unsigned, and which are complex."""
-
-    def spec(number: int, node: Node) -> Spec:
-        if number in unit.signature.complex_results:
-            return Spec(f"result {number}", node.dtype.complex, node.shape[:-1])
-        is_unsigned = number in unit.signature.unsigned_results
-        return Spec(f"result {number}", dtypes.lookup(f"u{node.dtype.name}") if is_unsigned else node.dtype, node.shape)
-
-    return tuple(spec(*result) for result in enumerate(graph.results))

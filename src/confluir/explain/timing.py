@@ -9,8 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 from confluir.formula import Size, Symbol
-from confluir.runtime.abi import Support
+from confluir.runtime.abi import Slot, Support
 from confluir.runtime.executable import Executable
+from confluir.runtime.loader import address_of
 
 _Launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _SECONDS, _MIN_CALLS, _MAX_CALLS = 0.5, 3, 200
@@ -28,17 +29,19 @@ class Profile:
 
 def profile(executable: Executable, arguments: Callable[[], tuple[Any, Any]]) -> Profile:
     marks: list[float] = []
-    depth, table = 0, executable._image.table
-    address = table[Support.LAUNCH]
-    launch = _Launch(address)
+    depth, image, symbols = 0, executable._image, executable._binary.sizes
+    launch = _Launch(image.address(Support.LAUNCH))
+    sizes = dict(executable._example_sizes)  # each launch adds those that the call has measured by then
 
-    def timed_launch(*operands: Any) -> None:
+    def timed_launch(context: int, *operands: Any) -> None:
         nonlocal depth
         depth, start = depth + 1, time.perf_counter()
-        launch(*operands)
+        launch(context, *operands)
         depth, end = depth - 1, time.perf_counter()
         if not depth:
             marks.extend((start, end))
+            words = (ctypes.c_int64 * (Slot.VALUES + len(symbols))).from_address(context)
+            sizes.update(zip(symbols, words[Slot.VALUES :], strict=True))
 
     def intervals() -> list[float]:
         calls: list[list[float]] = []
@@ -53,16 +56,6 @@ def profile(executable: Executable, arguments: Callable[[], tuple[Any, Any]]) ->
 
     (call,) = intervals()
     callback = _Launch(timed_launch)
-    table[Support.LAUNCH] = ctypes.cast(callback, ctypes.c_void_p).value or address
-    try:
+    with image.redirecting(Support.LAUNCH, address_of(callback)):
         parts = intervals()
-    finally:
-        table[Support.LAUNCH] = address
-    return Profile(call, parts[1::2], parts[::2], _sizes(executable))
-
-
-def _sizes(executable: Executable) -> dict[Symbol, Size]:
-    """Those of the calls, with the sizes that they measured."""
-    plan = max(executable._plans.values(), key=lambda plan: len(plan.measured))
-    measured = (stage.size for stage in executable._binary.stages)
-    return executable._signature.bind(plan.shapes) | dict(zip(measured, plan.measured, strict=True))
+    return Profile(call, parts[1::2], parts[::2], sizes)

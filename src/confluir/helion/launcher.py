@@ -30,17 +30,17 @@ from confluir.runtime.host import thread_count
 from confluir.runtime.signature import Signature, Spec
 from confluir.runtime.tree import Tree
 
-_MAX_LAYOUTS = 512
+_MAX_PATTERNS = 512
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _CallPattern:
     """What follows from the shapes, strides and integers of one call."""
 
     translation: Translation
     specs: tuple[Spec, ...]
     sizes: tuple[tuple[int, ...], ...]
-    neighbours: list[tuple[int, int, int, int]]  # two tensors, one of them stored to, and the bytes that each spans
+    may_overlap: list[tuple[int, int, int, int]]  # two tensors, one of them stored to, and the bytes that each spans
     executables: dict[tuple[int, ...], Executable]  # by the tensors that overlap
 
 
@@ -52,7 +52,7 @@ class Launcher:
         self._view, self._grid, self._config, self._context = view, grid, config, new_context()
         self._translations: dict[frozenset[str], Translation] = {}
         self._parameters = self._translation(frozenset()).parameters
-        self._layouts: dict[tuple[Any, ...], _Layout] = {}
+        self._patterns: dict[tuple[Any, ...], _CallPattern] = {}
         self._variants: dict[tuple[Spec, ...], dict[tuple[int, ...], Executable]] = {}
         self.sources = [parameter.source for parameter in self._parameters]
 
@@ -81,15 +81,15 @@ class Launcher:
             else:
                 key.append(value)
                 addresses.append(0)
-        layout = self._layouts.get(tuple(key)) or self._examine(tuple(key), values)
+        pattern = self._patterns.get(tuple(key)) or self._examine(tuple(key), values)
         overlapping: tuple[int, ...] = ()
-        for a, b, a_bytes, b_bytes in layout.neighbours:
+        for a, b, a_bytes, b_bytes in pattern.may_overlap:
             if -b_bytes < addresses[b] - addresses[a] < a_bytes:
                 overlapping += (a, b)
-        executable = layout.executables.get(overlapping) or self._compile(layout, overlapping)
-        executable.run_in_place(addresses, layout.sizes)
+        executable = pattern.executables.get(overlapping) or self._compile(pattern, overlapping)
+        executable.run_in_place(addresses, pattern.sizes)
 
-    def _examine(self, key: tuple[Any, ...], values: Sequence[Any]) -> _Layout:
+    def _examine(self, key: tuple[Any, ...], values: Sequence[Any]) -> _CallPattern:
         # Helion takes the size of a tensor that host code made from data for a constant.
         given = zip(self._parameters, values, strict=True)
         translation = self._translation(frozenset(p.source for p, value in given if p.is_tensor and _differs(p, value)))
@@ -97,31 +97,31 @@ class Launcher:
         described = [_describe(parameter, value, number) for number, (parameter, value) in enumerate(pairs)]
         specs, sizes = tuple(spec for spec, _ in described), tuple(actual for _, actual in described)
         spans = {number: _span(value) for number, (parameter, value) in enumerate(pairs) if parameter.is_tensor}
-        neighbours = [(a, b, spans[a], spans[b]) for a, b in combinations(spans, 2) if {a, b} & translation.written]
-        if len(self._layouts) >= _MAX_LAYOUTS:
-            self._layouts.clear()
-        self._layouts[key] = _Layout(translation, specs, sizes, neighbours, self._variants.setdefault(specs, {}))
-        return self._layouts[key]
+        may_overlap = [(a, b, spans[a], spans[b]) for a, b in combinations(spans, 2) if {a, b} & translation.written]
+        if len(self._patterns) >= _MAX_PATTERNS:
+            self._patterns.clear()
+        self._patterns[key] = _CallPattern(translation, specs, sizes, may_overlap, self._variants.setdefault(specs, {}))
+        return self._patterns[key]
 
     def captured(self, values: Sequence[Any]) -> Captured:
         """The loop as a function of these tensors, which are dense and do not overlap."""
-        layout = self._examine((), values)
-        specs = tuple(replace(spec, strides=()) for spec in layout.specs)
-        return self._capture(replace(layout, specs=specs, sizes=tuple(tuple(x.shape) for x in values)), ())
+        pattern = self._examine((), values)
+        specs = tuple(replace(spec, strides=()) for spec in pattern.specs)
+        return self._capture(replace(pattern, specs=specs, sizes=tuple(tuple(x.shape) for x in values)), ())
 
-    def _compile(self, layout: _Layout, overlapping: tuple[int, ...]) -> Executable:
-        captured = self._capture(layout, overlapping)
-        layout.executables[overlapping] = build(captured, target_named(None), thread_count(None))
-        return layout.executables[overlapping]
+    def _compile(self, pattern: _CallPattern, overlapping: tuple[int, ...]) -> Executable:
+        captured = self._capture(pattern, overlapping)
+        pattern.executables[overlapping] = build(captured, target_named(None), thread_count(None))
+        return pattern.executables[overlapping]
 
-    def _capture(self, layout: _Layout, overlapping: tuple[int, ...]) -> Captured:
-        signature = Signature((), {}, layout.specs, Tree("tuple"), guards=layout.translation.guards)
+    def _capture(self, pattern: _CallPattern, overlapping: tuple[int, ...]) -> Captured:
+        signature = Signature((), {}, pattern.specs, Tree("tuple"), guards=pattern.translation.guards)
         with working_in(self._context):
-            module = ir.Module.parse(to_bytecode(layout.translation.module))
+            module = ir.Module.parse(to_bytecode(pattern.translation.module))
             passes.host_buffers(module, overlapping)
             verify(module, "host-buffers")
             dump("host-buffers", module)
-        return Captured(Unit(module, signature, ()), (), (), signature.bind(layout.sizes), "linalg-on-tensors")
+        return Captured(Unit(module, signature, ()), (), (), signature.bind(pattern.sizes), "linalg-on-tensors")
 
 
 def _differs(parameter: Parameter, tensor: torch.Tensor) -> bool:

@@ -1,6 +1,7 @@
 """The process in which upstream's passes and LLVM run, so that a native crash costs no more than this process."""
 
 import codecs
+import ctypes
 import os
 import pickle
 import signal
@@ -41,7 +42,13 @@ def _parse_file(path: str) -> ir.Module:
 
 
 def compile_object(source: bytes, passes: Sequence[str], functions: Sequence[str]) -> bytes:
-    engine = ExecutionEngine(_transform(source, passes), opt_level=2)
+    ctypes.CDLL("libgcc_s.so.1", os.RTLD_GLOBAL)  # for the engine to find the helpers that LLVM calls
+    module = _transform(source, passes)
+    engine = ExecutionEngine(module, opt_level=2, enable_pic=True)
+    # The engine links what it compiles. That copy never runs, so any address will do for what is defined elsewhere.
+    for op in module.body:
+        if op.operation.name == "llvm.func" and not len(op.regions[0].blocks):
+            engine.raw_register_runtime(op.attributes["sym_name"].value, ctypes.c_void_p(1))
     # Code is generated on the first lookup, and a symbol that is missing only shows as a null address.
     if not all(engine.raw_lookup(name) for name in functions):
         raise RuntimeError("LLVM could not link the generated code")

@@ -1,13 +1,12 @@
 """Joins one executable's weights and memory to a provider's compiled graphs, for each set of sizes that it meets."""
 
-import ctypes
 import threading
 import weakref
 from array import array
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from confluir.errors import ArtifactError, ExecutionError, UnsupportedError
 from confluir.formula import Size, Symbol, ceildiv, substitute
@@ -17,13 +16,13 @@ from confluir.offload.discovery import find_provider, text_for
 from confluir.offload.provider import Compiled, Memory, Packing, Provider
 from confluir.offload.region import Region, Tensor
 from confluir.runtime.abi import Binary, Slot
+from confluir.runtime.entry_point import Allocate, EntryPoint, Plan
 from confluir.runtime.loader import Image
-from confluir.runtime.memory import ArenaPool, Block
+from confluir.runtime.memory import Block, BlockPool
 from confluir.runtime.offload_abi import DEVICE_ALIGNMENT, RUN_SCRIPT, Site, Word
 from confluir.runtime.report import Declined, Offloaded
 
-_MAX_TABLES = 512
-_RunScript = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_MAX_SIZES_KEPT = 512
 
 
 @dataclass(frozen=True)
@@ -57,26 +56,21 @@ class _DeviceBlock:
         weakref.finalize(self, memory.free, self.address).atexit = False
 
 
-class _Table:
-    """The script of each site, and the bytes of the provider's memory that they need."""
+class _Scripts:
+    """The script of each site, for one set of sizes, and the bytes of the provider's memory that they need."""
 
     def __init__(self, provider: Provider, scripts: list[Script], titles: list[str], nbytes: int = 0) -> None:
         self._provider, self._scripts, self._titles, self.nbytes = provider, scripts, titles, nbytes
         self._addresses = array("q", [script.address for script in scripts])
-        self.address = self._addresses.buffer_info()[0]
+
+    def install(self, context: "array[int]", memory: int = 0) -> None:
+        context[Slot.SCRIPTS], context[Slot.PROVIDER_MEMORY] = self._addresses.buffer_info()[0], memory
 
     def failure(self, context: Sequence[int]) -> ExecutionError:
-        site = -1 - context[Slot.STATUS]
+        site = -1 - context[Slot.CHECK]
         call = self._scripts[site].calls[context[Slot.LIMIT]]
         reason = self._provider.explain(call, context[Slot.OFFENDER])
         return ExecutionError(f"{self._provider.name} failed on {self._titles[site]}: {call.name}: {reason}")
-
-
-class Lease(NamedTuple):
-    """What one call has to itself, or at least keeps alive."""
-
-    table: _Table
-    memory: int
 
 
 class Binding:
@@ -88,8 +82,8 @@ class Binding:
         entries = [offload.regions[site.region] for site in binary.sites]
         self._titles = [f"{entry.title} at {entry.location}" for entry in entries]
         allocate: Any = Block if offload.provider.memory is None else partial(_DeviceBlock, offload.provider.memory)
-        self._blocks = ArenaPool(allocate)
-        self._tables: dict[tuple[int, ...], _Table] = {}
+        self._blocks = BlockPool(allocate)
+        self._scripts_by_sizes: dict[tuple[int, ...], _Scripts] = {}
         self._constants: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
@@ -97,21 +91,23 @@ class Binding:
         """Packs and uploads the weights now, and not in the first call."""
         if all(symbol in example for symbol in self._symbols):
             with self._provider.in_use(self._threads):
-                self._table(tuple(max(int(example[symbol]), 1) for symbol in self._symbols))
+                self._scripts_for(tuple(max(int(example[symbol]), 1) for symbol in self._symbols))
 
-    def run(self, sizes: tuple[int, ...], execute: Callable[..., None], *arguments: Any) -> None:
-        """Calls `execute` with a lease after its `arguments`. `sizes` starts with the value of each symbol."""
+    def run(self, entry_point: EntryPoint, plan: Plan, addresses: Sequence[int], allocate: Allocate) -> list[Any]:
+        """As `EntryPoint.run`, with what the regions need for the sizes of this call."""
+        context = plan.context[:]
         with self._provider.in_use(self._threads):
-            table = self._table(sizes[: len(self._symbols)])
-            block = self._blocks.take(table.nbytes)
+            scripts = self._scripts_for(tuple(context[Slot.VALUES : Slot.VALUES + len(self._symbols)]))
+            block = self._blocks.take(scripts.nbytes)
             try:
-                execute(*arguments, Lease(table, block.address))
+                scripts.install(context, block.address)
+                return entry_point.run(replace(plan, context=context), addresses, allocate, scripts.failure)
             finally:
                 self._blocks.give_back(block)
 
-    def _table(self, sizes: tuple[int, ...]) -> _Table:
-        if (table := self._tables.get(sizes)) is not None:
-            return table
+    def _scripts_for(self, sizes: tuple[int, ...]) -> _Scripts:
+        if (known := self._scripts_by_sizes.get(sizes)) is not None:
+            return known
         values: dict[Symbol, Size] = dict(zip(self._symbols, sizes, strict=True))
         with self._lock:
             graphs = [self._compiled(site, values) for site in self._binary.sites]
@@ -120,11 +116,11 @@ class Binding:
                 self._script(site, *graph, values, int(workspace))
                 for site, graph in zip(self._binary.sites, graphs, strict=True)
             ]
-            if len(self._tables) >= _MAX_TABLES:
-                self._tables.clear()
+            if len(self._scripts_by_sizes) >= _MAX_SIZES_KEPT:
+                self._scripts_by_sizes.clear()
             nbytes = int(workspace) + max(compiled.workspace_bytes for _, compiled in graphs)
-            table = self._tables[sizes] = _Table(self._provider, scripts, self._titles, nbytes)
-        return table
+            made = self._scripts_by_sizes[sizes] = _Scripts(self._provider, scripts, self._titles, nbytes)
+        return made
 
     def _compiled(self, site: Site, values: Mapping[Symbol, Size]) -> tuple[Region, Compiled]:
         entry = self._regions[site.region]
@@ -184,9 +180,9 @@ class Binding:
     def _uploaded(self, memory: Memory, address: int, nbytes: int) -> _DeviceBlock:
         block = _DeviceBlock(memory, nbytes)
         script = Script([memory.upload(block.address, address, nbytes)], {}, 0)
-        table, context = _Table(self._provider, [script], ["a weight"]), array("q", [0] * Slot.VALUES)
-        context[Slot.SCRIPTS] = table.address
-        _RunScript(self._image.address(RUN_SCRIPT))(context.buffer_info()[0], 0, None, 0)
-        if context[Slot.STATUS]:
-            raise table.failure(context)
+        scripts, context = _Scripts(self._provider, [script], ["a weight"]), array("q", [0] * Slot.VALUES)
+        scripts.install(context)
+        self._image.function(RUN_SCRIPT, 4)(context.buffer_info()[0], 0, 0, 0)
+        if context[Slot.CHECK]:
+            raise scripts.failure(context)
         return block

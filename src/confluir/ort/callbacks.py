@@ -4,15 +4,14 @@ They stay for good, because ONNX Runtime calls some of them after the interprete
 """
 
 import ctypes
-import mmap
 import struct
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-from confluir.errors import ArtifactError, Error, InputError, UnsupportedError
+from confluir.errors import Error, InputError, UnsupportedError
 from confluir.ort.capi import Api, Code, encode
-from confluir.runtime.loader import address_of, libc
+from confluir.runtime.loader import address_of, make_executable
 from confluir.runtime.memory import Block
 
 _ARGUMENTS = 7  # the most that a callback has
@@ -105,6 +104,5 @@ def _string(text: str) -> int:
 def _install(code: bytes) -> int:
     block = keep(Block(len(code)))
     ctypes.memmove(block.address, code, len(code))
-    if libc.mprotect(ctypes.c_void_p(block.address), ctypes.c_size_t(len(code)), mmap.PROT_READ | mmap.PROT_EXEC):
-        raise ArtifactError("cannot make memory executable for ONNX Runtime's callbacks")
+    make_executable(block)
     return block.address

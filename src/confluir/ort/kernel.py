@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from confluir.dtypes import DType
 from confluir.errors import CompileError
 from confluir.frontends.onnx import capture_model
 from confluir.ir.context import new_context, working_in
@@ -80,7 +81,7 @@ class Kernel:
 
         output_dtypes, postponed = list(self._outputs.values()), []
 
-        def allocate(number: int, shape: tuple[int, ...]) -> int:
+        def allocate(shape: tuple[int, ...], _: DType, number: int) -> tuple[None, int]:
             dims, dtype = (ctypes.c_int64 * len(shape))(*shape), output_dtypes[number]
             value = api.get(api.KernelContext_GetOutput, context, self._output_places[number], dims, len(shape))
             start = api.get(api.GetTensorMutableData, value)
@@ -88,8 +89,8 @@ class Kernel:
             # IO binding can put an output anywhere, even on top of an input that is still to be read.
             if start % dtype.itemsize or any(low < end and start < high for low, high in spans):
                 postponed.append((tensors.view(start, shape, dtype), np.empty(shape, dtype)))
-                return postponed[-1][1].ctypes.data
-            return start
+                return None, postponed[-1][1].ctypes.data
+            return None, start
 
         variant.executable.run_in_place(addresses, sizes, allocate)
         for output, result in postponed:
@@ -105,7 +106,7 @@ class Kernel:
 
     def _use(self, variant: Variant) -> Variant:
         # ONNX Runtime sizes an output by the type that it inferred itself.
-        for (name, expected), spec in zip(self._outputs.items(), variant.executable.results, strict=True):
+        for (name, expected), spec in zip(self._outputs.items(), variant.executable.outputs, strict=True):
             if spec.dtype.numpy != expected:
                 raise CompileError(f"{name!r} comes out as {spec.dtype}, but ONNX Runtime expects {expected}")
         self._latest = variant

@@ -1,61 +1,93 @@
-"""The contract between the runtime and generated code.
+"""The contract between generated code and its caller, be that Python or C. `docs/format.md` has it in full.
 
-An entry point takes one pointer, to a context of 64-bit words: the slots below, then the value of each dynamic size
-(in the order of `Signature.symbols`), then the address of each argument and each result. All tensors that cross this
-boundary are dense and row-major, and a bool takes one byte.
+An entry point is two C functions, `int64_t plan(int64_t *context)` and `int64_t run(int64_t *context)`, which return a
+`Status`. The context belongs to one call and starts as zeros. It has the slots below, and then the words that the
+`Entry` names. `plan` reads the shapes of the inputs, checks them, and writes the shapes of the results and the size
+of the workspace. The caller allocates those, and `run` computes.
 
-A program with sizes that depend on data has a further entry point after each. Those sizes follow the others in the
-context, and the address of each entry point's arena follows the results.
+A size that depends on data ends a stage: `run` returns `UNFINISHED`, and the caller plans and runs again, keeping the
+workspaces of earlier stages.
+
+The code has no globals and owns no memory. Weights, state, threads and workspace all come through the context.
 
 Saved files hold code that was compiled against this contract, so a change to it needs a new version of their format.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
 from confluir.formula import Size, Symbol
 from confluir.runtime.offload_abi import Site
-from confluir.runtime.signature import Guard, Spec
+from confluir.runtime.signature import Spec
 
 CACHE_LINE = 64
 MAX_THREADS = 256
+POOL_BYTES = 4096
+SYMBOL_PREFIX = "confluir_"  # of every global symbol, so that renaming them lets two programs be linked together
+PREPARE, MAIN = "prepare", "main"  # the first fills the block of prepared weights, which all other entry points read
+
+
+class Status(IntEnum):
+    DONE = 0
+    UNFINISHED = 1  # another stage follows
+    BAD_INPUT = 2  # `Slot.CHECK` says which check failed
+    TOO_LARGE = 3  # the memory that the call needs cannot be counted in 63 bits; `Slot.CHECK` is set too
+    CANCELLED = 4
+    PROVIDER_FAILED = 5  # see `offload_abi`
 
 
 class Slot(IntEnum):
-    STATUS = 0  # zero, or one more than the number of the failed check
-    OFFENDER = 1  # the value that failed it
-    LIMIT = 2  # and the bound that it broke
-    FAILURES = 3  # counts them, so that only the first is recorded
-    FUNCTIONS = 4  # the table of every function in `Binary.functions`
-    FORK_JOIN = 5  # has the signature of GOMP_parallel
-    FORK_JOIN_DATA = 6  # its last argument
-    THREADS = 7
-    TEAM = 8  # memory through which the threads of this call talk
-    SCRATCH = 9  # `scratch_bytes` for each thread
-    ARENA = 10
-    PREPARED = 11
-    MEASURED = 12  # the size that an entry point ended by measuring
-    SCRIPTS = 13  # one for each of `Binary.sites`
-    PROVIDER_MEMORY = 14
-    VALUES = 15
+    # The caller sets this one before `plan`,
+    THREADS = 0
+    # and these before `run`.
+    PREPARED = 1
+    WORKSPACE = 2  # `WORKSPACE_BYTES` of them, aligned to a cache line
+    FORK_JOIN = 3  # has the signature of GOMP_parallel; needed for more than one thread
+    FORK_JOIN_DATA = 4  # its last argument
+    POLL = 5  # null, or a function that the calling thread runs now and then; it returns nonzero to cancel the call
+    POLL_DATA = 6  # its argument
+    SCRIPTS = 7  # one for each of `Binary.sites`
+    PROVIDER_MEMORY = 8
+
+    # The code sets these for the caller,
+    WORKSPACE_BYTES = 9
+    STAGE = 10  # the number of the one that is next
+    CHECK = 11  # after a failure, one more than the number of its message
+    OFFENDER = 12  # the value that failed the check
+    LIMIT = 13  # and the bound that it broke
+
+    # and these for itself.
+    FAILURES = 14  # counts them, so that only the first is recorded
+    SCRATCH = 15  # where in the workspace the threads' own memory starts
+    SCRATCH_BYTES = 16  # for each thread
+    CALLING_THREAD = 17
+
+    VALUES = 18  # the value of each of `Binary.sizes` starts here
 
 
-class Support(IntEnum):
-    """The functions at the head of every function table."""
+class Support(StrEnum):
+    """The functions that every binary has."""
 
-    START = 0
-    LAUNCH = 1
-    POOL_FORK_JOIN = 2
-    POOL_WORKER = 3
-
-    @property
-    def symbol(self) -> str:
-        return f"confluir_{self.name.lower()}"
+    START_TEAM = f"{SYMBOL_PREFIX}start_team"
+    LAUNCH = f"{SYMBOL_PREFIX}launch"
+    POLL = f"{SYMBOL_PREFIX}poll"
+    POOL_GROW = f"{SYMBOL_PREFIX}pool_grow"  # (pool, workers); a pool starts as `POOL_BYTES` of zeros
+    POOL_FORK_JOIN = f"{SYMBOL_PREFIX}pool_fork_join"  # for `Slot.FORK_JOIN`, with the pool as its data
+    POOL_STOP = f"{SYMBOL_PREFIX}pool_stop"  # (pool)
 
 
-TEAM_HEADER_BYTES = 3 * CACHE_LINE  # a line for each thread follows
-POOL_SEMAPHORE_OFFSET = CACHE_LINE
-POOL_BYTES = 2 * CACHE_LINE
+def plan_symbol(entry: str) -> str:
+    return f"{SYMBOL_PREFIX}{entry}_plan"
+
+
+def run_symbol(entry: str) -> str:
+    return f"{SYMBOL_PREFIX}{entry}_run"
+
+
+def verbatim(text: str) -> str:
+    """As part of a message, in which `{n}` would stand for word n of the context."""
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 @dataclass(frozen=True)
@@ -67,25 +99,32 @@ class Check:
     inputs: tuple[int, ...]  # the arguments that the tested value comes from
     reports_values: bool  # whether OFFENDER and LIMIT are set
 
+    def as_message(self, arguments: Sequence[Spec]) -> str:
+        names = ", ".join(repr(arguments[position].name) for position in self.inputs)
+        subject = f"input {names}: " if names else ""
+        values = f": expected an index into {{{Slot.LIMIT}}} elements, got {{{Slot.OFFENDER}}}"
+        return verbatim(subject + self.message) + values * self.reports_values + verbatim(f" (at {self.location})")
+
+
+@dataclass(frozen=True)
+class ResultPlace:
+    spec: Spec
+    stage: int | None  # the one before which the caller allocates it; None if the code overwrites an argument with it
+    address_at: int
+    shape_at: int
+
 
 @dataclass(frozen=True)
 class Entry:
-    """A function that runs a sequence of kernels, and the memory that it needs."""
+    """Where an entry point's context has what. A name that ends in `_at` is the number of a word."""
 
-    symbol: str
-    arena_bytes: Size
-    scratch_bytes: Size
-    parallel: bool
-
-
-@dataclass(frozen=True)
-class Stage:
-    """What follows once a size that depends on data has been measured."""
-
-    size: Symbol
-    location: str
-    guards: tuple[Guard, ...]
-    entry: Entry
+    words: int
+    arguments_at: int  # the address of each input and then of each state tensor; for `PREPARE`, of each weight
+    shapes_at: int  # `Spec.sizes` of each input, one after another
+    results: tuple[ResultPlace, ...]
+    stages: int
+    parallel: bool  # whether it has a use for more than one thread
+    arena_bytes: Size  # of its first stage, for reports
 
 
 @dataclass(frozen=True)
@@ -100,16 +139,12 @@ class Binary:
     """All that the code generator hands to the runtime."""
 
     objects: tuple[bytes, ...]
-    functions: tuple[str, ...]
     features: frozenset[str]
-    prepare: Entry  # reads the weights and fills the prepared block
-    run: Entry
+    entries: Mapping[str, Entry]
+    sizes: tuple[Symbol, ...]  # those of the inputs, and then those that depend on data
     prepared_bytes: int
-    results: tuple[Spec, ...]
-    checks: tuple[Check, ...]
-    kernels: tuple[KernelInfo, ...]
-    stages: tuple[Stage, ...] = ()
-    in_place: tuple[int, ...] = ()  # the results that are written over the arguments that they update
+    messages: tuple[str, ...]  # for each check; `{n}` stands for word n of the context, and `{{` and `}}` for braces
+    kernels: tuple[KernelInfo, ...] = ()
     sites: tuple[Site, ...] = ()
     device_bytes: Size = 0  # the arena in the provider's own memory
-    preparer: "Binary | None" = None  # where the CPU that compiles cannot run `prepare`: the same, in its instructions
+    preparer: "Binary | None" = None  # where the CPU that compiles cannot run `PREPARE`: the same, in its instructions

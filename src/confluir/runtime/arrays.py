@@ -3,18 +3,30 @@
 import ctypes
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from confluir import dtypes
 from confluir.dtypes import DType
 from confluir.errors import InputError
 from confluir.runtime.memory import LARGE_RESULT, prefer_huge_pages
 from confluir.runtime.signature import Spec
 
+_NUMPY_CLASSES = (np.ndarray, np.generic)
+_MAX_SAMPLES, _MAX_SAMPLE_BYTES = 512, 4096
+
 
 class NumpyArrays:
+    def address_if_usable(self, value: Any, dtype: DType) -> int:
+        """Zero for a value that needs `accept`, to be copied or refused."""
+        if type(value) is not np.ndarray or value.dtype is not dtype.numpy:
+            return 0
+        flags = value.flags
+        return self.address(value) if flags.c_contiguous and flags.aligned else 0
+
     def accept(self, value: Any, spec: Spec) -> Any:
         """`value` as a dense array, after checking all but its shape."""
         if value.dtype != spec.dtype.numpy:
@@ -29,11 +41,13 @@ class NumpyArrays:
         except (TypeError, ValueError, BufferError):  # it is read-only, strided or empty, or has an unusual dtype
             return array.ctypes.data
 
-    def empty(self, shape: Sequence[int], dtype: DType) -> Any:
+    def allocate(self, shape: Sequence[int], dtype: DType, _number: int = 0) -> tuple[Any, int]:
+        """A dense array, and its address. It fits `entry_point.Allocate`."""
         try:
-            return np.empty(shape, dtype.numpy)
+            result = np.empty(shape, dtype.numpy)
         except ValueError as error:  # a size past the address space
             raise MemoryError(f"cannot allocate a {dtype} result of shape {list(shape)}") from error
+        return result, self.address(result)
 
     def is_writable(self, value: Any) -> bool:
         if not isinstance(value, np.ndarray) or not value.flags.writeable:
@@ -61,10 +75,36 @@ class PiArrays(NumpyArrays):
         super().overwrite(destination.numpy(), source)
 
 
+class _Torch:
+    """What every call needs of torch, looked up once."""
+
+    def __init__(self) -> None:
+        self.module = torch = import_module("torch")
+        self.plain_classes, self.empty_like = (torch.Tensor, torch.nn.Parameter), torch.empty_like
+        self.dtypes = {dtype: getattr(torch, dtype.name) for dtype in dtypes.ALL + dtypes.COMPLEX}
+        self.samples: dict[tuple[Sequence[int], DType], Any] = {}  # `empty_like` takes half the time of `empty`
+
+
 class TorchArrays:
+    @cached_property
+    def _loaded(self) -> _Torch:
+        return _Torch()
+
     @property
     def torch(self) -> Any:
-        return sys.modules.get("torch") or import_module("torch")
+        return self._loaded.module
+
+    def address_if_usable(self, value: Any, dtype: DType) -> int:
+        torch = self._loaded
+        if type(value) not in torch.plain_classes or value.dtype is not torch.dtypes[dtype]:
+            return 0
+        try:
+            if not value.is_cpu or value.is_nested or not value.is_contiguous() or value.is_neg():
+                return 0
+            address = value.data_ptr()
+        except RuntimeError:  # it is sparse, or has no plain memory
+            return 0
+        return 0 if address % dtype.itemsize or (dtype.kind == "complex" and value.is_conj()) else address
 
     def check(self, value: Any, spec: Spec) -> None:
         torch = self.torch
@@ -96,14 +136,21 @@ class TorchArrays:
         except RuntimeError:  # fake tensors and wrappers have no storage
             return 0
 
-    def empty(self, shape: Sequence[int], dtype: DType) -> Any:
+    def allocate(self, shape: Sequence[int], dtype: DType, _number: int = 0) -> tuple[Any, int]:
+        torch = self._loaded
+        if (sample := torch.samples.get((shape, dtype))) is not None:
+            result = torch.empty_like(sample)
+            return result, result.data_ptr()
         try:
-            result = self.torch.empty(shape, dtype=getattr(self.torch, dtype.name), device="cpu")
-        except (RuntimeError, TypeError) as error:  # the second for a size of more than 63 bits
+            result = torch.module.empty(size=shape, dtype=torch.dtypes[dtype], device="cpu")
+        except RuntimeError as error:
             raise MemoryError(f"cannot allocate a {dtype} result of shape {list(shape)}") from error
+        address = result.data_ptr()
         if result.nbytes >= LARGE_RESULT:
-            prefer_huge_pages(self.address(result), result.nbytes)
-        return result
+            prefer_huge_pages(address, result.nbytes)
+        elif result.nbytes <= _MAX_SAMPLE_BYTES and len(torch.samples) < _MAX_SAMPLES:
+            torch.samples[shape, dtype] = torch.empty_like(result)
+        return result, address
 
     def is_writable(self, value: Any) -> bool:
         return value.is_contiguous() or not _overlaps_itself(value.shape, value.stride())
@@ -143,7 +190,7 @@ def framework_of(value: Any, spec: Spec) -> Arrays:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return TORCH
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, _NUMPY_CLASSES):
         return NUMPY
     if isinstance(value, getattr(sys.modules.get("confluir.pi"), "Tensor", ())):
         return PI

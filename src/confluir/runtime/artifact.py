@@ -2,17 +2,17 @@
 
 import os
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from confluir.formula import Size, Symbol
-from confluir.runtime import container
-from confluir.runtime.abi import Binary
+from confluir.runtime import container, version1
+from confluir.runtime.abi import MAIN, Binary
 from confluir.runtime.files import checked_path, saving
-from confluir.runtime.records import Section, from_record, to_record
+from confluir.runtime.records import Section, fields_of, from_record, to_record
 from confluir.runtime.report import Declined, Offloaded
 from confluir.runtime.signature import Signature
 
@@ -21,7 +21,6 @@ from confluir.runtime.signature import Signature
 class Artifact:
     binary: Binary
     signature: Signature
-    sizes: tuple[Symbol, ...]  # in the order in which the code expects their values
     example_sizes: Mapping[Symbol, Size]
     prepared: np.ndarray
     state: tuple[np.ndarray, ...] = ()
@@ -40,29 +39,45 @@ class Pickled(NamedTuple):
 
 
 def save(artifact: Artifact, path: str | os.PathLike[str]) -> None:
-    record, sections = to_record(artifact, Artifact)
+    version, record, sections = _to_record(artifact)
     with saving(path) as file:
-        container.write(file, record, sections)
+        container.write(file, record | {"version": version}, sections)
 
 
 def read(path: str | os.PathLike[str]) -> Artifact:
     """Use it within `container.explained`."""
     record, sections = container.read(checked_path(path))
-    return _checked(from_record(record, Artifact, sections))
+    return _from_record(record["version"], record, sections)
 
 
 def pickled(artifact: Artifact) -> Pickled:
     """Unlike a file, a pickle keeps the classes around the tensors, and constants of any class, if they pickle."""
     nesting = {name: part for name, part in artifact.signature.nesting.items() if _can_pickle(part)}
-    return Pickled(container.VERSION, *to_record(artifact, Artifact), nesting)
+    return Pickled(*_to_record(artifact), nesting)
 
 
 def unpickled(data: Pickled) -> Artifact:
     with container.explained("a pickled executable"):
         container.check_version(data.version)
         sections = [np.frombuffer(section, np.uint8) for section in data.sections]
-        artifact = _checked(from_record(data.record, Artifact, sections))
+        artifact = _from_record(data.version, data.record, sections)
     return replace(artifact, signature=replace(artifact.signature, **data.nesting))
+
+
+def _to_record(artifact: Artifact) -> tuple[int, dict[str, Any], list[Section]]:
+    """With the version, which is that of the code."""
+    if isinstance(binary := artifact.binary, version1.Adapted):
+        old = version1.Artifact(**vars(artifact) | {"binary": binary.original}, sizes=binary.input_sizes)
+        return 1, *to_record(old, version1.Artifact)
+    return container.VERSION, *to_record(artifact, Artifact)
+
+
+def _from_record(version: int, record: Any, sections: Sequence[np.ndarray]) -> Artifact:
+    if version == 1:
+        old = from_record(record, version1.Artifact, sections)
+        shared = {name: getattr(old, name) for name in fields_of(Artifact) if hasattr(old, name)}
+        return _checked(Artifact(**shared | {"binary": version1.adapt(old)}))
+    return _checked(from_record(record, Artifact, sections))
 
 
 def _can_pickle(value: Any) -> bool:
@@ -77,12 +92,11 @@ def _checked(artifact: Artifact) -> Artifact:
     binary, signature = artifact.binary, artifact.signature
     specs = signature.inputs + signature.state
     leaves = sum(len(list(tree.leaf_names(name))) for name, tree in signature.arguments.items())
-    positions = [*signature.updates, *(position for check in binary.checks for position in check.inputs)]
     agreements = {
         "weights": artifact.prepared.size == binary.prepared_bytes,
-        "sizes": list(artifact.sizes) == signature.symbols,
-        "inputs": leaves == len(signature.inputs) and all(0 <= position < len(specs) for position in positions),
-        "results": len(binary.results) == signature.result_count,
+        "sizes": set(binary.sizes[: len(signature.symbols)]) == set(signature.symbols),
+        "inputs": leaves == len(signature.inputs) and all(0 <= position < len(specs) for position in signature.updates),
+        "results": len(binary.entries[MAIN].results) == signature.result_count,
         "regions": all(0 <= site.region < len(artifact.regions) for site in binary.sites),
         "provider": artifact.provider is not None or not binary.sites,
     }

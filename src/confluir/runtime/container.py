@@ -20,7 +20,7 @@ from confluir.runtime.abi import CACHE_LINE
 from confluir.runtime.records import Section
 
 MAGIC = b"\x89CFL\r\n\x1a\n"  # a transfer in text mode cannot leave these as they are
-VERSION = 1
+VERSION = 2
 MAX_MANIFEST_BYTES = 256 << 20
 
 _HEAD = struct.Struct("<8sII")  # the magic, the version, and the CRC-32 of all that follows
@@ -29,6 +29,9 @@ _HEADER_BYTES = _HEAD.size + _EXTENT.size
 
 
 def write(file: BinaryIO, record: dict[str, Any], sections: Sequence[Section]) -> None:
+    """The "version" of the record, today's if it has none, goes into the header."""
+    record = dict(record)
+    version = record.pop("version", VERSION)
     pieces: list[Any] = []
     places, end = [], _HEADER_BYTES
     for section in sections:
@@ -43,7 +46,7 @@ def write(file: BinaryIO, record: dict[str, Any], sections: Sequence[Section]) -
     checksum = 0
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
-    file.writelines([_HEAD.pack(MAGIC, VERSION, checksum), *pieces])
+    file.writelines([_HEAD.pack(MAGIC, version, checksum), *pieces])
 
 
 def read(path: Path) -> tuple[Any, list[np.ndarray]]:
@@ -53,7 +56,7 @@ def read(path: Path) -> tuple[Any, list[np.ndarray]]:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise ArtifactError("it is not a regular file")
-        data, start = _verified(file, status.st_size)
+        data, start, version = _verified(file, status.st_size)
     if not _HEADER_BYTES <= start < len(data) <= start + MAX_MANIFEST_BYTES:
         raise ValueError("the manifest is out of place")
     record = json.loads(data[start:].tobytes())
@@ -63,7 +66,7 @@ def read(path: Path) -> tuple[Any, list[np.ndarray]]:
             raise ValueError("a section is out of place")
         end = offset + size
         sections.append(data[offset:end])
-    return record, sections
+    return record | {"version": version}, sections
 
 
 def check_version(version: int) -> None:
@@ -89,8 +92,8 @@ def explained(what: object) -> Iterator[None]:
         raise ArtifactError(f"cannot load {what}: it is malformed: {error!s:.200}") from error
 
 
-def _verified(file: io.FileIO, size: int) -> tuple[np.ndarray, int]:
-    """The file's bytes, and the offset of the manifest."""
+def _verified(file: io.FileIO, size: int) -> tuple[np.ndarray, int, int]:
+    """The file's bytes, the offset of the manifest, and the version."""
     header = file.read(_HEADER_BYTES)
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise ArtifactError("it is not a .cfl file, or its start is damaged")
@@ -105,4 +108,4 @@ def _verified(file: io.FileIO, size: int) -> tuple[np.ndarray, int]:
     data, checksum = snapshots.take(file.fileno(), size, checksum_from=_HEAD.size)
     if checksum != expected:
         raise ArtifactError("it is altered or damaged: its checksum does not match")
-    return data, start
+    return data, start, version

@@ -3,6 +3,9 @@
 import contextlib
 import ctypes
 import mmap
+import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +15,8 @@ from confluir.runtime.abi import CACHE_LINE
 
 _HUGE_PAGE = 2 << 20
 LARGE_RESULT = 2 * _HUGE_PAGE  # from which size it is sure to hold a whole one
+LARGE_BLOCK = 64 << 20
+LINGER_SECONDS = 3.0  # for which a large block waits for the next call
 
 _libc = ctypes.CDLL(None)
 
@@ -58,19 +63,53 @@ class Block:
         return pages[self.address - pages.ctypes.data :][: self.size]
 
 
-class ArenaPool:
-    """Lends each running call a block of its own, and keeps it warm for the next call."""
+class BlockPool:
+    """Lends each running call a block of its own, and keeps it warm for the next call.
+
+    A large block is kept only while large calls follow each other closely, since faulting its pages in again costs
+    little beside a pause.
+    """
 
     def __init__(self, allocate: Callable[[int], Block] = Block) -> None:
         self._allocate = allocate
-        self._idle: list[Block] = []
+        self._small: list[Block] = []
+        self._large: deque[tuple[float, Block]] = deque()  # each with the time at which it expires, soonest first
+        self._streak_ends = 0.0  # a large call that starts before this time is taken to be one of many
+        self._keeps_large = False
+        self._timer: threading.Timer | None = None
 
     def take(self, size: int) -> Block:
         try:
-            block = self._idle.pop()
+            block = self._small.pop() if size < LARGE_BLOCK else self._take_large()
         except IndexError:
             return self._allocate(size)
-        return block if block.size >= size else self._allocate(max(size, block.size * 3 // 2))
+        if block.size >= size:
+            return block
+        roomy = max(size, block.size * 3 // 2)  # so that sizes which creep up do not allocate on each call
+        return self._allocate(min(roomy, LARGE_BLOCK - 1) if size < LARGE_BLOCK else roomy)
 
     def give_back(self, block: Block) -> None:
-        self._idle.append(block)
+        if block.size < LARGE_BLOCK:
+            return self._small.append(block)
+        self._streak_ends = time.monotonic() + LINGER_SECONDS
+        if self._keeps_large:
+            self._large.append((self._streak_ends, block))
+            if self._timer is None or not self._timer.is_alive():  # a forked child has no timer
+                self._release_expired()
+
+    def _take_large(self) -> Block:
+        self._keeps_large = time.monotonic() < self._streak_ends
+        return self._large.pop()[1]
+
+    def _release_expired(self) -> None:
+        """And comes back for the others. Overlapping with a call can at worst release a block early."""
+        self._timer = None
+        with contextlib.suppress(IndexError):
+            while (remaining := self._large[0][0] - time.monotonic()) <= 0:
+                self._large.popleft()
+            self._timer = timer = threading.Timer(remaining, self._release_expired)
+            timer.daemon = True
+            try:
+                timer.start()
+            except RuntimeError:  # the system has no thread to spare, or Python is exiting
+                self._large.clear()

@@ -4,7 +4,7 @@ For each region, generated code runs a script: a count of steps, and then for ea
 its number, the status that it should return, a count of moves, and the moves. A move `(to, from, constant)` sets a
 word of the frame to another plus a constant. The function is then called on `Word.INTEGERS` and `Word.FLOATS`. Once a
 step has failed, only steps with a lower number run, which is how they clean up. The failure leaves
-`-1 - site` in `Slot.STATUS`, the status in `Slot.OFFENDER` and the step's number in `Slot.LIMIT`.
+`-1 - site` in `Slot.CHECK`, the status in `Slot.OFFENDER` and the step's number in `Slot.LIMIT`.
 """
 
 from dataclasses import dataclass

@@ -83,6 +83,13 @@ class Signature:
         are_leaves = all(tree.kind == "leaf" and not tree.value for tree in self.arguments.values())
         return are_leaves and not (self.assumptions or self.edits or self.results.needs_arguments)
 
+    @cached_property
+    def _keywords_after(self) -> dict[int, tuple[str, ...]]:
+        """For a flat signature, the names that have to follow each number of positional arguments."""
+        names = tuple(self.arguments)
+        counts = range(len(names) + 1) if self.is_flat else ()
+        return {count: names[count:] for count in counts if names[:count] == self.positional[:count]}
+
     @property
     def result_count(self) -> int:
         trees = [self.results, *(tree for _, tree in self.edits)]
@@ -102,6 +109,11 @@ class Signature:
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """One value for each of `inputs`."""
+        if (keywords := self._keywords_after.get(len(args))) is not None and len(keywords) == len(kwargs):
+            try:
+                return [*args, *map(kwargs.__getitem__, keywords)] if keywords else list(args)
+            except KeyError:  # the long way has the words for it
+                pass
         given = self._by_name(args, kwargs)
         leaves: list[Any] = []
         for name, tree in self.arguments.items():

@@ -5,32 +5,29 @@ import os
 import sys
 import threading
 
-from confluir.runtime.abi import POOL_BYTES, POOL_SEMAPHORE_OFFSET, Support
-from confluir.runtime.loader import Image, address_of, libc
+from confluir.runtime.abi import POOL_BYTES, Support
+from confluir.runtime.loader import Image, address_of
 from confluir.runtime.memory import Block
 
 _PAUSE_SOFTLY = 1
 
 
-class _Pool:
-    """Native threads that run the worker loop of `image`, which therefore has to stay loaded."""
+class _ThreadPool:
+    """Native threads that run the code of `image`, which therefore has to stay loaded."""
 
     def __init__(self, image: Image) -> None:
-        self.image = image
-        self.state = Block(POOL_BYTES)
+        self._image, self._memory = image, Block(POOL_BYTES)
         self.workers = 0
-        libc.sem_init(ctypes.c_void_p(self.state.address + POOL_SEMAPHORE_OFFSET), 0, 0)
-        # The workers never end, so interpreter exit must not unmap what they run on.
+        self.fork_join = image.address(Support.POOL_FORK_JOIN), self._memory.address
+        # The workers are never stopped, so interpreter exit must not unmap what they run on.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def grow(self, workers: int) -> None:
-        loop, state = ctypes.c_void_p(self.image.table[Support.POOL_WORKER]), ctypes.c_void_p(self.state.address)
-        # If the system refuses a thread, the others take over its share.
-        while self.workers < workers and libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, loop, state) == 0:
-            self.workers += 1
+        self._image.function(Support.POOL_GROW, 2)(self._memory.address, workers)
+        self.workers = max(self.workers, workers)
 
 
-_pool: _Pool | None = None
+_pool: _ThreadPool | None = None
 _openmp: ctypes.CDLL | None = None
 _openmp_entry = 0
 _probed_with_torch: bool | None = None
@@ -44,9 +41,9 @@ def fork_join(image: Image, threads: int) -> tuple[int, int]:
         return _openmp_entry, 0
     if _pool is None or _pool.workers < threads - 1:
         with _lock:
-            _pool = _pool or _Pool(image)
+            _pool = _pool or _ThreadPool(image)
             _pool.grow(threads - 1)
-    return _pool.image.table[Support.POOL_FORK_JOIN], _pool.state.address
+    return _pool.fork_join
 
 
 def uses_openmp() -> bool:

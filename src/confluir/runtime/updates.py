@@ -52,6 +52,6 @@ def write_back(
         if result is None:
             value = dense[position]
         elif owner is not arrays:
-            value = owner.empty(result.shape, specs[position].dtype)
-            ctypes.memmove(owner.address(value), arrays.address(result), value.nbytes)
+            value, address = owner.allocate(result.shape, specs[position].dtype)
+            ctypes.memmove(address, arrays.address(result), value.nbytes)
         owner.overwrite(targets[position], value)

@@ -8,23 +8,20 @@ from confluir.codegen.graph.nodes import Node
 from confluir.codegen.graph.producers import Measure, ProviderCall, Require
 from confluir.codegen.kernels.steps import Kernel, Step
 from confluir.codegen.llvm.builder import WORD, Pointer, Value
+from confluir.codegen.llvm.frame import is_sound
 from confluir.codegen.llvm.scope import Scope
 from confluir.formula import Size, Symbol
-from confluir.runtime.abi import Slot, Support
+from confluir.runtime.abi import Support
 from confluir.runtime.offload_abi import RUN_SCRIPT
 
 
 @dataclass(frozen=True)
 class Callee:
-    slot: int  # in the table of functions
+    symbol: str
     tasks: Size
 
 
 Callees = Mapping[tuple[Kernel, tuple[Symbol, ...]], Callee]
-
-
-def function_at(context: Pointer, slot: int) -> Pointer:
-    return ((context + Slot.FUNCTIONS).load_pointer() + slot).load_pointer()
 
 
 def emit_steps(
@@ -53,13 +50,9 @@ def emit_steps(
         for position, size in enumerate(step.sizes, 1 + len(step.buffers)):
             (words + position).store(scope.bound[size])
         callee = callees[step.kernel, step.sizes]
-        kernel, tasks = function_at(context, callee.slot), scope.size(callee.tasks)
+        kernel, tasks = code.address_of(callee.symbol, [Pointer, Value, Pointer]), scope.size(callee.tasks)
         if scratch is None:
-            code.call(function_at(context, Support.LAUNCH), context, kernel, words, tasks)
+            code.call(Support.LAUNCH, context, kernel, words, tasks)
         else:
-            count = is_sound(scope).select(tasks, 0)
+            count = is_sound(context).select(tasks, 0)
             code.loop(0, count, 1, lambda task, kernel=kernel: code.call(kernel, words, task, scratch))
-
-
-def is_sound(scope: Scope) -> Value:
-    return (scope.frame.context + Slot.FAILURES).atomic_load() == 0

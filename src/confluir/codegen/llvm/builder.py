@@ -179,8 +179,11 @@ class Pointer:
                 "llvm.store", None, [vector.ssa, self.ssa], alignment=integer(CACHE_LINE), nontemporal=ir.UnitAttr.get()
             )
 
-        address = Value(self.code, create("llvm.ptrtoint", self.code.type(WORD), [self.ssa]), WORD)
-        self.code.branch((address & (CACHE_LINE - 1)) == 0, bypass, lambda: self.store(vector))
+        self.code.branch((self.address & (CACHE_LINE - 1)) == 0, bypass, lambda: self.store(vector))
+
+    @property
+    def address(self) -> Value:
+        return Value(self.code, create("llvm.ptrtoint", self.code.type(WORD), [self.ssa]), WORD)
 
     def load_pointer(self, dtype: DType = WORD) -> Pointer:
         return Pointer(self.code, create("llvm.load", self.code.pointer, [self.ssa]), dtype)
@@ -212,6 +215,9 @@ class Pointer:
         return (self.code.constant(1, dtypes.bool_, width) if mask is None else mask).ssa
 
 
+Parameters = Sequence[type[Pointer | Value]]  # of a function: each is a pointer or a word
+
+
 class Code:
     """One module that is being emitted for `isa`."""
 
@@ -221,7 +227,7 @@ class Code:
         self.pointer = llvm.PointerType.get()
         self.functions: list[str] = []
         self._types: dict[tuple[DType, int], ir.Type] = {}
-        self._declared: set[str] = set()
+        self._declared: dict[str, llvm.LLVMFuncOp] = {}
         self._constants: dict[tuple[str, DType, int], Value] = {}
         self._entry: ir.Block = None
 
@@ -234,22 +240,26 @@ class Code:
 
     @contextmanager
     def function(
-        self, name: str, parameters: Sequence[type[Pointer | Value]], *, exported: bool = True
+        self, name: str, parameters: Parameters, *, exported: bool = True, has_result: bool = False
     ) -> Iterator[list[Any]]:
-        """A function without a result, whose parameters are pointers and words."""
-        types = [self.pointer if kind is Pointer else self.type(WORD) for kind in parameters]
-        signature = llvm.FunctionType.get(ir.Type.parse("!llvm.void"), types)
+        """One that has a result, which is a word, has to end in `give_result`."""
+        if name in self._declared:  # an earlier function refers to it
+            self._declared[name].erase()
+        op = self._declare(name, self._parameter_types(parameters), self.type(WORD) if has_result else None)
         # The engine adds a wrapper for each function; inlining into it would double the work.
-        op = llvm.LLVMFuncOp(
-            name, ir.TypeAttr.get(signature), no_inline=True, no_unwind=True, ip=ir.InsertionPoint(self.module.body)
-        )
+        op.no_inline = op.no_unwind = True
         op.attributes["passthrough"] = passthrough(self.isa)
-        self.functions += [name] * exported
-        self._declared.add(name)
-        with self.filling(op.regions[0].blocks.append(*types)):
-            pairs = zip(parameters, self._entry.arguments, strict=True)
-            yield [kind(self, ssa, WORD) for kind, ssa in pairs]
-            create("llvm.return")
+        if exported:
+            self.functions.append(name)
+        else:
+            op.attributes["linkage"] = ir.Attribute.parse("#llvm.linkage<internal>")
+        with self.filling(op.regions[0].blocks.append(*self._parameter_types(parameters))):
+            yield [kind(self, ssa, WORD) for kind, ssa in zip(parameters, self._entry.arguments, strict=True)]
+            if not has_result:
+                create("llvm.return")
+
+    def give_result(self, value: Value) -> None:
+        create("llvm.return", None, [value.ssa])
 
     def filling(self, block: ir.Block) -> ir.InsertionPoint:
         """Emit into `block`, at whose start the constants go."""
@@ -323,7 +333,7 @@ class Code:
     def call(
         self, callee: str | Pointer, *arguments: Value | Pointer, result: DType | None = None, width: int = 0
     ) -> Any:
-        """A name that is not defined here is looked up in the C library."""
+        """A name that is not defined here is looked up in the other objects and then in the C library."""
         values, type_ = [argument.ssa for argument in arguments], None if result is None else self.type(result, width)
         if isinstance(callee, Pointer):
             op = llvm.CallOp(type_, [callee.ssa, *values], [], [])
@@ -331,9 +341,7 @@ class Code:
             op = llvm.CallIntrinsicOp(type_, callee, values, [], [])
         else:
             if callee not in self._declared:
-                self._declared.add(callee)
-                signature = llvm.FunctionType.get(type_ or ir.Type.parse("!llvm.void"), [v.type for v in values])
-                llvm.LLVMFuncOp(callee, ir.TypeAttr.get(signature), ip=ir.InsertionPoint(self.module.body))
+                self._declare(callee, [value.type for value in values], type_)
             op = llvm.CallOp(type_, values, [], [], callee=callee)
         return None if result is None else Value(self, op.results[0], result, width)
 
@@ -348,10 +356,21 @@ class Code:
         clobbers = ",".join(f"~{{{self.isa.register_prefix}{number}}}" for number in range(self.isa.registers))
         llvm.InlineAsmOp(None, [], "", clobbers, has_side_effects=True)
 
-    def address_of(self, function: str) -> Pointer:
+    def address_of(self, function: str, parameters: Parameters = ()) -> Pointer:
+        """`parameters` are needed for a function that is not yet defined here."""
+        if function not in self._declared:
+            self._declare(function, self._parameter_types(parameters), None)
         return Pointer(
             self, create("llvm.mlir.addressof", self.pointer, global_name=ir.FlatSymbolRefAttr.get(function)), WORD
         )
+
+    def _declare(self, name: str, parameters: Sequence[ir.Type], result: ir.Type | None) -> llvm.LLVMFuncOp:
+        signature = ir.TypeAttr.get(llvm.FunctionType.get(result or ir.Type.parse("!llvm.void"), parameters))
+        self._declared[name] = llvm.LLVMFuncOp(name, signature, ip=ir.InsertionPoint(self.module.body))
+        return self._declared[name]
+
+    def _parameter_types(self, parameters: Parameters) -> list[ir.Type]:
+        return [self.pointer if kind is Pointer else self.type(WORD) for kind in parameters]
 
     def _retyped(self, values: Sequence[ir.Value], models: Sequence[Value]) -> list[Value]:
         return [Value(self, ssa, model.dtype, model.width) for ssa, model in zip(values, models, strict=True)]

@@ -9,6 +9,11 @@ from confluir.formula import Symbol
 from confluir.runtime.abi import Check, Slot
 
 
+def is_sound(context: Pointer) -> Value:
+    """Whether the call has neither failed nor been cancelled."""
+    return (context + Slot.FAILURES).atomic_load() == 0
+
+
 class Frame:
     def __init__(self, code: Code, context: Pointer, symbols: Sequence[Symbol], checks: list[Check]) -> None:
         self.code, self.context, self._checks = code, context, checks
@@ -44,6 +49,6 @@ class Frame:
         def record() -> None:
             for slot, value in zip((Slot.OFFENDER, Slot.LIMIT), values, strict=False):
                 (self.context + slot).store(value)
-            (self.context + Slot.STATUS).atomic_store(self.number_of(check))
+            (self.context + Slot.CHECK).atomic_store(self.number_of(check))
 
         self.code.branch((self.context + Slot.FAILURES).atomic("add", 1) == 0, record)

@@ -12,7 +12,7 @@ from confluir.codegen.graph.expr import Argument, Checked, Expr, Reduce, contain
 from confluir.codegen.graph.nodes import Node
 from confluir.codegen.graph.producers import PlainLoops
 from confluir.codegen.kernels.loops.kernel import LoopKernel
-from confluir.codegen.kernels.steps import Fused, Nesting, Step, parts
+from confluir.codegen.kernels.steps import Fused, Step, parts
 from confluir.formula import estimate
 
 LARGE_BYTES = 1 << 16
@@ -39,7 +39,7 @@ def update_in_place(steps: Sequence[Step], updates: Mapping[Node, Node]) -> tupl
 
 def _can_fail(step: Step) -> bool:
     if not isinstance(step.kernel, Fused):
-        return not isinstance(step.kernel, Nesting)
+        return True  # control flow too, since a loop may have to be cancelled
     return bool(find(Checked, *parts(step.kernel, Expr)))
 
 

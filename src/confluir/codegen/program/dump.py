@@ -7,12 +7,12 @@ from typing import Any
 from confluir.codegen.graph.nodes import Node
 from confluir.codegen.graph.producers import ProviderCall
 from confluir.codegen.kernels.steps import Step
-from confluir.codegen.program.objects import Program
+from confluir.codegen.program.routines import Routine
 
 
-def describe_plan(programs: Sequence[Program], arenas: Sequence[int], sources: Mapping[Node, Sequence[Node]]) -> str:
-    """`arenas` has the slot of each program's own arena, and `sources` is what each node read before fusion."""
-    steps = [step for program in programs for step in program.steps]
+def describe_plan(routine: Routine, sources: Mapping[Node, Sequence[Node]]) -> str:
+    """`sources` is what each node read before fusion."""
+    steps = routine.steps
     uses: dict[Node, list[int]] = {}
     for number, step in enumerate(steps):
         for node in step.buffers:
@@ -28,9 +28,9 @@ def describe_plan(programs: Sequence[Program], arenas: Sequence[int], sources: M
             "first": uses[node][0],
             "last": uses[node][-1],
         }
-        for number, (program, arena) in enumerate(zip(programs, arenas, strict=True))
-        for node, place in program.places.items()
-        if place.base == arena and node in uses
+        for number, stage in enumerate(routine.stages)
+        for node, place in stage.places.items()
+        if place.base == stage.arena_at and node in uses
     ]
     stored = {*uses, *(node for step in steps for node in step.outputs)}
     described = [_step(step, _fused_locations(step, sources, stored)) for step in steps]

@@ -2,7 +2,6 @@
 
 from confluir import dtypes
 from confluir.codegen.llvm.builder import WORD, Code, Pointer, Value
-from confluir.ir.context import create
 from confluir.runtime.abi import Slot
 from confluir.runtime.offload_abi import FLOAT_ARGUMENTS, FRAME_WORDS, INTEGER_ARGUMENTS, RUN_SCRIPT, UNCHECKED, Word
 
@@ -28,13 +27,13 @@ def emit_run_script(code: Code) -> None:
             return [position + (step + _MOVE_COUNT).load() * 3 + _MOVES, following]
 
         def fail(number: Value, status: Value) -> None:
-            record = {Slot.STATUS: -1 - site, Slot.OFFENDER: status, Slot.LIMIT: number, Slot.FAILURES: 1}
+            record = {Slot.CHECK: -1 - site, Slot.OFFENDER: status, Slot.LIMIT: number, Slot.FAILURES: 1}
             for slot, value in record.items():
                 (context + slot).store(value)
 
         def run_all() -> None:
             (frame + Word.ZERO).store(0)
-            (frame + Word.FRAME).store(Value(code, create("llvm.ptrtoint", code.type(WORD), [frame.ssa]), WORD))
+            (frame + Word.FRAME).store(frame.address)
             (frame + Word.MEMORY).store((context + Slot.PROVIDER_MEMORY).load())
             code.loop(0, count, 1, lambda n: (frame + (n + Word.BUFFERS)).store((buffers + n).load()))
             code.loop(0, script.load(), 1, run, [code.word(1), code.word(_NONE_FAILED)])

@@ -149,7 +149,7 @@ def _return_on_failure(code: Code, op: ir.Operation, function: ir.OpView, checks
     with code.filling(failed):
         context = Pointer(code, function.regions[0].blocks[0].arguments[0], WORD).load_pointer()
         values = [code.word(number), *(Value(code, value, WORD) for value in reported)]
-        for slot, value in zip((Slot.STATUS, Slot.OFFENDER, Slot.LIMIT), values, strict=False):
+        for slot, value in zip((Slot.CHECK, Slot.OFFENDER, Slot.LIMIT), values, strict=False):
             (context + slot).store(value)
         (context + Slot.FAILURES).store(1)
         func.ReturnOp([])

@@ -1,19 +1,25 @@
 """Emits a loop or a branch around the steps of its bodies."""
 
+from collections.abc import Callable
+
 from confluir import dtypes
 from confluir.codegen.graph.nodes import Node
-from confluir.codegen.kernels.calls import emit_steps, is_sound
+from confluir.codegen.kernels.calls import emit_steps
 from confluir.codegen.kernels.family import Task, Tiling
 from confluir.codegen.kernels.region.build import RegionKernel
 from confluir.codegen.kernels.tasks import coordinates
 from confluir.codegen.llvm.builder import WORD, Pointer, Value
+from confluir.codegen.llvm.frame import is_sound
 from confluir.codegen.llvm.scope import Scope
 from confluir.formula import maximum
 from confluir.ir.context import create
+from confluir.runtime.abi import Support
+
+_ITERATIONS_PER_POLL = 16
 
 
 def emit(scope: Scope, kernel: RegionKernel, tiling: Tiling, task: Task) -> None:
-    code, flow = scope.code, kernel.flow
+    code, context, flow = scope.code, scope.frame.context, kernel.flow
     outer = dict(zip(kernel.buffers, scope.frame.buffers, strict=True))
     temporaries = (scope.frame.buffers[-1] if kernel.uses_all_threads else task.scratch).of(dtypes.int8)
     spare = None if kernel.uses_all_threads else temporaries + scope.size(kernel.arena_bytes)
@@ -41,28 +47,33 @@ def emit(scope: Scope, kernel: RegionKernel, tiling: Tiling, task: Task) -> None
 
         code.branch(is_swapped, copy_back)
 
-    def step(at: Scope, is_swapped: Value) -> list[Value]:
-        run(at, len(kernel.bodies) - 1, is_swapped)
-        return [~is_swapped]
+    def loop(goes_on: Callable[[Value, Value], Value]) -> None:
+        """Repeats the last body. It also ends when the call has failed or been cancelled."""
 
-    def test_and_step(is_swapped: Value) -> list[Value]:
+        def iterate(number: Value, is_swapped: Value) -> list[Value]:
+            def step() -> None:
+                run(scope.inner(dict.fromkeys(flow.counters, number)), len(kernel.bodies) - 1, is_swapped)
+                code.branch((number + 1) % _ITERATIONS_PER_POLL == 0, lambda: code.call(Support.POLL, context))
+
+            steps = goes_on(number, is_swapped) & is_sound(context)
+            code.branch(steps, step)
+            return [steps, number + 1, is_swapped ^ steps]
+
+        _, is_swapped = code.repeat(iterate, [code.word(0), code.constant(0, dtypes.bool_)])
+        settle(is_swapped)
+
+    def passes_test(_: Value, is_swapped: Value) -> Value:
         run(scope.inner(), 0, is_swapped)
-        goes_on = is_flagged() & is_sound(scope)
-        return [
-            goes_on,
-            *code.branch(goes_on, lambda: step(scope.inner(), is_swapped), lambda: [is_swapped], [(dtypes.bool_, 0)]),
-        ]
+        return is_flagged()
 
-    unswapped = [code.constant(0, dtypes.bool_)]
     if flow.kind == "grid":
         grid = [maximum(count, 0) for count in flow.counters.values()]
         run(scope.inner(dict(zip(flow.counters, coordinates(scope, task.number, grid), strict=True))), 0)
     elif flow.kind == "for":
-        ((counter, count),) = flow.counters.items()
-        end = scope.size(count)
-        settle(*code.loop(0, end, 1, lambda n, is_swapped: step(scope.inner({counter: n}), is_swapped), unswapped))
+        (count,) = map(scope.size, flow.counters.values())
+        loop(lambda number, _: number < count)
     elif flow.kind == "while":
-        settle(*code.repeat(test_and_step, unswapped))
+        loop(passes_test)
     else:
         otherwise = (lambda: run(scope.inner(), 1)) if len(kernel.bodies) > 1 else None
         holds = scope.size(flow.condition) >= 0 if flow.flag is None else is_flagged()

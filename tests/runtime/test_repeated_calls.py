@@ -1,4 +1,4 @@
-"""Calls that repeat take a shorter way, which has to notice whatever the general one does."""
+"""A call reuses the plan of an earlier one with its shapes, and still has to notice all else that differs."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,6 @@ def test_unusual_calls_after_usual_ones(as_numpy):
     x, index = torch.randn(4, 4), torch.tensor([3, 0])
     executable = confluir.compile(source, (x,), {"index": index}, dynamic_shapes={"x": {0: "n"}})
     earlier = [call(x * n, index) for n in range(4)]
-    assert executable._shortcut is not None
     assert_same(earlier, [source(x * n, index=index) for n in range(4)])
 
     misaligned = torch.frombuffer(bytearray(b"." + x.numpy().tobytes()), dtype=x.dtype, offset=1).view(4, 4)
