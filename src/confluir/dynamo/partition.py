@@ -157,7 +157,7 @@ def piece_of(nodes: list[Any], inputs: list[Any], sizes: Sizes) -> Piece:
     return Piece(nodes, list(dict.fromkeys([*sizes.needed_by([*inputs, *nodes]), *inputs])))
 
 
-def alone(node: Any, sizes: Sizes) -> Piece:
+def single_op_piece(node: Any, sizes: Sizes) -> Piece:
     """A piece for trying out one op."""
     parts = list(node.users) if isinstance(value_of(node), tuple | list) else []
     constants = [source for source in node.all_input_nodes if source.op == "get_attr"]

@@ -132,13 +132,13 @@ class Runner:
                 copy(step)
             elif step.outputs:
                 inputs = tuple(raw.get(node) or copy(node) for node in step.inputs)
-                results = graph.call_function(self._or_eager(segments[_key(step)], step), inputs)
+                results = graph.call_function(self._with_eager_fallback(segments[_key(step)], step), inputs)
                 for position, node in enumerate(step.outputs):
                     copies[node] = as_traced(node, graph.call_function(operator.getitem, (results, position)))
         graph.output(torch.fx.map_arg(self._module.graph.output_node().args[0], copy))
         return torch.fx.GraphModule(self._module, graph).forward
 
-    def _or_eager(self, segment: Segment, piece: Piece) -> Callable[..., Any]:
+    def _with_eager_fallback(self, segment: Segment, piece: Piece) -> Callable[..., Any]:
         def native_segment(*values: Any) -> Any:
             try:
                 return segment(*values)

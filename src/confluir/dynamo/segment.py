@@ -39,7 +39,7 @@ class Segment:
     def __init__(
         self, piece: Piece, sizes: Sizes, orders: Mapping[Any, Order], weights: Mapping[Any, Any], options: Options
     ) -> None:
-        self._piece, self._compile = piece, partial(_Code, piece, sizes, orders, options)
+        self._piece, self._compile = piece, partial(_CompiledPiece, piece, sizes, orders, options)
         self._permuted = [(n, inverse(orders[node])) for n, node in enumerate(piece.outputs) if node in orders]
         self._code = self._compile({node: weights[node] for node in piece.inputs if node in weights})
         self._lock = threading.Lock()
@@ -58,12 +58,12 @@ class Segment:
             layouts.unpermuted(results[position], back)
         return results
 
-    def _repacked(self, values: Sequence[Any]) -> tuple["_Code", Executable]:
+    def _repacked(self, values: Sequence[Any]) -> tuple["_CompiledPiece", Executable]:
         if (executable := self._code.unchanged_executable(values)) is not None:  # another thread came first
             return self._code, executable
-        if restless := self._code.restless_weights(values):
+        if changing := self._code.ever_changing_weights(values):
             # Weights that change before every call are better off as inputs.
-            steady = [position for position in self._code.frozen if position not in restless]
+            steady = [position for position in self._code.weight_positions if position not in changing]
             self._code = self._compile({self._piece.inputs[position]: values[position] for position in steady})
         else:
             self._code.repack(values)
@@ -77,15 +77,15 @@ class _Packed:
     repacks_in_a_row: int
 
 
-class _Code:
+class _CompiledPiece:
     """A piece, compiled for one choice of the inputs that are weights."""
 
     def __init__(
         self, piece: Piece, sizes: Sizes, orders: Mapping[Any, Order], options: Options, weights: Mapping[Any, Any]
     ) -> None:
-        self.frozen = [n for n, node in enumerate(piece.inputs) if node in weights]
-        self._given = [n for n, node in enumerate(piece.inputs) if node not in weights]
-        changes = [(orders.get(piece.inputs[n]), boxed_dtype(piece.inputs[n], sizes)) for n in self._given]
+        self.weight_positions = [n for n, node in enumerate(piece.inputs) if node in weights]
+        self._input_positions = [n for n, node in enumerate(piece.inputs) if node not in weights]
+        changes = [(orders.get(piece.inputs[n]), boxed_dtype(piece.inputs[n], sizes)) for n in self._input_positions]
         self._conversions = [(n, order, dtype) for n, (order, dtype) in enumerate(changes) if order or dtype]
         # One graph serves every module of a class, so the weights of each are packed apart.
         self._packed: dict[tuple[int, ...], _Packed] = {}
@@ -103,7 +103,7 @@ class _Code:
         self._keep(self._weights(values), watch)
 
     def inputs(self, values: Sequence[Any]) -> list[Any]:
-        inputs = [values[position] for position in self._given]
+        inputs = [values[position] for position in self._input_positions]
         for position, order, dtype in self._conversions:
             value = inputs[position]
             inputs[position] = value.permute(order) if order else torch.tensor(value, dtype=dtype, device="cpu")
@@ -111,7 +111,7 @@ class _Code:
 
     def unchanged_executable(self, values: Sequence[Any]) -> Executable | None:
         """The one that was packed from these weights, if they still hold the same."""
-        if not self.frozen:
+        if not self.weight_positions:
             return self.latest
         weights = self._weights(values)
         if (packed := self._packed.get(_identities(weights))) is None or packed.watch.changed(weights):
@@ -119,13 +119,13 @@ class _Code:
         packed.repacks_in_a_row = 0
         return packed.executable
 
-    def restless_weights(self, values: Sequence[Any]) -> set[int]:
+    def ever_changing_weights(self, values: Sequence[Any]) -> set[int]:
         """The positions of those that have changed, if packing them again has been in vain too often."""
         weights = self._weights(values)
         packed = self._packed.get(_identities(weights))
         if packed is None or packed.repacks_in_a_row < _MOST_REPACKS_IN_A_ROW:
             return set()
-        return {self.frozen[number] for number in packed.watch.changed(weights)}
+        return {self.weight_positions[number] for number in packed.watch.changed(weights)}
 
     def repack(self, values: Sequence[Any]) -> None:
         watch = Watch(self._weights(values), self._threads)
@@ -133,16 +133,16 @@ class _Code:
         self._keep(self._weights(values), watch)
 
     def _weights(self, values: Sequence[Any]) -> list[torch.Tensor]:
-        return [values[position] for position in self.frozen]
+        return [values[position] for position in self.weight_positions]
 
     def _keep(self, weights: Sequence[torch.Tensor], watch: Watch) -> None:
         earlier = self._packed.get(key := _identities(weights))
         for weight in () if earlier else weights:
-            weakref.finalize(weight, _Code._drop, weakref.ref(self), key).atexit = False
+            weakref.finalize(weight, _CompiledPiece._drop, weakref.ref(self), key).atexit = False
         self._packed[key] = _Packed(self.latest, watch, earlier.repacks_in_a_row + 1 if earlier else 0)
 
     @staticmethod
-    def _drop(code: "weakref.ref[_Code]", key: tuple[int, ...]) -> None:
+    def _drop(code: "weakref.ref[_CompiledPiece]", key: tuple[int, ...]) -> None:
         if (alive := code()) is not None:
             alive._packed.pop(key, None)
 

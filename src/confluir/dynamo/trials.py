@@ -7,7 +7,7 @@ import torch
 
 from confluir.dynamo import kinds
 from confluir.dynamo.extraction import capture_piece
-from confluir.dynamo.partition import Piece, Sizes, alone
+from confluir.dynamo.partition import Piece, Sizes, single_op_piece
 from confluir.errors import UnsupportedError
 from confluir.ir.context import working_in
 from confluir.lowering.pipelines import lower, pipeline_to_codegen
@@ -21,9 +21,9 @@ def failing_alone(piece: Piece, sizes: Sizes) -> dict[Any, str]:
     failures = {}
     for node in piece.nodes:
         if isinstance(node.target, torch._ops.OperatorBase) and not kinds.is_arithmetic(node):
-            if (case := _case(node)) not in verdicts:
-                verdicts[case] = _try(node, sizes)
-            if (reason := verdicts[case]) is not None:
+            if (key := _lowering_key(node)) not in verdicts:
+                verdicts[key] = _refusal_of(node, sizes)
+            if (reason := verdicts[key]) is not None:
                 failures[node] = reason
     by_data = [
         node for node in piece.nodes if node.meta.get("unbacked_bindings") and node.target is not operator.getitem
@@ -38,15 +38,15 @@ def summary(error: Exception) -> str:
     return reason[:_LONGEST_REASON]
 
 
-def _case(node: Any) -> str:
+def _lowering_key(node: Any) -> str:
     """Equal for nodes that lower alike."""
     operands = torch.fx.map_arg((node.args, node.kwargs), lambda source: repr(source.meta.get("val", source)))
     return repr((node.target, operands, [user.args[1] for user in node.users if user.target is operator.getitem]))
 
 
-def _try(node: Any, sizes: Sizes) -> str | None:
+def _refusal_of(node: Any, sizes: Sizes) -> str | None:
     try:
-        unit = capture_piece(alone(node, sizes), sizes, {}).unit
+        unit = capture_piece(single_op_piece(node, sizes), sizes, {}).unit
         with working_in(unit.module.context):
             lower(unit, pipeline_to_codegen("torch"))
     except UnsupportedError as error:

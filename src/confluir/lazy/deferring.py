@@ -29,7 +29,7 @@ from confluir.lowering.unsupported import Refusal, refuse
 _MOST_STEPS = 20_000
 _LARGEST_COPIED_TABLE = 4 << 20  # in bytes
 # These move memory or hand it to others, and compute nothing.
-_PLUMBING = ("aten::resize", "aten::set_", "c10d::", "_c10d_functional::", "profiler::")
+_MEMORY_MOVERS = ("aten::resize", "aten::set_", "c10d::", "_c10d_functional::", "profiler::")
 # Fake tensors take their results for plain ones.
 _QUANTIZERS = ("aten.quantize_per_", "aten._make_per_")
 
@@ -98,7 +98,7 @@ class Deferring(Recorder):
             self.flush()
             return self._run_now(op, args, kwargs, "it is a higher-order op")
         call = Call(op, args, kwargs)
-        if op.name().startswith(_PLUMBING):
+        if op.name().startswith(_MEMORY_MOVERS):
             return self._run_now(op, args, kwargs, None)
         if not can_record(call):
             return self._run_now(op, args, kwargs, NOT_PLAIN)
@@ -107,7 +107,9 @@ class Deferring(Recorder):
             return self._draw(call, views, args, kwargs)
         if isinstance(outcome := call.outcome(views) if _may_lower(op) else "", str):
             return self._run_now(op, args, kwargs, outcome)
-        if any(views[position].may_overlap for position in call.form.written) or self._is_bookkeeping(call, outcome):
+        if any(views[position].may_overlap for position in call.form.written) or self._is_scalar_arithmetic(
+            call, outcome
+        ):
             return self._run_now(op, args, kwargs, None)
 
         storages = [tensor.untyped_storage() for tensor in call.tensors]
@@ -138,7 +140,7 @@ class Deferring(Recorder):
         is_torchs_alone = storage.resizable() and not storage.is_shared() and storage not in _lent
         return is_torchs_alone or (self.is_in_optimizer_step and isinstance(tensor, torch.nn.Parameter))
 
-    def _is_bookkeeping(self, call: Call, outcome: Outcome) -> bool:
+    def _is_scalar_arithmetic(self, call: Call, outcome: Outcome) -> bool:
         """Arithmetic on known scalars, such as an optimizer's count of steps, which Python is about to ask for."""
         if any(isinstance(result, View) and result.shape for result in outcome.results):
             return False
@@ -182,17 +184,17 @@ def _is_one_storage(tensor: torch.Tensor) -> bool:
 def _may_lower(op: Any) -> bool:
     if op.namespace != "aten" and op._schema.is_mutable:  # which torch.func.functionalize refuses
         return False
-    name = _family(name_of(op))
+    name = _base_name(name_of(op))
     if name.startswith(_QUANTIZERS):
         return False
-    return name in _aten_families() or any(_family(ruled) == name for ruled in ops_with_rules())
+    return name in _aten_base_names() or any(_base_name(ruled) == name for ruled in ops_with_rules())
 
 
 @cache
-def _aten_families() -> frozenset[str]:
-    return frozenset(map(_family, [*map(name_of, below_autograd()), *ops_with_rules(), *schemas.table()]))
+def _aten_base_names() -> frozenset[str]:
+    return frozenset(map(_base_name, [*map(name_of, below_autograd()), *ops_with_rules(), *schemas.table()]))
 
 
-def _family(name: str) -> str:
+def _base_name(name: str) -> str:
     """An op's name, less the overload and the mark of an update in place."""
     return ".".join(name.split(".")[:2]).removesuffix("_functional").removesuffix("_")

@@ -50,7 +50,8 @@ def run_pending(memory: Memory, options: Options, report: Callable[[Sequence[Ref
     """Returns whether it had to compile. After an error, every tensor that does not depend on it is still right."""
     trace, waiting = memory.trace, sorted(memory.pending.items(), key=lambda item: item[1].value)
     results = [
-        trace.add(Step((_laid_out, tuple(item.view.order), item.view.dtype), (item.value,))) for _, item in waiting
+        trace.add(Step((_in_storage_order, tuple(item.view.order), item.view.dtype), (item.value,)))
+        for _, item in waiting
     ]
     function = trace.function(results)
     with torch.inference_mode(), torch._C._DisableAutocast():
@@ -119,7 +120,7 @@ def _compile(
     return compiled
 
 
-def _laid_out(order: Sequence[int], dtype: torch.dtype, value: torch.Tensor) -> torch.Tensor:
+def _in_storage_order(order: Sequence[int], dtype: torch.dtype, value: torch.Tensor) -> torch.Tensor:
     """Memory of its own, with the elements in the order that its storage has them in."""
     return value.permute(order).to(dtype).clone(memory_format=torch.contiguous_format)
 

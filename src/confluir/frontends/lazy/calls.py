@@ -81,11 +81,11 @@ class Call:
         self.numbers: list[float] = []
         self.items: list[Any] = []  # the numbers that depend on data
         self._is_plain = True
-        varying, updated = _roles(op)
+        varying, updated = _varying_and_updated(op)
         arguments, written = dict[Any, Any](), list[int]()
         for key, value in (*enumerate(args), *kwargs.items()):
             before = len(self.tensors)
-            arguments[key] = self._emptied(value, key in varying)
+            arguments[key] = self._with_slots(value, key in varying)
             if key in updated:
                 written += range(before, len(self.tensors))
         if len(_forms) > _MOST_OUTCOMES:
@@ -114,12 +114,12 @@ class Call:
             _outcomes[key] = known
         return known
 
-    def _emptied(self, value: Any, may_vary: bool) -> Any:
+    def _with_slots(self, value: Any, may_vary: bool) -> Any:
         if isinstance(value, torch.Tensor):
             self.tensors.append(value)
             return _TENSOR
         if isinstance(value, list | tuple):
-            return [self._emptied(item, False) for item in value]
+            return [self._with_slots(item, False) for item in value]
         if may_vary and (type(value) is float or (type(value) is int and abs(value) < 1 << 63)):
             self.numbers.append(value)
             return _FLOAT if type(value) is float else _INT
@@ -152,7 +152,7 @@ def _described(results: Sequence[Any], operands: Sequence[torch.Tensor]) -> Iter
 
 
 @cache
-def _roles(op: Any) -> tuple[frozenset[str | int], frozenset[str | int]]:
+def _varying_and_updated(op: Any) -> tuple[frozenset[str | int], frozenset[str | int]]:
     """By position and by name: the arguments in which a number may become an input, and those that are updated."""
     name = op.overloadpacket.__name__.removesuffix("_")
     takes_values = torch.Tag.pointwise in op.tags or (op.namespace == "aten" and name in _FILLS)
