@@ -35,6 +35,7 @@ _NORMALIZATIONS = (
     *("native_layer_norm.default", "native_group_norm.default"),
     *("_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_no_training.default"),
 )
+_UPDATING_BATCH_NORM = torch.ops.aten._native_batch_norm_legit_functional.default
 
 
 def name_of(op: Any) -> str:
@@ -102,10 +103,32 @@ def _core(exported: Any) -> dict[Any, Any]:
 def _beyond_core() -> dict[Any, Any]:
     chosen = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE])
     chosen[torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = attention_backward
+    chosen[_UPDATING_BATCH_NORM] = partial(_batch_norm, chosen[_UPDATING_BATCH_NORM])
     chosen[torch.ops.aten.threshold_backward.default] = _threshold_backward
     chosen[torch.ops.aten.multilabel_margin_loss.default] = margin_loss.loss
     chosen[torch.ops.aten.multilabel_margin_loss_forward.default] = margin_loss.loss_and_labels
     return _views() | {op: function for op, function in chosen.items() if not op._schema.is_mutable}
+
+
+def _batch_norm(
+    torchs_own: Any, x: Any, weight: Any, bias: Any, old_mean: Any, old_variance: Any, *options: Any
+) -> Any:
+    """torch's own trains through `var_mean`, which computes in f64. Eager's kernel does not, and f32 is twice as fast."""
+    training, momentum, eps = options
+    if not training:
+        return torchs_own(x, weight, bias, old_mean, old_variance, *options)
+    wide, dims = x.to(torch.promote_types(x.dtype, torch.float32)), [0, *range(2, x.ndim)]
+    per_channel, count = [-1] + [1] * (x.ndim - 2), x.numel() // x.shape[1]
+    mean = wide.mean(dims)
+    centred = wide - mean.view(per_channel)
+    squares = (centred * centred).sum(dims)
+    scale = (squares / count + eps).rsqrt()
+    # Subtracting again, in another spelling, costs less than storing the differences.
+    result = (wide + (-mean).view(per_channel)) * (scale if weight is None else scale * weight).view(per_channel)
+    result = result if bias is None else result + bias.view(per_channel)
+    pairs = (old_mean, mean), (old_variance, squares / (count - 1))
+    running = [old * (1 - momentum) + new * momentum for old, new in pairs]
+    return result.to(x.dtype), mean.to(x.dtype), scale.to(x.dtype), *running
 
 
 def _threshold_backward(gradient: Any, x: Any, threshold: Any) -> Any:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.types import py_sym_types
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch import empty_sizes, positions
+from confluir.frontends.torch import empty_sizes, margin_loss, positions
 from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.least_squares import lstsq
 from confluir.frontends.torch.modes import CaptureMode
@@ -130,6 +130,7 @@ _PRIMITIVE_VIEWS: dict[str, Callable[..., Any]] = {
 
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **empty_sizes.SUBSTITUTES,
+    functional.multi_margin_loss: margin_loss.multi_margin,
     functional.one_hot: _one_hot,
     torch._assert_async: _assert_async,
     torch.max_pool1d: _max_pool1d,

@@ -11,7 +11,7 @@ from confluir.dtypes import DType
 from confluir.formula import Size, ceildiv, product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor, emit
-from confluir.lowering.complex.value import Complex, conj, real
+from confluir.lowering.complex.value import Complex, conj, imag, real
 from confluir.lowering.registry import complex_rule
 
 _LONGEST_DIRECT = 64
@@ -69,17 +69,26 @@ def _by_chirp(x: Tensor, sign: int) -> Tensor:
     return _mixed_radix(spectrum * (response / padded), radices, 1).narrow(-1, 0, length) * chirp
 
 
+def _sums(rows: Tensor, sign: int, kept: Size) -> Tensor:
+    length = rows.shape[-1]
+    radices = _radices(length) if isinstance(length, int) else None
+    if radices == [length]:
+        return rows @ _table(length, kept, length, sign, rows.dtype)
+    whole = _by_chirp(rows, sign) if radices is None else _mixed_radix(rows, radices, sign)
+    return whole.narrow(-1, 0, kept)
+
+
 def transform(x: Tensor, dim: int, sign: int, kept: Size | None = None) -> Tensor:
     """The first `kept` sums of `x[j] * exp(sign * 2 pi i * j * k / n)` along `dim`."""
     rows = x.transpose(dim, -1)
     length = rows.shape[-1]
     shapes.require(length - 1, f"a transform over {length} elements to have at least one")
     kept = length if kept is None else kept
-    radices = _radices(length) if isinstance(length, int) else None
-    if radices == [length]:
-        return (rows @ _table(length, kept, length, sign, x.dtype)).transpose(dim, -1)
-    whole = _by_chirp(rows, sign) if radices is None else _mixed_radix(rows, radices, sign)
-    return whole.narrow(-1, 0, kept).transpose(dim, -1)
+    # A mean adds to the first sum alone. Left in, its rounding errors would swamp the others.
+    mean = (rows / length).sum(-1, keepdim=True)
+    mean = mean.where(mean - mean == 0, 0)
+    sums = _sums(rows - mean, sign, kept)
+    return (sums + (mean * length).where(ops.arange(kept) == 0, 0)).transpose(dim, -1)
 
 
 def _normalized(x: Tensor, lengths: Sequence[Size], mode: int) -> Tensor:
@@ -101,6 +110,9 @@ def complex_to_complex(x: Tensor, dims: Sequence[int], mode: int, forward: bool)
 @complex_rule("aten._fft_r2c")
 def real_to_complex(x: Tensor, dims: Sequence[int], mode: int, onesided: bool) -> Tensor:
     half = transform(x, dims[-1], -1, x.shape[dims[-1]] // 2 + 1 if onesided else None)
+    # These sums are real, even of numbers that are not finite.
+    is_real = ops.positions(half, dims[-1]) * 2 % x.shape[dims[-1]] == 0
+    half = Complex(real(half), ops.where(is_real, 0, imag(half)))
     return _normalized(_along_each(half, dims[:-1], -1), [x.shape[dim] for dim in dims], mode)
 
 

@@ -40,8 +40,8 @@ rule("aten.min")(lambda x: x.amin())
 
 
 def _moments(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> list[Tensor]:
-    """The variance and the mean, in the type that PyTorch has them in: f64 for f32, whose squares may not fit f32."""
-    wide = x.to(dtypes.float64) if x.dtype is dtypes.float32 else ops.widen(x)
+    """The variance and the mean, in a type that holds the square of any element."""
+    wide = x.to(dtypes.float32 if x.dtype is dtypes.float16 else dtypes.float64)
     centre = mean(wide, dims, True)
     centred = wide - centre
     # With no degree of freedom left this divides by zero and gives NaN; upstream gives -0.0.

@@ -42,7 +42,8 @@ def multi_margin_loss(
     require_one_of("p", p, [1, 2])
     require_rank(input, [1, 2], "multi_margin_loss")
     classes = target.reshape([*input.shape[:-1], 1])
-    terms = (margin - input.gather(-1, classes) + input).relu() ** p
+    gaps = margin - input.gather(-1, classes) + input
+    terms = gaps.where(gaps > 0, 0) ** p  # as in PyTorch, a NaN does not count
     terms = weighted(terms, None if weight is None else weight[classes])
     losses = terms.where(aten.arange(input.shape[-1]) != classes, 0).mean(-1)
     return reduced(losses.reshape(target.shape), reduction, size_average, reduce)
