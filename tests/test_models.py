@@ -12,6 +12,7 @@ from benchmarks.generation import eager_tokens
 from examples import generate
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TOLERANCE = 2e-5  # Whisper differs by 7e-6, and the others by 2e-6 at most
 
 
 @pytest.fixture(autouse=True)
@@ -48,10 +49,10 @@ def tensors_in(value):
 
 
 def assert_close(actual, expected):
-    """Each output, caches included, within 1e-3 of its largest value."""
+    """Each output, caches included, within `TOLERANCE` of its largest value."""
     assert (type(actual), list(actual)) == (type(expected), list(expected))
     for got, wanted in zip(tensors_in(actual), tensors_in(expected), strict=True):
-        torch.testing.assert_close(got, wanted, rtol=0, atol=1e-3 * wanted.abs().max().item())
+        torch.testing.assert_close(got, wanted, rtol=0, atol=TOLERANCE * wanted.abs().max().item())
 
 
 def test_a_sentence_from_the_tokenizer():
@@ -62,7 +63,7 @@ def test_a_sentence_from_the_tokenizer():
     hidden = exe(**inputs).last_hidden_state
 
     expected = model(**inputs).last_hidden_state
-    torch.testing.assert_close(hidden, expected, rtol=0, atol=1e-3 * expected.abs().max().item())
+    torch.testing.assert_close(hidden, expected, rtol=0, atol=TOLERANCE * expected.abs().max().item())
     inputs["input_ids"][0, 1] = model.config.vocab_size
     with pytest.raises(confluir.InputError, match=r"'input_ids'.*30522 elements, got 30522"):
         exe(**inputs)

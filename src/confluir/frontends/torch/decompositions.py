@@ -113,7 +113,7 @@ def _beyond_core() -> dict[Any, Any]:
 def _batch_norm(
     torchs_own: Any, x: Any, weight: Any, bias: Any, old_mean: Any, old_variance: Any, *options: Any
 ) -> Any:
-    """torch's own trains through `var_mean`, which computes in f64. Eager's kernel does not, and f32 is twice as fast."""
+    """torch's own trains through `var_mean`, which computes in f64. Eager's kernel needs only f32."""
     training, momentum, eps = options
     if not training:
         return torchs_own(x, weight, bias, old_mean, old_variance, *options)
@@ -123,8 +123,7 @@ def _batch_norm(
     centred = wide - mean.view(per_channel)
     squares = (centred * centred).sum(dims)
     scale = (squares / count + eps).rsqrt()
-    # Subtracting again, in another spelling, costs less than storing the differences.
-    result = (wide + (-mean).view(per_channel)) * (scale if weight is None else scale * weight).view(per_channel)
+    result = (wide - mean.view(per_channel)) * (scale if weight is None else scale * weight).view(per_channel)
     result = result if bias is None else result + bias.view(per_channel)
     pairs = (old_mean, mean), (old_variance, squares / (count - 1))
     running = [old * (1 - momentum) + new * momentum for old, new in pairs]
