@@ -38,6 +38,8 @@ def register_backend(
         def customize_ast(self, host: Any) -> bool:
             environment = CompileEnvironment.current()
             environment.try_concretize_symint = functools.partial(_whole_dimension, environment)
+            if not hasattr(environment.shape_env, "_constrain_unify"):  # Helion calls it, and torch 2.16 dropped it
+                environment.shape_env._constrain_unify = functools.partial(_unify, environment.shape_env)
             _rename_reassigned(host)
             return False  # or Helion's autodiff would trace the kernel again without this
 
@@ -97,6 +99,11 @@ def _whole_dimension(environment: Any, size: Any) -> Any:
         environment.specialized_vars.update(size.node.expr.free_symbols)
         return environment.size_hint(size)
     return environment.allocate_reduction_dimension(size).var
+
+
+def _unify(shape_env: Any, kept: torch.SymInt, alias: torch.SymInt) -> None:
+    """From here on the one symbol stands for the other too."""
+    shape_env.replacements[alias.node.expr] = shape_env._find(kept.node.expr)
 
 
 def _current_environment(_: Any) -> Any:
