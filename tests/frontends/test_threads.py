@@ -75,6 +75,21 @@ def test_another_thread_calls_the_module_that_is_being_traced(frontend, through_
     assert "__getattribute__" not in vars(torch.nn.Module)
 
 
+def test_another_thread_calls_the_module_through_torch_compile():
+    class Paused(torch.nn.Linear):
+        def forward(self, x):
+            if torch.compiler.is_exporting():
+                bystander()
+            return super().forward(x)
+
+    model, x = Paused(2, 2), torch.ones(2)
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    expected = real(compiled(x))
+    bystander = Bystander(lambda: real(compiled(x)))
+    confluir.capture(model, (x,))
+    assert bystander.results and all(torch.equal(result, expected) for result in bystander.results)
+
+
 @pytest.mark.parametrize("frontend", TORCH_FRONTENDS)
 def test_state_that_another_thread_updates_is_kept(frontend):
     class Counter(torch.nn.Module):
@@ -106,7 +121,7 @@ def test_other_threads_keep_their_python_and_their_torch(frontend):
     def look_around():
         assert repr(x) == "tensor([1., 5.])"
         assert max(x) == 5 and repr(math.pow(2, 3)) == "8.0"
-        assert not torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        assert torch.compiler.is_compiling() is False and torch.compiler.is_exporting() is False
         assert torch.equal(real(compiled(x)), expected)
         warnings.warn("from the other thread", stacklevel=1)
 
@@ -114,6 +129,7 @@ def test_other_threads_keep_their_python_and_their_torch(frontend):
 
     def source(x):
         y = x + 1
+        assert torch.compiler.is_exporting() is (frontend == "export")
         bystander()
         warnings.warn("from the trace", stacklevel=1)
         return y * 2

@@ -1,19 +1,20 @@
 """Confines to the capturing thread what torch, while it traces, would change for the whole process."""
 
 import builtins
-import enum
 import math
 import operator
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import FunctionType
 from typing import Any
 from unittest.mock import patch
 
 import torch
 import torch._dynamo
 from torch._export.non_strict_utils import _tensor_min_max
+from torch._export.utils import _compiling_state_context
 from torch.export import _trace as export_internals
 from torch.fx import _symbolic_trace as fx_internals
 
@@ -45,12 +46,9 @@ def confined() -> Iterator[None]:
         # A thread that only prints a tensor would take the trace's modes off this stack, and then be traced itself.
         stack.enter_context(_replaced_here(torch._ops, "mode_stack_state_for_pre_dispatch", lambda: own_modes))
         stack.enter_context(_replaced_here(export_internals, "_override_builtin_ops", _symbolic_builtins))
-        if hasattr(torch.compiler, "_is_exporting_flag"):  # newer versions keep the flags for each thread
-            stack.enter_context(_replaced_here(export_internals, "_compiling_state_context", _export_flags))
-        if hasattr(fx_internals, "_is_fx_tracing_flag"):  # or others' `torch.compile` takes itself to be traced
-            stack.enter_context(
-                patch.object(torch._dynamo.config._config["error_on_nested_fx_trace"], "default", False)
-            )
+        stack.enter_context(_replaced_here(export_internals, "_compiling_state_context", _exporting))
+        # Another thread's `torch.compile` would raise if it takes itself to be traced.
+        stack.enter_context(patch.object(torch._dynamo.config._config["error_on_nested_fx_trace"], "default", False))
         yield
 
 
@@ -76,25 +74,25 @@ def _symbolic_builtins() -> Iterator[None]:
         yield
 
 
-class _Flag(enum.Enum):
-    """An enum, since Dynamo can take one for a constant."""
-
-    WHILE_CAPTURING = enum.auto()
-
-    def __bool__(self) -> bool:
-        return torch.compiler.is_dynamo_compiling() or is_capturing()
-
-    # Code takes the flag for a bool: Transformers writes `is_tracing |= ...`.
-    def __or__(self, other: bool) -> bool:
-        return bool(self) | other
-
-    def __and__(self, other: bool) -> bool:
-        return bool(self) & other
-
-    __ror__, __rand__ = __or__, __and__
+@contextmanager
+def _exporting() -> Iterator[None]:
+    with (
+        _for_others(torch.compiler.is_compiling, False),
+        _for_others(torch.compiler.is_exporting, False),
+        # Their compiled functions then run eagerly. The guards of those would see the trace's state, and compile again.
+        _for_others(fx_internals.is_fx_symbolic_tracing, True),
+        _compiling_state_context(),
+    ):
+        yield
 
 
-def _export_flags() -> Any:
-    """What `torch.compiler.is_compiling` and `is_exporting` return."""
-    flag = _Flag.WHILE_CAPTURING
-    return patch.multiple(torch.compiler, _is_compiling_flag=flag, _is_exporting_flag=flag)
+@contextmanager
+def _for_others(question: Any, answer: bool) -> Iterator[None]:
+    """Changes the function itself, which its callers have imported, and which Dynamo knows by identity."""
+    usual = FunctionType(question.__code__, question.__globals__)
+    question.__defaults__ = (lambda: usual() if is_capturing() else answer,)
+    question.__code__ = (lambda ask: ask()).__code__
+    try:
+        yield
+    finally:
+        question.__code__, question.__defaults__ = usual.__code__, None
