@@ -101,6 +101,17 @@ def test_pi(code):
     assert_like_eager(code, lambda pair: run(code, pi, pi.tensor(X.numpy()), pi.tensor(pair)), confluir.Error)
 
 
+def test_pi_checks_a_variance():
+    def loss(variance):
+        return pi.nn.functional.gaussian_nll_loss(variance, variance, variance)
+
+    executable = confluir.compile(loss, (np.ones(2, np.float32),), frontend="pi")
+    for call in (executable, lambda array: loss(pi.tensor(array))):
+        assert float(call(np.ones(2, np.float32))) == 0
+        with pytest.raises(confluir.Error, match="negative entry"):
+            call(np.array([1, -1], np.float32))
+
+
 @pytest.mark.parametrize("offsets", [[0, 3, 2], [0, -1, 2]])
 def test_the_offsets_of_bags_must_rise(offsets):
     def bags(offsets):

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch_mlir import ir
-from torch_mlir.dialects import arith, llvm, scf
+from torch_mlir.dialects import llvm, scf
 
 from confluir import dtypes
 from confluir.codegen.isa import Intrinsic, Isa
 from confluir.dtypes import DType
+from confluir.ir.arithmetic import Arithmetic, by_kind
 from confluir.ir.context import create
 from confluir.ir.types import element_type, integer
 from confluir.runtime.abi import CACHE_LINE
@@ -23,30 +24,15 @@ _NO_UNROLLING = (
 )
 
 
-def _arithmetic(on_floats: str, on_integers: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
-    def apply(self: Value, other: Any) -> Value:
-        a, b = (self.like(other), self) if reflected else (self, other)
-        return a.apply(f"arith.{on_floats if self.dtype.is_float else on_integers}", b)
-
-    return apply
-
-
-def _comparison(relation: str) -> Callable[[Value, Any], Value]:
-    def compare(self: Value, other: Any) -> Value:
-        if self.dtype.is_float:
-            return self.compare(arith.CmpFPredicate["UNE" if relation == "ne" else f"O{relation.upper()}"], other)
-        return self.compare(arith.CmpIPredicate[relation if relation in ("eq", "ne") else f"s{relation}"], other)
-
-    return compare
-
-
-class Value:
+class Value(Arithmetic):
     """A scalar, or a vector of `width` lanes. A scalar that meets a vector is broadcast. Integers count as signed."""
-
-    __slots__ = ("code", "dtype", "ssa", "width")
 
     def __init__(self, code: Code, ssa: ir.Value, dtype: DType, width: int = 0) -> None:
         self.code, self.ssa, self.dtype, self.width = code, ssa, dtype, width
+
+    @property
+    def kind(self) -> str:
+        return "float" if self.dtype.is_float else "int"
 
     def like(self, other: Value | float) -> Value:
         return other if isinstance(other, Value) else self.code.constant(other, self.dtype, self.width)
@@ -63,15 +49,6 @@ class Value:
         width, dtype = max(operand.width for operand in operands), dtype or self.dtype
         values = [operand.spread(width).ssa for operand in operands]
         return Value(self.code, create(name, self.code.type(dtype, width), values, **attributes), dtype, width)
-
-    def compare(self, predicate: int, other: Value | float) -> Value:
-        name = "arith.cmpf" if self.dtype.is_float else "arith.cmpi"
-        return self.apply(name, other, dtype=dtypes.bool_, predicate=integer(int(predicate)))
-
-    def select(self, if_true: Value | float, if_false: Value | float) -> Value:
-        model = if_true if isinstance(if_true, Value) else if_false
-        assert isinstance(model, Value)
-        return self.apply("arith.select", model.like(if_true), model.like(if_false), dtype=model.dtype)
 
     def convert(self, name: str, dtype: DType) -> Value:
         return self.apply(f"arith.{name}", dtype=dtype)
@@ -114,19 +91,9 @@ class Value:
         truth = create("llvm.intr.vector.reduce.or", self.code.type(dtypes.bool_), [self.ssa])
         return Value(self.code, truth, dtypes.bool_)
 
-    def __invert__(self) -> Value:
-        return self ^ -1
-
-    __add__ = __radd__ = _arithmetic("addf", "addi")
-    __mul__ = __rmul__ = _arithmetic("mulf", "muli")
-    __sub__, __rsub__ = _arithmetic("subf", "subi"), _arithmetic("subf", "subi", reflected=True)
-    __truediv__ = _arithmetic("divf", "divui")  # for integers that are not negative
-    __mod__ = _arithmetic("remf", "remui")
-    __and__, __or__, __xor__ = _arithmetic("", "andi"), _arithmetic("", "ori"), _arithmetic("", "xori")
-    __lshift__, __rshift__ = _arithmetic("", "shli"), _arithmetic("", "shrsi")
-    __lt__, __le__, __gt__, __ge__ = _comparison("lt"), _comparison("le"), _comparison("gt"), _comparison("ge")
-    __eq__: Any = _comparison("eq")
-    __ne__: Any = _comparison("ne")
+    # For integers that are not negative.
+    __truediv__ = by_kind("divf", "divui", "divui", "divui")
+    __mod__ = by_kind("remf", "remui", "remui", "remui")
 
 
 class Pointer:

@@ -108,7 +108,7 @@ def _cdist(x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0, compute_mode: str
     return torch.ops.aten._cdist_forward.default(x1, x2, p, None)
 
 
-def _for_unknown_sizes(substitute: Callable[..., Any]) -> Callable[..., Any]:
+def _for_unknown_sizes(substitute: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
         is_needed = kwargs.get("out") is None and any(map(_unknown_dims, tensors))

@@ -13,7 +13,8 @@ Table = Mapping[str, Callable[..., Any]]
 
 # No export can fail a call on the values of a tensor, or take the extreme of nothing.
 _NATIVE_ONLY: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("_assert_async", "_assert_async.msg"), lambda *_: None),
+    "_assert_async": lambda *_: None,
+    "_assert_async.msg": lambda *_: None,
     "confluir.peak": Tensor.amax,
 }
 _COMMON: list[Table] = [element_types.RULES, pooling.RULES]

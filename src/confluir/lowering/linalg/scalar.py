@@ -2,54 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from torch_mlir import ir
-from torch_mlir.dialects import arith
 
 from confluir import dtypes
 from confluir.dtypes import DType
+from confluir.ir.arithmetic import Arithmetic, by_kind
 from confluir.ir.context import create
 from confluir.ir.types import element_type, integer
 
 
-def _arithmetic(on_floats: str, on_signed: str, on_unsigned: str, on_bools: str) -> Callable[[Scalar, Any], Scalar]:
-    def apply(self: Scalar, other: Any) -> Scalar:
-        name = {"float": on_floats, "int": on_signed, "uint": on_unsigned, "bool": on_bools}[self.dtype.kind]
-        return self.apply(f"arith.{name}", other)
-
-    return apply
-
-
-def _comparison(relation: str) -> Callable[[Scalar, Any], Scalar]:
-    def compare(self: Scalar, other: Any) -> Scalar:
-        if self.dtype.is_float:
-            name, predicate = "cmpf", arith.CmpFPredicate[("UNE" if relation == "ne" else f"O{relation}").upper()]
-        else:
-            sign = "" if relation in ("eq", "ne") else "s" if self.dtype.is_signed else "u"
-            name, predicate = "cmpi", arith.CmpIPredicate[sign + relation]
-        operands, truth = [self.value, self.like(other).value], element_type(dtypes.bool_)
-        return Scalar(create(f"arith.{name}", truth, operands, predicate=integer(int(predicate))), dtypes.bool_)
-
-    return compare
-
-
-class Scalar:
+class Scalar(Arithmetic):
     def __init__(self, value: ir.Value, dtype: DType) -> None:
         self.value, self.dtype = value, dtype
 
     def like(self, other: Scalar | float) -> Scalar:
         return other if isinstance(other, Scalar) else constant(other, self.dtype)
 
-    def apply(self, name: str, *others: Scalar | float) -> Scalar:
-        operands = [self.value, *(self.like(other).value for other in others)]
-        return Scalar(create(name, self.value.type, operands), self.dtype)
-
-    def select(self, if_true: Scalar, if_false: Scalar | float) -> Scalar:
-        operands = [self.value, if_true.value, if_true.like(if_false).value]
-        return Scalar(create("arith.select", if_true.value.type, operands), if_true.dtype)
+    def apply(self, name: str, *others: Scalar | float, dtype: DType | None = None, **attributes: Any) -> Scalar:
+        operands, dtype = [self.value, *(self.like(other).value for other in others)], dtype or self.dtype
+        return Scalar(create(name, element_type(dtype), operands, **attributes), dtype)
 
     def check(self, message: str) -> None:
         """Fail the call unless this holds."""
@@ -77,29 +51,15 @@ class Scalar:
             name = "sitofp" if source.is_signed else "uitofp"
         else:
             name = "trunci" if dtype.bits < source.bits else "extsi" if source.is_signed else "extui"
-        return Scalar(create(f"arith.{name}", element_type(dtype), [self.value]), dtype)
+        return self.apply(f"arith.{name}", dtype=dtype)
 
     def __neg__(self) -> Scalar:
         return self.apply("arith.negf") if self.dtype.is_float else self.like(0) - self
 
-    def __invert__(self) -> Scalar:
-        return self ^ -1
-
-    __add__ = __radd__ = _arithmetic("addf", "addi", "addi", "ori")
-    __mul__ = __rmul__ = _arithmetic("mulf", "muli", "muli", "andi")
-    __sub__ = _arithmetic("subf", "subi", "subi", "xori")
-    __truediv__ = _arithmetic("divf", "divsi", "divui", "divui")  # truncates integers
-    __and__ = _arithmetic("", "andi", "andi", "andi")
-    __or__ = _arithmetic("", "ori", "ori", "ori")
-    __xor__ = _arithmetic("", "xori", "xori", "xori")
-    __lshift__ = _arithmetic("", "shli", "shli", "")
-    __rshift__ = _arithmetic("", "shrsi", "shrui", "")
-    fmod = _arithmetic("remf", "remsi", "remui", "remui")
-    maximum = _arithmetic("maximumf", "maxsi", "maxui", "ori")
-    minimum = _arithmetic("minimumf", "minsi", "minui", "andi")
-    __lt__, __le__, __gt__, __ge__ = _comparison("lt"), _comparison("le"), _comparison("gt"), _comparison("ge")
-    __eq__: Any = _comparison("eq")
-    __ne__: Any = _comparison("ne")
+    __truediv__ = by_kind("divf", "divsi", "divui", "divui")  # truncates integers
+    fmod = by_kind("remf", "remsi", "remui", "remui")
+    maximum = by_kind("maximumf", "maxsi", "maxui", "ori")
+    minimum = by_kind("minimumf", "minsi", "minui", "andi")
 
 
 def constant(value: float, dtype: DType) -> Scalar:

@@ -35,7 +35,7 @@ def apply(name: str, *args: Any, types: Sequence[TensorType] | None = None) -> A
     """The op `aten.<name>` on operands of exactly its types. `types` spares a recording from inferring the results."""
     name, tensors = f"aten.{name}", list(_tensors_in(args))
     numbers = _converted(schemas.bind(name, args, {}), lambda tensor: tensor)
-    has_rule = name in ops_with_rules() and any("Tensor" in kind for _, kind in schemas.table()[name].results)
+    has_rule = name in ops_with_rules() and all("Tensor" in kind for _, kind in schemas.table()[name].results)
     must_record = not has_rule and current.get() is not None
     recording = destination(tensors, is_symbolic=must_record or _is_symbolic(numbers))
     operands = _converted(numbers, lambda tensor: aliasing.read(recording, tensor._storage, tensor._view))

@@ -80,7 +80,7 @@ class Recording:
             inferred = DryRun(self.require).run(name, operands) if types is None else [Value(None, *t) for t in types]
         except NeedsBuilder:
             return self._expanded(name, operands)
-        listed = [inferred] if isinstance(inferred, Value) else inferred
+        listed = [inferred] if isinstance(inferred, Value) else inferred or []
         # A rule gives None for a result that only a backward pass would use.
         results = [Value(None, [0], listed[0].dtype) if x is None else x for x in listed]
         with locations.from_frames(user_frames()):

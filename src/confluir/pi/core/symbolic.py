@@ -87,7 +87,7 @@ def _computed(function: Callable[..., Any], *numbers: Any) -> Any:
     return Scalar(result) if isinstance(result, Number) else wrap(result)
 
 
-def _operator(function: Callable[..., Any]) -> Any:
+def _operator(function: Any) -> Any:
     return lambda *operands: _computed(function, *operands)
 
 

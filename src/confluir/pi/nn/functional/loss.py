@@ -168,5 +168,6 @@ def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
     var = var if isinstance(var, Tensor) else aten.full_like(input, var)
+    aten._assert_async.msg(~(var < 0).any(), "gaussian_nll_loss: var has a negative entry")
     var = (var.unsqueeze(-1) if var.ndim < input.ndim else var).clamp_min(eps)
     return reduced((var.log() + (input - target) ** 2 / var + math.log(2 * math.pi) * full) / 2, reduction)
