@@ -282,12 +282,56 @@ def test_chance_that_does_not_reach_the_result_is_harmless():
         started, skip = time.time(), random.random() < 0.5 and False
         (thread := threading.Thread(target=lambda: elsewhere.append(time.time() - clock()))).start()
         thread.join()
-        x = x * 1 if table else x  # only the first run fills the table
         table["elapsed"] = time.time() - started
         return x if skip else x + torch.from_numpy(np.random.RandomState(0).rand(3))
 
     assert_matches_eager(source, A)
     assert time.time is clock and max(elsewhere) < 86_400
+
+
+def remembering(step, base=nn.Module):
+    module = type("Remembering", (base,), {"forward": step})()
+    module.count, module.seen, module.last = 0, set(), None
+    return module
+
+
+def counting(self, x):
+    self.count += 1
+    return x * self.count
+
+
+def once(self, x):
+    is_new = "x" not in self.seen
+    self.seen.add("x")
+    return x * is_new
+
+
+def difference(self, x):
+    change, self.last = x - (x if self.last is None else self.last), x * 1
+    return change
+
+
+def caching(self, x):
+    self.count += 1
+    if self.last is None:
+        self.last = torch.arange(3).type_as(x)
+    return (x + self.last)[x > 1]
+
+
+def test_python_state_that_reaches_the_result_is_refused():
+    outside = types.SimpleNamespace(seen=set())
+    for source, frontend in [
+        (remembering(counting), "export"),
+        (remembering(counting), "lazy"),
+        (remembering(counting, pi.nn.Module), "pi"),
+        (remembering(once), "export"),
+        (lambda x: once(outside, x), "export"),
+    ]:
+        with pytest.raises(confluir.UnsupportedError, match="computes something else each time"):
+            confluir.capture(source, (A.numpy(),), frontend=frontend)
+    with pytest.raises(confluir.UnsupportedError, match="'last' keeps a tensor for the next call"):
+        confluir.capture(remembering(difference), (A,))
+    assert_matches_eager(remembering(caching), A, also=[(B,)])
 
 
 @pytest.mark.parametrize("frontend", ["lazy", "pi", "torchscript"])

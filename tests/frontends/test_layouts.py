@@ -65,6 +65,7 @@ SOURCES = {
     "only to make it contiguous": (made_contiguous, set(LAYOUTS)),
     "a stride to make it contiguous": (lambda x: (x if x.stride(-1) == 1 else x.contiguous()) * 2, set(LAYOUTS)),
     "view or reshape": (lambda x: (x.view(-1) if x.is_contiguous() else x.reshape(-1)) + 0, set(LAYOUTS)),
+    "copied back": (lambda x: x.copy_(x.contiguous().add_(1)) + 0, set(LAYOUTS)),
     "a temporary": (lambda x: (x * 2).contiguous().add_(1), set(LAYOUTS)),
     "update, then reshape": (lambda x: x.add_(1).reshape(-1) * 2, set(LAYOUTS)),
     "splitting": (lambda x: x.reshape(2, 1, 3).add_(1) + 0, set(LAYOUTS)),

@@ -59,9 +59,10 @@ class Variation:
     same: Mapping[Path, Path] = field(default_factory=dict)  # the earlier part that takes the place of each
     classes: Mapping[Path, Callable[[Any], Any]] = field(default_factory=dict)  # each takes a plain container
     placements: Mapping[Path, Placement] = field(default_factory=dict)
+    earlier_calls: int = 0  # whose changes to the modules' attributes the run finds
 
     def __or__(self, other: "Variation") -> "Variation":
-        return Variation(**{name: {**own, **vars(other)[name]} for name, own in vars(self).items()})
+        return replace(other, same={**self.same, **other.same}, placements={**self.placements, **other.placements})
 
 
 class ExampleCall:
@@ -89,7 +90,7 @@ class ExampleCall:
         self.trees = {name: _as_argument(nesting.describe(value), name) for name, value in self.arguments.items()}
         by_keyword = (_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
         declared = {p.name for p in parameters if p.kind in by_keyword}
-        self.collected_keywords = tuple(name for name in kwargs if name not in declared)
+        self._collected = tuple(name for name in kwargs if name not in declared)
         self.nesting, self.variation = nesting, Variation()
         self._by_position = len(args)
 
@@ -105,6 +106,11 @@ class ExampleCall:
     def paths(self) -> list[Path]:
         """Those of the leaves."""
         return [path for path, part in self.walk() if part.kind == "leaf"]
+
+    @property
+    def key_orders(self) -> dict[Path, tuple[Any, ...]]:
+        """Of each mapping and object among the arguments, and of the keywords that `**kwargs` collects."""
+        return {path: part.keys for path, part in self.walk() if part.kind == "dict"} | {KEYWORDS: self._collected}
 
     @property
     def names(self) -> list[str]:

@@ -162,7 +162,8 @@ def _capture(source: Callable[..., Any], call: ExampleCall) -> Captured:
 
     def rehearse(varied: ExampleCall, denied: frozenset[Question] | None) -> _Run:
         with owners.restored_afterwards(owner), torch.no_grad():
-            return _run(source, owner, varied, _copied_leaves(call), denied)
+            count = 1 + varied.variation.earlier_calls
+            return [_run(source, owner, varied, _copied_leaves(call), denied) for _ in range(count)][-1]
 
     with owners.restored_afterwards(owner), torch.no_grad():
         held = owners.held_tensors(owner)
@@ -209,7 +210,7 @@ def _run(
 ) -> _Run:
     arguments, held = call.around(leaves), owners.held_tensors(owner)
     args, kwargs = call.spread(arguments)
-    watch = ArgumentWatch(call, arguments)
+    watch, attributes = ArgumentWatch(call, arguments), owners.attribute_state(owner)
     run = _Run(_Capture(leaves, held), CallLog(leaves, held), LayoutWatch(leaves, denied))
     try:
         with symbols_as_numbers(), run.recorder.listening(), run.layouts, run.log:
@@ -222,7 +223,8 @@ def _run(
         where = f" at {line}" if (line := line_of(error)) else ""
         raise class_for(error)(f"tracing failed{where}: {type(error).__name__}: {error}") from error
     outputs, now = watch.outputs(result), owners.held_tensors(owner)
-    run.log.finish(outputs, {name: now.get(name) for name, tensor in held.items() if now.get(name) is not tensor})
+    run.log.finish(outputs, now)
+    run.log.changes_attributes = attributes != owners.attribute_state(owner)
     run.layouts.finish([outputs.leaves, leaves, now])
     return run
 

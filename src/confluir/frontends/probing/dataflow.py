@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from confluir.runtime.tree import Path, Tree
 RESULT: Path = ("-> result",)  # no argument has this name
 
 _MODULUS = 1 << 128
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+|#\d+")  # or a serial number
 
 
 class Value(NamedTuple):
@@ -34,13 +34,27 @@ class Dataflow:
         self.steps: list[Step] = []
         self.effects: list[Value] = []  # the steps whose order counts
         self.updates: dict[int | str, Value] = {}  # the last value of inputs, by position, and of state, by name
-        self.results: list[Any] = []  # for each leaf of `outputs`
+        self.results: list[Value] = []  # for each leaf of `outputs`
         self.conditions: list[Any] = []  # what the source's own code assumed of the dynamic sizes
+        self.kept: dict[str, Value] = {}  # the tensors that it left in new attributes of its modules
+        self.changes_attributes = False
         self.outputs = Outputs(Tree("tuple"), (), ())
 
     def add(self, operation: str, *operands: Any, commutes: bool = False) -> Value:
         self.steps.append(Step(operation, operands, commutes))
         return Value(len(self.steps) - 1)
+
+    def sources(self, values: Iterable[Value]) -> set[Any]:
+        """What they are computed from: inputs by position, stored tensors by name, and any others by their spelling."""
+        needed = {value.step for value in values}
+        for number in reversed(range(len(self.steps))):
+            if number in needed:
+                needed.update(x.step for x in self.steps[number].operands if isinstance(x, Value))
+        return {self.steps[n].operands[0] for n in needed if self.steps[n].operation in ("input", "outside")}
+
+    @property
+    def all_sources(self) -> set[Any]:
+        return self.sources([*self.results, *self.updates.values(), *self.effects])
 
     def speller(self, same_inputs: Mapping[int, int]) -> Callable[[Any], str]:
         """Spells the constants of this run and of others, given the input that takes the place of each of some."""

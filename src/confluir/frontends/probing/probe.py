@@ -11,7 +11,7 @@ from confluir.frontends.captured import Captured
 from confluir.frontends.dynamic import Requests
 from confluir.frontends.probing import chance, questions
 from confluir.frontends.probing.dataflow import RESULT, Dataflow
-from confluir.frontends.probing.reach import is_code_with, within_reach
+from confluir.frontends.probing.reach import is_code_with, python_state, within_reach
 from confluir.frontends.probing.rehearsals import Rehearsals
 from confluir.runtime.assumptions import Assumptions, Layout, Placement, dense_strides
 from confluir.runtime.signature import Signature
@@ -19,11 +19,13 @@ from confluir.runtime.tree import Parts, Path, Tree
 
 
 class Probe:
-    """Made before the trace, to see whether that draws random numbers."""
+    """Made before the trace, to see whether that draws random numbers or changes Python's objects."""
 
     def __init__(self, source: Callable[..., Any], call: ExampleCall, requests: Requests) -> None:
         self._call, self._requests = call, requests
-        self._reachable = list(within_reach(source, call.arguments))
+        self._roots = source, call.arguments
+        self._reachable = list(within_reach(*self._roots))
+        self._state = python_state(self._reachable)
         self._generators = chance.global_generators()
 
     def reaches_code_with(self, name: str) -> bool:
@@ -35,6 +37,8 @@ class Probe:
         """The part that concerns Python alone. Raises if the source does not do the same each time."""
         call = self._call
         rehearsals = Rehearsals(call, traced, rehearse)
+        if traced.changes_attributes or self._state != python_state(within_reach(*self._roots)):
+            rehearsals.require_no_memory()
         if self._generators != chance.global_generators() or any(map(chance.may_draw, self._reachable)):
             rehearsals.require_repeatable(rehearsals.affordable_runs)  # a draw may only choose between branches
         assumptions = Assumptions(

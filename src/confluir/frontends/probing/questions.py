@@ -11,7 +11,7 @@ from confluir.frontends.dynamic import Requests
 from confluir.frontends.probing.rehearsals import Rehearsals, Verdict
 from confluir.runtime.adapters import as_it_is
 from confluir.runtime.assumptions import ContainerClass, Identity, KeyOrder, fields_of
-from confluir.runtime.tree import KEYWORDS, Parts, Path, Tree
+from confluir.runtime.tree import Parts, Path, Tree
 
 Group = tuple[Path, ...]
 
@@ -20,8 +20,7 @@ _SMALL_PROGRAM, _MAX_PAIRS = 200, 10  # in steps; and how many pairs of its argu
 
 
 def key_orders(rehearsals: Rehearsals) -> tuple[KeyOrder, ...]:
-    call = rehearsals.call
-    keys = {path: tree.keys for path, tree in call.walk() if tree.kind == "dict"} | {KEYWORDS: call.collected_keywords}
+    keys = rehearsals.call.key_orders
 
     def matter(paths: Sequence[Path]) -> bool:
         # Reversing changes the order of every pair, but leaves the key in the middle where it is.

@@ -5,8 +5,11 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
+
+from confluir.runtime.tree import is_plain
 
 _LIBRARIES = frozenset(("torch", "torch_mlir", "confluir", *sys.stdlib_module_names))
 _MAX_OBJECTS = 5000
@@ -18,9 +21,17 @@ def within_reach(*roots: Any) -> Iterator[Any]:
     for value in pending:
         yield value
         if len(pending) < _MAX_OBJECTS:
-            found = {id(item): item for item in _neighbours(value) if id(item) not in seen}
-            pending += found.values()
-            seen.update(found)
+            found = [item for item in _neighbours(value) if is_plain(item) or id(item) not in seen]
+            pending += found
+            seen.update(map(id, found))
+
+
+def python_state(values: Iterable[Any]) -> list[Any]:
+    """A sketch of these, which changes when a number or a flag does, or a container grows."""
+    return [
+        repr(value) if is_plain(value) else len(value) if isinstance(value, list | dict | set | deque) else None
+        for value in values
+    ]
 
 
 def is_code_with(value: Any, names: Collection[str]) -> bool:
@@ -49,4 +60,5 @@ def _neighbours(value: Any) -> list[Any]:
         return []
     if isinstance(value, type):
         return [] if is_library(value.__module__) else [*vars(value).values(), *value.__bases__]
-    return [*vars(value).values(), type(value)]
+    is_machinery = is_library(type(value).__module__) and not (callable(value) or type(value) is types.SimpleNamespace)
+    return [] if is_machinery else [*vars(value).values(), type(value)]

@@ -14,6 +14,12 @@ from confluir.runtime.tree import Parts, Path, in_order_of
 _STEP_BUDGET = 3000
 _MIN_RUNS, _MAX_RUNS = 4, 48
 
+_CHANGES = (
+    "the source computes something else each time that it runs on the same arguments, as it would if it drew random"
+    " numbers in Python, read the clock, or kept a count or a flag. Compiled code would keep one such value for ever;"
+    " pass it as a tensor among the arguments, or keep it in a buffer"
+)
+
 
 class Verdict(enum.Enum):
     SAME = enum.auto()
@@ -59,11 +65,25 @@ class Rehearsals:
         expected = self.outcome(self.reference)
         for _ in range(self.affordable_runs):
             if (run := self._run(Variation())) is not None and expected.surely_differs(self.outcome(run)):
+                raise UnsupportedError(_CHANGES)
+
+    def require_no_memory(self) -> None:
+        """For a source that has changed Python's objects. Later calls must not compute something else for that."""
+        first = self.reference
+        second, third = (self._run(Variation(earlier_calls=count)) for count in (1, 2))
+        if second is None or third is None:
+            return
+        left_behind = second.all_sources - first.all_sources
+        for name in left_behind & first.kept.keys():
+            if any(isinstance(source, int) for source in first.sources([first.kept[name]])):
+                advice = "make it a buffer of fixed shape, with register_buffer, or an argument"
                 raise UnsupportedError(
-                    "the source computes something else each time that it runs on the same arguments, as it would if"
-                    " it drew random numbers in Python, read the clock or counted its calls. Compiled code would keep"
-                    " one such value for ever; pass it as a tensor among the arguments instead"
+                    f"the attribute {name!r} keeps a tensor for the next call, so it is state; {advice}"
                 )
+        # A tensor that the first call computes, and the next finds in a cache, makes their steps differ.
+        alike = [second] if left_behind else [first, second]
+        if any(self.outcome(third).surely_differs(self.outcome(run)) for run in alike):
+            raise UnsupportedError(_CHANGES)
 
     def outcome(self, run: Dataflow) -> Outcome:
         return outcome_of(run, self.reference.speller({}), {}, {})
@@ -87,15 +107,23 @@ class Rehearsals:
 
     def _orders_agree(self, expected: Outcome, actual: Outcome, orders: Mapping[Path, tuple[object, ...]]) -> bool:
         """An output may take the order of a reordered argument, which a call can then repeat."""
-        followed = {}
+        followed, examples = {}, self.call.key_orders
         for place, keys in expected.key_orders.items():
-            if keys != actual.key_orders[place]:
-                models = [path for path in orders if in_order_of(keys, orders[path]) == actual.key_orders[place]]
-                if place[0] in models and not place[1]:  # it is that argument, edited
-                    models = [place[0]]
-                if len(models) != 1:
+            models = [
+                path
+                for path, order in orders.items()
+                if in_order_of(keys, examples[path]) == keys != in_order_of(keys, order)
+            ]
+            if keys == actual.key_orders[place]:
+                if not self.followed.get(place, set()).isdisjoint(models):  # it did so under another order
                     return False
-                followed[place] = models[0]
+                continue
+            models = [path for path in models if in_order_of(keys, orders[path]) == actual.key_orders[place]]
+            if place[0] in models and not place[1]:  # it is that argument, edited
+                models = [place[0]]
+            if len(models) != 1:
+                return False
+            followed[place] = models[0]
         for place, model in followed.items():
             self.followed.setdefault(place, set()).add(model)
         return True

@@ -1,5 +1,6 @@
 """What a source asks of torch, call by call. Two runs with the same log compute the same function."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
@@ -29,6 +30,9 @@ _COMMUTATIVE = {
     for name in ("add", "mul", "and", "or", "xor", "maximum", "minimum", "logical_and", "logical_or")
     for spelling in (name, f"{name}_", f"__{name}__", f"__r{name}__", f"__i{name}__")
 }
+# The position of an operand that only lends its dtype or its shape.
+_MODELS = dict.fromkeys(("to", "type_as", "view_as", "reshape_as", "expand_as"), 1)
+_MODELS |= {name: 0 for fill in ("zeros", "ones", "full", "empty") for name in (f"new_{fill}", f"{fill}_like")}
 _JOINS = ("stack", "cat", "concat", "concatenate")
 _REDUCTIONS = ("sum", "mean", "prod", "amax", "amin", "any", "all", "logsumexp")
 _NUMBERS = (int, float, *py_sym_types)
@@ -74,7 +78,8 @@ class CallLog(CaptureMode, Dataflow):
                 self._record(function, args, kwargs, made, updated)
         return result
 
-    def finish(self, outputs: Outputs, reassigned: Mapping[str, Any]) -> None:
+    def finish(self, outputs: Outputs, stored: Mapping[str, torch.Tensor]) -> None:
+        """`stored` has the tensors that the modules hold by now."""
         self.outputs = outputs
         self.conditions = [guard.expr for n, guard in enumerate(self._guards) if n not in self._guards_of_torch]
         with torch._C.DisableTorchFunction():
@@ -82,7 +87,9 @@ class CallLog(CaptureMode, Dataflow):
             for key, tensor in self._lasting.items():
                 if isinstance(tensor, torch.Tensor) and self._updates[storage_of(tensor)]:
                     self.updates[key] = self._value(tensor)
-            self.updates |= {name: self.add("assigned", *self._tokens(new)) for name, new in reassigned.items()}
+                if isinstance(key, str) and stored.get(key) is not tensor:
+                    self.updates[key] = self.add("assigned", *self._tokens(stored.get(key)))
+            self.kept = {name: self._value(tensor) for name, tensor in stored.items() if name not in self._lasting}
 
     def line_that_fixed(self, size: Any) -> str | None:
         """Where the source made a symbolic size equal to a number."""
@@ -121,7 +128,8 @@ class CallLog(CaptureMode, Dataflow):
                 if old.is_Symbol:
                     equal = {symbol: size.xreplace({old: new}) for symbol, size in equal.items()} | {old: new}
 
-        spell_size = cache(lambda expression: str(normal(expression)))
+        # The names of sizes that depend on data count up from run to run.
+        spell_size = cache(lambda expression: re.sub(r"\b(z?uf?)(\d+)\b", r"\1#\2", str(normal(expression))))
 
         def spell(token: Any) -> str:
             if isinstance(token, py_sym_types):
@@ -166,6 +174,8 @@ class CallLog(CaptureMode, Dataflow):
             operands = [token for term in terms for token in self._tokens(term)]
             return self.add(f"{_COMMUTATIVE[name]} {made[0].dtype}", *operands, commutes=True)
 
+        if (position := _MODELS.get(name)) is not None and position < len(args) and torch.is_tensor(args[position]):
+            args = [*args[:position], (made[0].shape, made[0].dtype), *args[position + 1 :]]
         is_higher_order = isinstance(function, torch._ops.HigherOrderOperator) and args
         operands = list(self._tokens([*(spelled_out(args) if is_higher_order else args), sorted(kwargs.items())]))
         dim = kwargs.get("dim", kwargs.get("axis", args[1] if len(args) > 1 else None))

@@ -72,6 +72,7 @@ class LayoutWatch(CaptureMode):
         }
         self._twins: dict[int, tuple[set[int], Demands]] = {}  # those that may be one, and what decides that
         self._stale: dict[int, Demands] = {}  # a twin has been updated
+        self._made_contiguous: dict[int, torch.Tensor] = {}  # the operand, by the id of the result
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, operands = name_of_function(function), list(tensors_in((args, kwargs)))
@@ -79,6 +80,8 @@ class LayoutWatch(CaptureMode):
         made = list(tensors_in(result))
         if name in (*_ASKS_FOR_NUMBERS, "is_contiguous", "sym_is_contiguous"):
             return self._answer(name, operands[0], result, repr((args[1:], kwargs)))
+        if name == "copy_" and len(operands) == 2 and any(operands[0] is each for each in self._inputs):
+            return self._overwrite(*operands)
         if made or updated or name in READERS:
             self._read(operands)
         for storage in map(storage_of, updated):
@@ -124,6 +127,8 @@ class LayoutWatch(CaptureMode):
         if deciding and self._denied is not None:
             result = result.clone()
         self._follow(result, influences - deciding if name in ("contiguous", "ravel") else influences)
+        if name == "contiguous":
+            self._made_contiguous[id(result)] = source
         if deciding:
             twins, demands = self._twins.setdefault(storage_of(source), ({storage_of(source)}, {}))
             twins.add(storage_of(result))
@@ -137,6 +142,14 @@ class LayoutWatch(CaptureMode):
             self.demands = demands | self.demands
         for twin in twins - {storage}:
             self._stale[twin] = dict(demands)
+
+    def _overwrite(self, whole: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+        """After `x.copy_(y)` it no longer matters whether `y` was `x` all along."""
+        self._read([source])
+        self._update(storage_of(whole))
+        for tensor in (whole, source) if self._made_contiguous.get(id(source)) is whole else (whole,):
+            self._stale.pop(storage_of(tensor), None)
+        return whole
 
     def _read(self, tensors: Sequence[torch.Tensor]) -> None:
         for tensor in tensors if self._stale else ():

@@ -11,6 +11,7 @@ import torch
 from torch._dynamo import trace_rules
 
 from confluir.frontends import shielding
+from confluir.frontends.probing.reach import python_state
 
 _MAX_DEPTH = 4
 _MAX_ITEMS = 256
@@ -65,6 +66,10 @@ def restored_afterwards(owner: torch.nn.Module) -> Iterator[None]:
         for module in list(owner.modules()):
             shield.add(module)
         yield
+
+
+def attribute_state(owner: torch.nn.Module) -> list[Any]:
+    return python_state(value for module in owner.modules() for value in vars(module).values())
 
 
 def held_tensors(owner: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -115,16 +115,17 @@ class Tracer:
         self, examples: Sequence[Example], call: ExampleCall | None = None, denied: frozenset[Question] | None = None
     ) -> Run:
         """A run as `trace` would make it, without the cost of building a graph; or one on a variation of the call."""
-        runs = []
+        runs, varied = [], call or self._call
 
         def forward(leaves: Sequence[Any]) -> None:
             with disable_proxy_modes_tracing():
-                runs.append(self._run(leaves, call or self._call, denied, lines=False))
+                for _ in range(1 + varied.variation.earlier_calls):
+                    runs.append(self._run(leaves, varied, denied, lines=False))
             raise _Rehearsed
 
         with contextlib.suppress(_Rehearsed):
             self._export(forward, examples)
-        return runs[0]
+        return runs[-1]
 
     def _export(self, forward: Callable[[Sequence[Any]], Any], examples: Sequence[Example]) -> Any:
         placements = map(self._call.variation.placements.get, self._call.paths)
@@ -154,6 +155,7 @@ class Tracer:
         arguments = call.around(leaves)
         args, kwargs = call.spread(arguments)
         watch, held = ArgumentWatch(call, arguments), owners.held_tensors(owner)
+        attributes = owners.attribute_state(owner)
         log, layouts = CallLog(leaves, held), LayoutWatch(leaves, denied)
         # The mode entered last sees a call first, and so has the user's frames right above it.
         modes: list[Any] = [CountOperations(), KeepSizesDynamic(), ProtectRealTensors()]
@@ -169,7 +171,8 @@ class Tracer:
         outputs = watch.outputs(result)
         now = owners.held_tensors(owner)
         reassigned = {name: now.get(name) for name, tensor in held.items() if now.get(name) is not tensor}
-        log.finish(outputs, reassigned)
+        log.finish(outputs, now)
+        log.changes_attributes = attributes != owners.attribute_state(owner)
         layouts.finish([outputs.leaves, leaves, now])
         buffers = [name for name, buffer in owner.named_buffers() if name in reassigned and _fits(buffer, held[name])]
         if buffers:

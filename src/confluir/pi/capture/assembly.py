@@ -39,6 +39,7 @@ class Assembly:
     ) -> None:
         self._recording, self._modules, builder = recording, modules, recording.builder
         results = [self._value(leaf) for leaf in leaves]
+        self.changes_attributes = any(not isinstance(each.new, Tensor) for each in modules.assignments())
         self._keep_assignments()
         updates = {n: s.value for n, s in enumerate(inputs) if s is not None and s.value is not builder.arguments[n]}
         state = {s: held for s, held in recording.held.items() if held.is_updated and s.serial < recording.first_serial}

@@ -50,13 +50,17 @@ def capture_callable(
 
 def _capture(source: Callable[..., Any], call: ExampleCall, requests: Requests) -> Captured:
     probe, sizes = Probe(source, call, requests), DynamicSizes(call.names, call.leaves, requests)
-    captured = _settled(source, call, sizes)
+    assembly = _settled(source, call, sizes)
+    captured = assembly.captured
 
     def rehearse(varied: ExampleCall, unknown_layouts: Collection[int] = ()) -> Dataflow:
         with _ONE_AT_A_TIME, Shield(Module) as shield:
+            for _ in range(varied.variation.earlier_calls):
+                _trace(source, varied, sizes, shield)
             return dataflow_of(_trace(source, varied, sizes, shield, unknown_layouts)[1].captured)
 
     traced = dataflow_of(captured)
+    traced.changes_attributes = assembly.changes_attributes
     probed = probe.signature(traced, rehearse, _layouts(call, traced, rehearse), "numpy")
     return replace(captured, unit=replace(captured.unit, signature=replace(captured.unit.signature, **probed.nesting)))
 
@@ -76,13 +80,12 @@ def _layouts(
     ranks = {position: leaf.ndim for position, leaf in enumerate(call.leaves) if getattr(leaf, "ndim", 0)}
     if not ranks or cause(ranks) is None:
         return []
-    causes = {position: found for position in ranks if (found := cause([position]))} or dict.fromkeys(
-        ranks, "the source"
-    )
+    alone = {position: found for position in ranks if (found := cause([position]))}
+    causes = alone or dict.fromkeys(ranks, "the source")
     return [Layout(call.paths[n], "spacing", found, tuple(range(ranks[n]))) for n, found in causes.items()]
 
 
-def _settled(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes) -> Captured:
+def _settled(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes) -> Assembly:
     while True:
         try:
             with _ONE_AT_A_TIME, Shield(Module) as shield:
@@ -91,7 +94,7 @@ def _settled(source: Callable[..., Any], call: ExampleCall, sizes: DynamicSizes)
                     continue
                 if kept := assembly.keep_only_what_varies():
                     _require_unread(source, call, sizes, shield, kept)
-                return assembly.captured
+                return assembly
         except OperandError:
             if not (sizes.exclude_empty() or sizes.make_optional_ones_static()):
                 raise
