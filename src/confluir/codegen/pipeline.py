@@ -48,7 +48,7 @@ def generate(unit: Unit, isa: Isa, *, plain_loops: bool = False) -> Binary:
         kernels=tuple(inner.info for step in run for inner in step.walk() if inner.is_call),
         sites=sites,
         device_bytes=device_bytes,
-        preparer=stand_in and emit_binary([preparation], sizes, prepared_bytes, stand_in),
+        preparer=None if stand_in is None else emit_binary([preparation], sizes, prepared_bytes, stand_in),
     )
 
 

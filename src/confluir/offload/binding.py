@@ -42,6 +42,9 @@ class Offload:
         """Formulas do not pickle, so the regions travel in the executable's record."""
         return _without_regions, (text_for(self.provider) or self.provider,)
 
+    def with_regions(self, regions: Sequence[Offloaded], declined: Sequence[Declined]) -> "Offload":
+        return Offload(self.provider, regions, declined)
+
     def bind(self, binary: Binary, image: Image, prepared: Block, symbols: Sequence[Symbol], threads: int) -> "Binding":
         return Binding(self, binary, image, prepared, symbols, threads)
 

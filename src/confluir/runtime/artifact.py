@@ -67,8 +67,8 @@ def unpickled(data: Pickled) -> Artifact:
 def _to_record(artifact: Artifact) -> tuple[int, dict[str, Any], list[Section]]:
     """With the version, which is that of the code."""
     if isinstance(binary := artifact.binary, version1.Adapted):
-        old = version1.Artifact(**vars(artifact) | {"binary": binary.original}, sizes=binary.input_sizes)
-        return 1, *to_record(old, version1.Artifact)
+        fields: dict[str, Any] = vars(artifact) | {"binary": binary.original, "sizes": binary.input_sizes}
+        return 1, *to_record(version1.Artifact(**fields), version1.Artifact)
     return container.VERSION, *to_record(artifact, Artifact)
 
 
@@ -76,7 +76,7 @@ def _from_record(version: int, record: Any, sections: Sequence[np.ndarray]) -> A
     if version == 1:
         old = from_record(record, version1.Artifact, sections)
         shared = {name: getattr(old, name) for name in fields_of(Artifact) if hasattr(old, name)}
-        return _checked(Artifact(**shared | {"binary": version1.adapt(old)}))
+        return _checked(replace(Artifact(**shared), binary=version1.adapt(old)))
     return _checked(from_record(record, Artifact, sections))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +21,10 @@ from confluir.runtime.files import checked_destination
 from confluir.runtime.loader import Image
 from confluir.runtime.locks import fork_safe_lock
 from confluir.runtime.memory import Block
+from confluir.runtime.offloading import HandedOver
 from confluir.runtime.report import Report
 from confluir.runtime.signature import Signature, Spec
 from confluir.runtime.tree import LEAF
-
-if TYPE_CHECKING:
-    from confluir.offload.binding import Offload
 
 
 class Executable:
@@ -42,7 +40,7 @@ class Executable:
         state: Sequence[np.ndarray],
         example_sizes: Mapping[Symbol, Size],
         threads: int | None,
-        offload: "Offload | None" = None,
+        offload: HandedOver | None = None,
     ) -> None:
         self._binary, self._signature, self._example_sizes, self._offload = binary, signature, example_sizes, offload
         self._requested_threads, self._threads = threads, host.thread_count(threads)
@@ -77,9 +75,9 @@ class Executable:
         return prepared
 
     @staticmethod
-    def of(saved: Artifact, threads: int | None, offload: "Offload | None") -> "Executable":
+    def of(saved: Artifact, threads: int | None, offload: HandedOver | None) -> "Executable":
         prepared = Block.holding(saved.prepared)
-        offload = offload and replace(offload, regions=saved.regions, declined=saved.declined)
+        offload = offload and offload.with_regions(saved.regions, saved.declined)
         return Executable(saved.binary, saved.signature, prepared, saved.state, saved.example_sizes, threads, offload)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -174,5 +172,5 @@ class Executable:
         return chosen, dense, addresses, tuple(shapes)
 
 
-def _unpickled(data: artifact.Pickled, threads: int | None, offload: "Offload | None") -> Executable:
+def _unpickled(data: artifact.Pickled, threads: int | None, offload: HandedOver | None) -> Executable:
     return Executable.of(artifact.unpickled(data), threads, offload)
