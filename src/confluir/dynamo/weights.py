@@ -55,8 +55,8 @@ class Watch:
         hashes = np.empty(len(self._owners), np.int64)
         destination, keys = hashes.ctypes.data, _KEYS.ctypes.data
 
-        def allocate(*_: Any) -> int:
-            return destination
+        def allocate(*_: Any) -> tuple[None, int]:
+            return None, destination
 
         for _, address, blocks in self._hashed:
             shapes = (_STREAMS, blocks, _ROW_WORDS), _KEYS.shape
