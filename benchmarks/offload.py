@@ -29,7 +29,7 @@ MLPS = [(128, 784, 1024, 10), (128, 768, 3072, 768), (1, 64, 64, 10)]
 
 def direct_calls(executable, layers, x):
     """The program's graphs, on the library's own cache of weights. A call only binds its input and a new result."""
-    library = onednn_api.Library(None)
+    library = onednn_api.OneDNNLibrary(None)
     library.call("graph_set_constant_tensor_cache", 1)
     stream, calls, keep = library.create("stream", library.engine, onednn_api.IN_ORDER), [], []
     for entry, layer in zip(executable.report.offloaded, layers, strict=True):

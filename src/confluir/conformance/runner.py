@@ -23,7 +23,7 @@ _PACKAGES = ("confluir", "torch", "torch-mlir", "onnx", "helion", "numpy")
 
 
 @dataclass(frozen=True)
-class Runner:
+class CaseRunner:
     backend: Backend
     jobs: int = 1
     threads: int = 1

@@ -16,7 +16,7 @@ from confluir.formula import Size, symbol
 from confluir.frontends.captured import Captured
 from confluir.frontends.helion import passes
 from confluir.frontends.helion.internals import BoundView, Grid
-from confluir.frontends.helion.parameters import Parameter
+from confluir.frontends.helion.parameters import HostParameter
 from confluir.frontends.helion.tiles import symbol_name
 from confluir.frontends.helion.translate import Translation, translate
 from confluir.helion.configs import block_sizes_of
@@ -124,13 +124,13 @@ class Launcher:
         return Captured(Unit(module, signature, ()), (), (), signature.bind(pattern.sizes), "linalg-on-tensors")
 
 
-def _differs(parameter: Parameter, tensor: torch.Tensor) -> bool:
+def _differs(parameter: HostParameter, tensor: torch.Tensor) -> bool:
     return any(
         isinstance(size, int) and size != own for size, own in zip(parameter.spec.shape, tensor.shape, strict=False)
     )
 
 
-def _describe(parameter: Parameter, value: Any, number: int) -> tuple[Spec, tuple[int, ...]]:
+def _describe(parameter: HostParameter, value: Any, number: int) -> tuple[Spec, tuple[int, ...]]:
     """The argument's spec with strides, and its actual sizes. Strides are constants where the shape is, or if 1."""
     spec = parameter.spec
     if not parameter.is_tensor:

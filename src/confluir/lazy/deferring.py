@@ -11,8 +11,8 @@ import torch
 
 from confluir.dynamo import fallback
 from confluir.dynamo.options import Options
-from confluir.frontends.lazy.calls import Call, Outcome
-from confluir.frontends.lazy.memory import Memory
+from confluir.frontends.lazy.calls import OpCall, ResultLayouts
+from confluir.frontends.lazy.memory import PendingMemory
 from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, tensors_in
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
@@ -56,7 +56,7 @@ class Deferring(Recorder):
         self._table: torch.UntypedStorage | None = None  # one that the op being recorded reads in place
 
     def flush(self) -> None:
-        memory, self.memory = self.memory, Memory()
+        memory, self.memory = self.memory, PendingMemory()
         self._copies = Copies()
         if memory.pending:
             self._private.update(storage for storage, pending in memory.pending.items() if pending.is_new)
@@ -97,7 +97,7 @@ class Deferring(Recorder):
         if not isinstance(op, torch._ops.OpOverload):
             self.flush()
             return self._run_now(op, args, kwargs, "it is a higher-order op")
-        call = Call(op, args, kwargs)
+        call = OpCall(op, args, kwargs)
         if op.name().startswith(_MEMORY_MOVERS):
             return self._run_now(op, args, kwargs, None)
         if not can_record(call):
@@ -140,13 +140,13 @@ class Deferring(Recorder):
         is_torchs_alone = storage.resizable() and not storage.is_shared() and storage not in _lent
         return is_torchs_alone or (self.is_in_optimizer_step and isinstance(tensor, torch.nn.Parameter))
 
-    def _is_scalar_arithmetic(self, call: Call, outcome: Outcome) -> bool:
+    def _is_scalar_arithmetic(self, call: OpCall, outcome: ResultLayouts) -> bool:
         """Arithmetic on known scalars, such as an optimizer's count of steps, which Python is about to ask for."""
         if any(isinstance(result, View) and result.shape for result in outcome.results):
             return False
         return not any(x.ndim or self.memory.involves(x.untyped_storage()) for x in call.tensors)
 
-    def _draw(self, call: Call, views: Sequence[View], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _draw(self, call: OpCall, views: Sequence[View], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """torch draws random numbers as the code runs, so that they are the ones that eager would get."""
         op = call.form.op
         if not is_draw(op, len(call.tensors)):

@@ -14,8 +14,8 @@ from confluir.dynamo.options import Options
 from confluir.dynamo.runner import Runner
 from confluir.dynamo.trials import summary
 from confluir.frontends.lazy.blame import is_our_bug
-from confluir.frontends.lazy.memory import Memory, Pending
-from confluir.frontends.lazy.trace import Function, Step, Trace
+from confluir.frontends.lazy.memory import Pending, PendingMemory
+from confluir.frontends.lazy.trace import Function, Trace, TraceStep
 from confluir.frontends.torch.confinement import join_capture
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.isolation import alone_and_quiet
@@ -46,11 +46,11 @@ _cache: OrderedDict[tuple[Any, ...], _Compiled] = OrderedDict()
 _lock = threading.Lock()
 
 
-def run_pending(memory: Memory, options: Options, report: Callable[[Sequence[Refusal]], None]) -> bool:
+def run_pending(memory: PendingMemory, options: Options, report: Callable[[Sequence[Refusal]], None]) -> bool:
     """Returns whether it had to compile. After an error, every tensor that does not depend on it is still right."""
     trace, waiting = memory.trace, sorted(memory.pending.items(), key=lambda item: item[1].value)
     results = [
-        trace.add(Step((_in_storage_order, tuple(item.view.order), item.view.dtype), (item.value,)))
+        trace.add(TraceStep((_in_storage_order, tuple(item.view.order), item.view.dtype), (item.value,)))
         for _, item in waiting
     ]
     function = trace.function(results)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from confluir.errors import Error, InputError, UnsupportedError
-from confluir.ort.capi import Api, Code, encode
+from confluir.ort.capi import Api, ErrorCode, encode
 from confluir.runtime.loader import address_of, make_executable
 from confluir.runtime.memory import Block
 
@@ -65,7 +65,7 @@ def reporting(api: Api, function: Callable[..., None], arguments: int) -> int:
         return None
 
     interrupted = [
-        b"\xbf" + struct.pack("<I", Code.FAIL),  # mov edi
+        b"\xbf" + struct.pack("<I", ErrorCode.FAIL),  # mov edi
         b"\x48\xbe" + struct.pack("<Q", _string("Confluir: interrupted")),  # mov rsi
         jump(address_of(api.CreateStatus)),
     ]
@@ -87,10 +87,10 @@ def keep(value: Any) -> Any:
     return value
 
 
-def _code(error: BaseException) -> Code:
+def _code(error: BaseException) -> ErrorCode:
     if isinstance(error, InputError):
-        return Code.INVALID_ARGUMENT
-    return Code.NOT_IMPLEMENTED if isinstance(error, UnsupportedError) else Code.FAIL
+        return ErrorCode.INVALID_ARGUMENT
+    return ErrorCode.NOT_IMPLEMENTED if isinstance(error, UnsupportedError) else ErrorCode.FAIL
 
 
 def _load_rax(value: int) -> bytes:

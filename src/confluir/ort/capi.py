@@ -11,7 +11,7 @@ from confluir.errors import CompileError
 VERSION = 24
 
 
-class Code(IntEnum):
+class ErrorCode(IntEnum):
     """`OrtErrorCode`. EP_FAIL is left out: on that, the Python package drops the provider and runs again."""
 
     FAIL = 1

@@ -19,7 +19,7 @@ REPORT_REQUEST = "ep.confluir.report"  # a dynamic option, which is the one way 
 answers = threading.local()
 
 # By the address of their structures. Sessions may outlive this module, so these never die.
-_providers: dict[int, "Provider"] = keep({})
+_providers: dict[int, "ExecutionProvider"] = keep({})
 _kernels: dict[int, Kernel] = keep({})
 
 
@@ -44,7 +44,7 @@ class Callbacks:
         }
 
 
-class Provider:
+class ExecutionProvider:
     def __init__(self, api: Api, callbacks: Callbacks, options: Options, logger: int) -> None:
         self._api, self._callbacks, self._options, self._logger = api, callbacks, options, logger
         self.structure = structure(callbacks.provider)
@@ -116,7 +116,7 @@ class Provider:
 
 
 def create(api: Api, callbacks: Callbacks, settings: Mapping[str, str], logger: int) -> int:
-    provider = Provider(api, callbacks, read_options(settings), logger)
+    provider = ExecutionProvider(api, callbacks, read_options(settings), logger)
     _providers[ctypes.addressof(provider.structure)] = provider
     return ctypes.addressof(provider.structure)
 

@@ -21,7 +21,7 @@ from confluir.conformance.expectations import Expectation, judged, read_expectat
 from confluir.conformance.isolation import interrupted_by_signals
 from confluir.conformance.reports import html, junit, terminal
 from confluir.conformance.results import Report, Result, Status, merged, read_report
-from confluir.conformance.runner import Runner, environment
+from confluir.conformance.runner import CaseRunner, environment
 from confluir.conformance.selection import Selection
 from confluir.errors import InputError
 from confluir.runtime.files import checked_destination, saving
@@ -95,7 +95,7 @@ def _start(options: argparse.Namespace) -> tuple[Backend, int, Generator[Result,
     module = load_file(Path(options.backend)) if is_file_of(options.backend, ".py") else shipped(options.backend)
     manifest = options.replay and bundle.read_manifest(options.replay)
     backend = Backend.of(module, manifest.ir if manifest else options.ir)
-    runner = Runner(backend, options.jobs, options.threads, options.timeout)
+    runner = CaseRunner(backend, options.jobs, options.threads, options.timeout)
     if manifest:
         if manifest.backend != backend.name:
             raise InputError(f"{options.replay} was compiled by the backend {manifest.backend}, not {backend.name}")

@@ -43,7 +43,7 @@ class _Run:
     step: Size = 1
 
 
-class Access:
+class HostAccess:
     """`host[index]`, where `fakes` is the index as Helion traced it."""
 
     def __init__(

@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.frontends.helion.internals import api_name
-from confluir.frontends.helion.padding import Padding
+from confluir.frontends.helion.padding import TilePadding
 from confluir.frontends.helion.tiles import Tiles
 from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.isolation import alone_and_quiet
@@ -43,7 +43,7 @@ class AtenImporter(NodeImporter):
 
     def __init__(self, builder: Builder, tiles: Tiles, values: dict[Any, Any]) -> None:
         super().__init__(builder, tiles, values)  # type: ignore[arg-type]
-        self._tiles, self._padding = tiles, Padding(tiles, values)
+        self._tiles, self._padding = tiles, TilePadding(tiles, values)
         self.trusts_shapes = True  # false inside a combine function, which was traced on one element
 
     def convert(self, node: Any) -> Any:

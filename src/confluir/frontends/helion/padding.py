@@ -17,7 +17,7 @@ _RESHAPES = ("view", "reshape", "_unsafe_view", "unsqueeze", "squeeze")
 _LANE_BY_LANE = ("_new_var", "convert_element_type", "expand")  # besides the ops that torch tags as pointwise
 
 
-class Padding:
+class TilePadding:
     def __init__(self, tiles: Tiles, values: dict[Any, Any]) -> None:
         self._tiles, self._values = tiles, values
 

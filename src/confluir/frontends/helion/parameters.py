@@ -20,7 +20,7 @@ RANDOM_SEED = "_confluir_seed"  # a function that host code can call
 
 
 @dataclass(frozen=True)
-class Parameter:
+class HostParameter:
     source: str  # Python, to be evaluated where the loop stands in the host code
     spec: Spec
     is_tensor: bool
@@ -30,7 +30,7 @@ class Parameters:
     def __init__(self, view: BoundView, builder: Builder, measured: Collection[str]) -> None:
         self._view, self._builder, self._measured = view, builder, measured
         self._values: dict[str, Any] = {}
-        self.declared: list[Parameter] = []
+        self.declared: list[HostParameter] = []
 
     def tensor(self, source: str, fake: torch.Tensor) -> Tensor:
         if source not in self._values:
@@ -72,7 +72,7 @@ class Parameters:
         return Symbol(name.name, 0 if name.name.startswith("s") else UNBOUNDED)  # torch calls sizes s0, s1, ...
 
     def _declare(self, source: str, spec: Spec, is_tensor: bool = False) -> None:
-        self.declared.append(Parameter(source, spec, is_tensor))
+        self.declared.append(HostParameter(source, spec, is_tensor))
         self._values[source] = self._builder.add_argument(spec)
 
 

@@ -11,12 +11,12 @@ from torch_mlir import ir
 
 from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.formula import Formula, Symbol
-from confluir.frontends.helion.access import Access
+from confluir.frontends.helion.access import HostAccess
 from confluir.frontends.helion.aten import AtenImporter
 from confluir.frontends.helion.control import Control
 from confluir.frontends.helion.internals import BoundView, Grid, api_name, line_of
 from confluir.frontends.helion.loops import Carried, Loops
-from confluir.frontends.helion.parameters import RANDOM_SEED, HostTensors, Parameter, Parameters
+from confluir.frontends.helion.parameters import RANDOM_SEED, HostParameter, HostTensors, Parameters
 from confluir.frontends.helion.scans import scan
 from confluir.frontends.helion.tiles import Tiles
 from confluir.frontends.torch.decompositions import name_of
@@ -38,7 +38,7 @@ _ON_NUMBERS = {"_and": operator.and_, "_or": operator.or_, "_not": operator.not_
 @dataclass(frozen=True)
 class Translation:
     module: ir.Module
-    parameters: list[Parameter]
+    parameters: list[HostParameter]
     written: set[int]  # the parameters that it stores to
     guards: tuple[Guard, ...]
 
@@ -137,11 +137,11 @@ class Translator:
             return [self._resolve(item) for item in argument]
         return self._values[argument] if isinstance(argument, torch.fx.Node) else argument
 
-    def _access(self, node: Any, index: Sequence[Any]) -> Access:
+    def _access(self, node: Any, index: Sequence[Any]) -> HostAccess:
         if not isinstance(node.args[0], torch.fx.Node):
             raise UnsupportedError("a stack of device pointers is not supported")
         fakes = torch.fx.node.map_arg(node.args[1], lambda entry: entry.meta["val"])
-        return Access(
+        return HostAccess(
             self.view, self.tiles, self.hosts[self.hosts.name_of(node.args[0])], node.args[0].meta["val"], index, fakes
         )
 

@@ -39,7 +39,7 @@ _SYMBOLIC = {
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class CallForm:
     """An op with its arguments, less the tensors and the numbers that may become inputs. Forms are interned."""
 
     op: Any
@@ -64,18 +64,18 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ResultLayouts:
     """Each result is a new tensor, the position of an operand that is handed back, or None."""
 
     results: tuple[View | int | None, ...]
     nesting: TreeSpec
 
 
-_forms: dict[tuple[Any, str], Form] = {}
-_outcomes: dict[tuple[Any, ...], Outcome | str] = {}
+_forms: dict[tuple[Any, str], CallForm] = {}
+_outcomes: dict[tuple[Any, ...], ResultLayouts | str] = {}
 
 
-class Call:
+class OpCall:
     def __init__(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.tensors: list[torch.Tensor] = []
         self.numbers: list[float] = []
@@ -91,11 +91,11 @@ class Call:
         if len(_forms) > _MOST_OUTCOMES:
             _forms.clear()
         # The spelling tells 1 from 1.0 and 0.0 from -0.0.
-        self.form = Form(op, arguments, tuple(written))
+        self.form = CallForm(op, arguments, tuple(written))
         if self._is_plain:
             self.form = _forms.setdefault((op, repr(arguments)), self.form)
 
-    def outcome(self, views: Sequence[View]) -> Outcome | str:
+    def outcome(self, views: Sequence[View]) -> ResultLayouts | str:
         """What it would return, or why that cannot be told without running it."""
         if not self._is_plain:
             return "it takes an object that is neither a tensor nor a constant"
@@ -129,7 +129,7 @@ class Call:
         self._is_plain &= isinstance(value, _PLAIN)
         return value
 
-    def _rehearse(self, views: Sequence[View]) -> Outcome:
+    def _rehearse(self, views: Sequence[View]) -> ResultLayouts:
         with alone_and_quiet(), FakeTensorMode(allow_fallback_kernels=False):
             fakes = [torch.empty_strided(view.shape, view.strides, dtype=view.dtype, device="cpu") for view in views]
             leaves, nesting = tree_flatten(
@@ -137,7 +137,7 @@ class Call:
             )
             if any(tuple(fake.shape) != view.shape for fake, view in zip(fakes, views, strict=True)):
                 raise UnsupportedError("it resizes a tensor")
-            return Outcome(tuple(_described(leaves, fakes)), nesting)
+            return ResultLayouts(tuple(_described(leaves, fakes)), nesting)
 
 
 def _described(results: Sequence[Any], operands: Sequence[torch.Tensor]) -> Iterator[View | int | None]:

@@ -16,7 +16,7 @@ from confluir.errors import CompileError, Error, UnsupportedError
 from confluir.frontends.call import ExampleCall
 from confluir.frontends.captured import Captured
 from confluir.frontends.edits import ArgumentWatch
-from confluir.frontends.lazy.calls import Call, Outcome
+from confluir.frontends.lazy.calls import OpCall, ResultLayouts
 from confluir.frontends.lazy.items import Items
 from confluir.frontends.lazy.memory import Pending
 from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is_plain
@@ -77,8 +77,8 @@ class _Capture(Recorder):
     def handle(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not isinstance(op, torch._ops.OpOverload):
             raise UnsupportedError(f"{op} at {current_line()} cannot be recorded; use frontend='export'")
-        call = Call(op, args, kwargs)
-        outcome: Outcome | str = NOT_PLAIN
+        call = OpCall(op, args, kwargs)
+        outcome: ResultLayouts | str = NOT_PLAIN
         if call.items and not call.tensors and torch.Tag.pointwise in op.tags:
             outcome = "it has no tensor, and torch would take its numbers for constants"
         elif can_record(call):
@@ -86,7 +86,7 @@ class _Capture(Recorder):
             for tensor in (call.tensors[position] for position in call.form.written):
                 if tensor.numel() and tensor.untyped_storage() not in self.memory.pending:
                     raise UnsupportedError(f"the tensor that is updated at {current_line()} is state; {STATE_ADVICE}")
-            if isinstance(outcome := call.outcome(views), Outcome):
+            if isinstance(outcome := call.outcome(views), ResultLayouts):
                 return self.record(call, views, outcome, list(map(self.items.value_of, call.items)))
         if op is _ATEN._local_scalar_dense.default:
             return self._item(args[0])

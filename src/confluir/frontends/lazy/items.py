@@ -6,7 +6,7 @@ import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from confluir.frontends.lazy.trace import Step, Trace, Value
+from confluir.frontends.lazy.trace import Trace, TraceStep, Value
 from confluir.frontends.torch.evaluation import evaluate
 
 
@@ -21,14 +21,16 @@ class Items:
         number = (
             environment.create_unbacked_symfloat() if dtype.is_floating_point else environment.create_unbacked_symint()
         )
-        self._sources[number.node.expr] = self._trace.add(Step((_item,), (value,)))
+        self._sources[number.node.expr] = self._trace.add(TraceStep((_item,), (value,)))
         self._trace.has_items = True
         return number != 0 if dtype is torch.bool else number
 
     def value_of(self, number: Any) -> Value:
         expression = number.node.expr
         symbols = tuple(sorted(expression.free_symbols, key=str))
-        return self._trace.add(Step((evaluate, expression, symbols), tuple(map(self._sources.__getitem__, symbols))))
+        return self._trace.add(
+            TraceStep((evaluate, expression, symbols), tuple(map(self._sources.__getitem__, symbols)))
+        )
 
 
 def _item(x: torch.Tensor) -> Any:

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from confluir.frontends.lazy import views
-from confluir.frontends.lazy.trace import Step, Trace, Value
+from confluir.frontends.lazy.trace import Trace, TraceStep, Value
 from confluir.frontends.lazy.views import View
 
 
@@ -18,7 +18,7 @@ class Pending(NamedTuple):
     is_new: bool  # whether the storage has never held anything
 
 
-class Memory:
+class PendingMemory:
     """A storage that nobody holds any more drops out of `pending`, so its value is never stored."""
 
     def __init__(self) -> None:
@@ -36,27 +36,29 @@ class Memory:
 
     def read(self, storage: torch.UntypedStorage, view: View) -> Value:
         if not view.numel:
-            return self.trace.add(Step((_zeros, view.shape, view.dtype)))
+            return self.trace.add(TraceStep((_zeros, view.shape, view.dtype)))
         if (pending := self.pending.get(storage)) is None:
             known = self._inputs.setdefault(storage, {})
             return known.get(view) or known.setdefault(view, self.trace.add_input(storage, view))
         if view == pending.view:
             return pending.value
-        return self.trace.add(Step((views.read, *_from_start(pending.view, view)), (pending.value,)))
+        return self.trace.add(TraceStep((views.read, *_from_start(pending.view, view)), (pending.value,)))
 
     def write(self, storage: torch.UntypedStorage, view: View, value: Value) -> None:
         if not view.numel:
             return
         pending = self.pending.get(storage) or Pending(view, value, is_new=False)
         if view != pending.view:
-            value = self.trace.add(Step((views.write, *_from_start(pending.view, view)), (pending.value, value)))
+            value = self.trace.add(TraceStep((views.write, *_from_start(pending.view, view)), (pending.value, value)))
         self.pending[storage] = Pending(pending.view, value, pending.is_new)
 
     def allocate(self, view: View, value: Value) -> torch.Tensor:
         """A real tensor, so that views, autograd and the rest of torch work on it as on any other."""
         if view.numel and (view.offset or not view.is_dense):
             whole = View((view.offset + view.span,), (1,), 0, view.dtype)
-            storage = self.allocate(whole, self.trace.add(Step((_zeros, whole.shape, whole.dtype)))).untyped_storage()
+            storage = self.allocate(
+                whole, self.trace.add(TraceStep((_zeros, whole.shape, whole.dtype)))
+            ).untyped_storage()
             self.write(storage, view, value)
             return view.onto(storage)
         tensor = torch.empty_strided(view.shape, view.strides, dtype=view.dtype, device="cpu")

@@ -10,9 +10,9 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
-from confluir.frontends.lazy.calls import Call, Outcome
-from confluir.frontends.lazy.memory import Memory
-from confluir.frontends.lazy.trace import Step, Value
+from confluir.frontends.lazy.calls import OpCall, ResultLayouts
+from confluir.frontends.lazy.memory import PendingMemory
+from confluir.frontends.lazy.trace import TraceStep, Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.decompositions import one_by_one
@@ -46,7 +46,7 @@ class Recorder(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.memory = Memory()
+        self.memory = PendingMemory()
 
     def need(self, tensors: Sequence[torch.Tensor], *, may_write: bool = False) -> None:
         """Their memory is about to be read, and perhaps written."""
@@ -88,10 +88,10 @@ class Recorder(TorchDispatchMode):
             with self:
                 return op.decompose(*args, **kwargs)
 
-    def record(self, call: Call, views: Sequence[View], outcome: Outcome, items: Sequence[Value] = ()) -> Any:
+    def record(self, call: OpCall, views: Sequence[View], outcome: ResultLayouts, items: Sequence[Value] = ()) -> Any:
         memory, written = self.memory, call.form.written
         operands = tuple(self.operand(tensor, view) for tensor, view in zip(call.tensors, views, strict=True))
-        step, _ = memory.trace.add(Step(call.form, (*operands, *items)), call.numbers, current_line())
+        step, _ = memory.trace.add(TraceStep(call.form, (*operands, *items)), call.numbers, current_line())
         for number, position in enumerate(written):
             memory.write(call.tensors[position].untyped_storage(), views[position], (step, number))
         leaves = [
@@ -103,8 +103,8 @@ class Recorder(TorchDispatchMode):
     def operand(self, tensor: torch.Tensor, view: View) -> Value:
         value = self.read(tensor.untyped_storage(), view)
         if tensor.is_conj():
-            value = self.memory.trace.add(Step((_conjugate,), (value,)))
-        return self.memory.trace.add(Step((torch.neg,), (value,))) if tensor.is_neg() else value
+            value = self.memory.trace.add(TraceStep((_conjugate,), (value,)))
+        return self.memory.trace.add(TraceStep((torch.neg,), (value,))) if tensor.is_neg() else value
 
     def read(self, storage: torch.UntypedStorage, view: View) -> Value:
         return self.memory.read(storage, view)
@@ -169,7 +169,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return is_native(tensor) and torch._C._has_storage(tensor) and not tensor._is_zerotensor()
 
 
-def can_record(call: Call) -> bool:
+def can_record(call: OpCall) -> bool:
     written = [call.tensors[position] for position in call.form.written]
     return all(map(is_plain, call.tensors)) and not any(x.is_conj() or x.is_neg() for x in written)
 

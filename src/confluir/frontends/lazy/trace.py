@@ -11,17 +11,17 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves
 
-from confluir.frontends.lazy.calls import Form
+from confluir.frontends.lazy.calls import CallForm
 from confluir.frontends.lazy.views import View
 from confluir.frontends.torch.decompositions import below_autograd
 
 Value = tuple[int, int]  # the number of a step, and of one of its results
 
 
-class Step(NamedTuple):
+class TraceStep(NamedTuple):
     """`action` is a form; or a function with the arguments that precede the operands; or, for an input, its view."""
 
-    action: Form | tuple[Any, ...] | View
+    action: CallForm | tuple[Any, ...] | View
     operands: tuple[Value, ...] = ()
 
 
@@ -29,7 +29,7 @@ class Step(NamedTuple):
 class Function:
     """The steps that some results need. It holds no data, so two that are equal can share their code."""
 
-    steps: tuple[tuple[int, Step], ...]
+    steps: tuple[tuple[int, TraceStep], ...]
     results: tuple[Value, ...]
 
     @property
@@ -62,13 +62,13 @@ class Function:
 
 class Trace:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[TraceStep] = []
         self.numbers: list[Sequence[float]] = []  # for each step
         self.lines: list[str | None] = []
         self.has_items = False  # whether a step takes a number out of a tensor
         self.sources: dict[int, tuple[torch.UntypedStorage, View]] = {}  # where each input is
 
-    def add(self, step: Step, numbers: Sequence[float] = (), line: str | None = None) -> Value:
+    def add(self, step: TraceStep, numbers: Sequence[float] = (), line: str | None = None) -> Value:
         self.steps.append(step)
         self.numbers.append(numbers)
         self.lines.append(line)
@@ -76,7 +76,7 @@ class Trace:
 
     def add_input(self, storage: torch.UntypedStorage, view: View) -> Value:
         self.sources[len(self.steps)] = storage, view
-        return self.add(Step(view.moved(-view.offset)))
+        return self.add(TraceStep(view.moved(-view.offset)))
 
     def function(self, results: Sequence[Value], also: Collection[int] = ()) -> Function:
         needed = {*also, *(step for step, _ in results)}
@@ -133,7 +133,7 @@ _NUMBER_DTYPES = ((True, torch.float64), (False, torch.int64))
 
 def _results(action: Any, operands: list[torch.Tensor], numbers: Sequence[Any]) -> list[Any]:
     """For a form, the new value of each tensor that it updates, and then what it returns."""
-    if not isinstance(action, Form):
+    if not isinstance(action, CallForm):
         function, *arguments = action
         return [function(*arguments, *operands)]
     for position in action.written:

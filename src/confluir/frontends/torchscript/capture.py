@@ -17,10 +17,10 @@ from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torchscript import boundary, passes
 from confluir.frontends.torchscript.code import Block, read_code
 from confluir.frontends.torchscript.interpreter import Interpreter
-from confluir.frontends.torchscript.machine import Choices
+from confluir.frontends.torchscript.machine import RegionChoices
 from confluir.frontends.torchscript.nesting import NestingImporter
 from confluir.frontends.torchscript.objects import import_script
-from confluir.frontends.torchscript.slots import Slots, Stored
+from confluir.frontends.torchscript.slots import Slots, StoredAttributes
 from confluir.ir.context import verify
 from confluir.ir.dumps import dump
 
@@ -55,9 +55,9 @@ def capture_script(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any], 
     for name, module in passes.stages(graph.module):
         verify(module, name)
         dump(name, stages.setdefault(name, module))
-    code, choices = read_code(module, graph.constants), Choices()
+    code, choices = read_code(module, graph.constants), RegionChoices()
 
-    def capture(choices: Choices) -> Captured:
+    def capture(choices: RegionChoices) -> Captured:
         runner = _runner(script, code, graph.slots, choices)
         captured = capture_callable(runner, args, kwargs, dynamic_shapes, NestingImporter)
         return replace(captured, stages={**stages, "refined-types": captured.unit.module})
@@ -68,7 +68,7 @@ def capture_script(source: Any, args: Sequence[Any], kwargs: Mapping[str, Any], 
         if not choices.made:
             raise
     # What comes after a region may need a number or a shape that only unrolling gives.
-    return capture(Choices(allowed=False))
+    return capture(RegionChoices(allowed=False))
 
 
 def _entry(source: Any) -> Any:
@@ -96,10 +96,10 @@ def _scripted(source: Any) -> Any:
         raise CompileError(f"torch.jit.script failed: {type(error).__name__}: {str(error).strip()}") from error
 
 
-def _runner(script: Any, code: Block, slots: Mapping[str, Any], choices: Choices) -> torch.nn.Module:
+def _runner(script: Any, code: Block, slots: Mapping[str, Any], choices: RegionChoices) -> torch.nn.Module:
     """A module that interprets the code, for torch.export to trace."""
     runner, signature = torch.nn.Module(), boundary.python_signature(script)
-    stored = Stored(runner, slots, code)
+    stored = StoredAttributes(runner, slots, code)
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs)

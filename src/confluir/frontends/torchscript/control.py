@@ -9,8 +9,8 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript import markers, rows
 from confluir.frontends.torchscript.code import Block, Instruction
 from confluir.frontends.torchscript.counters import counters, tests_tensors
-from confluir.frontends.torchscript.forms import Form, Mismatch, Sample
-from confluir.frontends.torchscript.machine import Machine, Raised
+from confluir.frontends.torchscript.forms import Form, Mismatch, Snapshot
+from confluir.frontends.torchscript.machine import Machine, ProgramRaises
 from confluir.frontends.torchscript.regions import RegionState
 from confluir.frontends.torchscript.unify import Unifier
 from confluir.frontends.torchscript.values import SYMBOLIC, boxed, depends_on_data, settled
@@ -43,7 +43,7 @@ def _real_branch(machine: Machine, instruction: Instruction, predicate: Any) -> 
         try:
             with region.tracing() as own:
                 states.append(region.sample(machine.run(block)))
-        except Raised as error:
+        except ProgramRaises as error:
             memory.stale = set(region.stale)
             _avoid(machine, predicate if side else torch.sym_not(predicate), error)
             return machine.run(instruction.blocks[1 - side])
@@ -58,7 +58,7 @@ def _real_branch(machine: Machine, instruction: Instruction, predicate: Any) -> 
     return region.unpack(form, results)
 
 
-def _avoid(machine: Machine, is_avoided: Any, error: Raised) -> None:
+def _avoid(machine: Machine, is_avoided: Any, error: ProgramRaises) -> None:
     machine.effects.append(markers.check(boxed(is_avoided), f"no exception, but {error}"))
 
 
@@ -116,7 +116,7 @@ def _real_loop(machine: Machine, instruction: Instruction, steps: _Steps, initia
                 step, *carried = markers.enter(boxed(steps.first), steps.left, region.pack(form, first))
                 again, following = _step(machine, instruction.blocks[0], step, steps, region.unpack(form, carried))
                 last = region.sample(following)
-        except Raised as error:
+        except ProgramRaises as error:
             memory.stale = set(region.stale)
             _avoid(machine, torch.sym_not(steps.first & (steps.left > 0)), error)
             return initial
@@ -151,7 +151,7 @@ def _step(machine: Machine, body: Block, counter: torch.Tensor, steps: _Steps, c
     return again, following
 
 
-def _loop_form(region: RegionState, samples: Sequence[Sample], steps: _Steps) -> tuple[Form, Any]:
+def _loop_form(region: RegionState, samples: Sequence[Snapshot], steps: _Steps) -> tuple[Form, Any]:
     """With all that has to stay the same for the last trial to have been right."""
     memory = region.memory
     form = Unifier(memory, True, steps.most, lets_grow=steps.is_needed).form(samples)

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript import markers, rows
-from confluir.frontends.torchscript.memory import Memory, key_of
+from confluir.frontends.torchscript.memory import AliasTracker, key_of
 from confluir.frontends.torchscript.values import (
     UNINITIALIZED,
     Box,
@@ -30,36 +30,36 @@ class Mismatch(UnsupportedError):
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Snapshot:
     """A value as it was at one time."""
 
     value: Any
     contents: Any = None  # a tensor or rows as they were, or the samples of a container's parts by key
 
 
-NOTHING = Sample(UNINITIALIZED)
+NOTHING = Snapshot(UNINITIALIZED)
 
 
-def sample(value: Any, snapshot: Callable[[torch.Tensor], torch.Tensor]) -> Sample:
+def sample(value: Any, snapshot: Callable[[torch.Tensor], torch.Tensor]) -> Snapshot:
     if isinstance(value, torch.Tensor | Box):
-        return Sample(value, snapshot(value.tensor() if isinstance(value, Box) else value))
+        return Snapshot(value, snapshot(value.tensor() if isinstance(value, Box) else value))
     if (held := rows_of(value)) is not None:
-        return Sample(value, replace(held, buffer=snapshot(held.buffer)))
+        return Snapshot(value, replace(held, buffer=snapshot(held.buffer)))
     if isinstance(value, Maybe):
-        return Sample(value, {0: Sample(value.is_present), 1: sample(value.value, snapshot)})
+        return Snapshot(value, {0: Snapshot(value.is_present), 1: sample(value.value, snapshot)})
     if isinstance(value, list | tuple | dict):
         parts = value.items() if isinstance(value, dict) else enumerate(value)
-        return Sample(value, {key: sample(part, snapshot) for key, part in parts})
-    return Sample(value)
+        return Snapshot(value, {key: sample(part, snapshot) for key, part in parts})
+    return Snapshot(value)
 
 
 class Form:
     origins: frozenset[int] = frozenset()
 
-    def pack(self, sample: Sample) -> list[torch.Tensor]:
+    def pack(self, sample: Snapshot) -> list[torch.Tensor]:
         return []
 
-    def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
+    def unpack(self, tensors: Iterator[torch.Tensor], memory: AliasTracker) -> Any:
         raise NotImplementedError
 
     def leaves(self) -> list["Form"]:
@@ -69,7 +69,7 @@ class Form:
         """Equal for two forms of one value if the same parts vary."""
         return type(self)
 
-    def end_loop(self, first: Sample, last: Sample, steps: Any, *, takes_all: bool) -> None:
+    def end_loop(self, first: Snapshot, last: Snapshot, steps: Any, *, takes_all: bool) -> None:
         """Turn from what a step is given to what the loop gives, after at most `steps` steps."""
 
 
@@ -77,7 +77,7 @@ class Form:
 class Fixed(Form):
     value: Any
 
-    def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
+    def unpack(self, tensors: Iterator[torch.Tensor], memory: AliasTracker) -> Any:
         return self.value
 
 
@@ -85,10 +85,10 @@ class Fixed(Form):
 class AnyNumber(Form):
     dtype: torch.dtype
 
-    def pack(self, sample: Sample) -> list[torch.Tensor]:
+    def pack(self, sample: Snapshot) -> list[torch.Tensor]:
         return [boxed(0 if sample.value is UNINITIALIZED else sample.value, self.dtype)]
 
-    def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
+    def unpack(self, tensors: Iterator[torch.Tensor], memory: AliasTracker) -> Any:
         return item(next(tensors))
 
 
@@ -98,15 +98,15 @@ class AnyTensor(Form):
 
     likes: Sequence[torch.Tensor]
     is_strided: bool
-    memory: Memory
+    memory: AliasTracker
     twins: Sequence[int]
     origins: frozenset[int]
 
-    def pack(self, sample: Sample) -> list[torch.Tensor]:
+    def pack(self, sample: Snapshot) -> list[torch.Tensor]:
         flags = [self.memory.is_same(sample.value, twin) for twin in self.twins]
         return [_contents(sample, self.likes[0]), *(boxed(flag) if isinstance(flag, bool) else flag for flag in flags)]
 
-    def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
+    def unpack(self, tensors: Iterator[torch.Tensor], memory: AliasTracker) -> Any:
         tensor = memory.may_be(next(tensors), self.origins, {twin: next(tensors) for twin in self.twins})
         if self.is_strided:
             memory.rearranged.add(key_of(tensor))
@@ -127,16 +127,16 @@ class Growing(Form):
     dim: int
     growth: int
     steps: Any
-    memory: Memory
+    memory: AliasTracker
     origins: frozenset[int]
     length: Any = None  # what is known of it, in place of the number that was packed
     given: Any = field(default=None, init=False)
 
-    def pack(self, sample: Sample) -> list[torch.Tensor]:
+    def pack(self, sample: Snapshot) -> list[torch.Tensor]:
         tensor, capacity = _contents(sample, self.first), self.first.shape[self.dim] + self.growth * self.steps
         return [rows.grown(tensor, capacity, self.dim), boxed(tensor.shape[self.dim])]
 
-    def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
+    def unpack(self, tensors: Iterator[torch.Tensor], memory: AliasTracker) -> Any:
         padded, start = next(tensors), settled(self.first.shape[self.dim])
         self.given = markers.bound(next(tensors), start if isinstance(start, int) else 0, padded.shape[self.dim]).item()
         memory.lengths.may_be(self.given, [self.first.shape[self.dim]])
@@ -148,7 +148,7 @@ class Growing(Form):
     def outline(self) -> Any:
         return self.dim, self.growth, str(self.steps)
 
-    def end_loop(self, first: Sample, last: Sample, steps: Any, *, takes_all: bool) -> None:
+    def end_loop(self, first: Snapshot, last: Snapshot, steps: Any, *, takes_all: bool) -> None:
         added = self.memory.lengths.differences(_contents(last, self.first).shape[self.dim], self.given)
         if not added or min(added) < 0 or max(added) > self.growth:
             raise Mismatch("a tensor changes its shape, other than by growing a fixed amount at each step")
@@ -156,7 +156,7 @@ class Growing(Form):
             self.length = self.first.shape[self.dim] + self.growth * steps
 
 
-def _contents(sample: Sample, like: torch.Tensor) -> torch.Tensor:
+def _contents(sample: Snapshot, like: torch.Tensor) -> torch.Tensor:
     return torch.zeros(like.shape, dtype=like.dtype) if sample.value is UNINITIALIZED else sample.contents
 
 
@@ -166,19 +166,19 @@ class Composite(Form):
     kind: type
     origins: frozenset[int]
 
-    def pack(self, sample: Sample) -> list[torch.Tensor]:
+    def pack(self, sample: Snapshot) -> list[torch.Tensor]:
         return [tensor for key, part in self.parts.items() for tensor in part.pack(self.part(sample, key))]
 
-    def part(self, sample: Sample, key: Any) -> Sample:
+    def part(self, sample: Snapshot, key: Any) -> Snapshot:
         return (as_optional(sample) if self.kind is Maybe else sample.contents or {}).get(key, NOTHING)
 
-    def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
+    def unpack(self, tensors: Iterator[torch.Tensor], memory: AliasTracker) -> Any:
         parts = {key: part.unpack(tensors, memory) for key, part in self.parts.items()}
         if self.kind is Maybe:
             return Maybe(*parts.values())
         return memory.may_be(self.kind(parts if issubclass(self.kind, dict) else parts.values()), self.origins)
 
-    def end_loop(self, first: Sample, last: Sample, steps: Any, *, takes_all: bool) -> None:
+    def end_loop(self, first: Snapshot, last: Snapshot, steps: Any, *, takes_all: bool) -> None:
         for key, part in self.parts.items():
             part.end_loop(self.part(first, key), self.part(last, key), steps, takes_all=takes_all)
 
@@ -197,11 +197,11 @@ class AnyRows(Form):
     count: Any = None  # what is known of it, in place of the number that was packed
     given: Rows | None = field(default=None, init=False)
 
-    def pack(self, sample: Sample) -> list[torch.Tensor]:
+    def pack(self, sample: Snapshot) -> list[torch.Tensor]:
         held = as_rows(sample, self.room.buffer)
         return [rows.grown(held.buffer, self.room.buffer.shape[0]), boxed(held.count)]
 
-    def unpack(self, tensors: Iterator[torch.Tensor], memory: Memory) -> Any:
+    def unpack(self, tensors: Iterator[torch.Tensor], memory: AliasTracker) -> Any:
         buffer = memory.may_be(next(tensors), self.origins)
         count = markers.bound(next(tensors), 0, buffer.shape[0]).item()
         self.given = replace(self.room, buffer=buffer, count=count if self.count is None else self.count)
@@ -210,7 +210,7 @@ class AnyRows(Form):
     def outline(self) -> Any:
         return str(self.growth), str(self.room.buffer.shape[0])
 
-    def end_loop(self, first: Sample, last: Sample, steps: Any, *, takes_all: bool) -> None:
+    def end_loop(self, first: Snapshot, last: Snapshot, steps: Any, *, takes_all: bool) -> None:
         assert self.given is not None
         added = as_rows(last, self.room.buffer).count - self.given.count
         if takes_all and statically_known_true(added == self.growth):
@@ -218,7 +218,7 @@ class AnyRows(Form):
         self.room = replace(self.room, bound=self.room.bound + self.growth * steps, spare=0)
 
 
-def as_rows(sample: Sample, like: torch.Tensor) -> Rows:
+def as_rows(sample: Snapshot, like: torch.Tensor) -> Rows:
     if isinstance(sample.contents, Rows):
         return sample.contents
     parts = (sample.contents or {}).values()
@@ -227,9 +227,9 @@ def as_rows(sample: Sample, like: torch.Tensor) -> Rows:
     return Rows(buffer, len(tensors), len(tensors))
 
 
-def as_optional(sample: Sample) -> dict[Any, Sample]:
+def as_optional(sample: Snapshot) -> dict[Any, Snapshot]:
     if isinstance(sample.value, Maybe):
         return sample.contents
     if sample.value is UNINITIALIZED:
         return {}
-    return {0: Sample(False)} if sample.value is None else {0: Sample(True), 1: sample}
+    return {0: Snapshot(False)} if sample.value is None else {0: Snapshot(True), 1: sample}

@@ -17,7 +17,7 @@ from confluir.frontends.torch.source_lines import running_at
 from confluir.frontends.torchscript import control, markers
 from confluir.frontends.torchscript.builtins import evaluate
 from confluir.frontends.torchscript.code import Block, Instruction
-from confluir.frontends.torchscript.machine import Machine, Raised
+from confluir.frontends.torchscript.machine import Machine, ProgramRaises
 from confluir.frontends.torchscript.schemas import NORMS, STATISTICS, TRAINING, written_arguments
 from confluir.frontends.torchscript.values import Box
 
@@ -30,7 +30,7 @@ class Interpreter(Machine):
         self.memory.observe((tuple(arguments), tuple(self.slots.initial.values())))
         try:
             (result,) = self.run(self.code, arguments)
-        except Raised as error:
+        except ProgramRaises as error:
             raise CompileError(f"for arguments like the example's, {error}") from None
         tensors = [x for x in torch.utils._pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
         self.memory.require_current((result, *tensors, *self.slots.initial.values(), *self.slots.assignable.values()))
@@ -65,7 +65,7 @@ class Interpreter(Machine):
         if name == "prim.Loop":
             return control.loop(self, instruction, *operands)
         if name == "prim.RaiseException":
-            raise Raised(f"the code at {instruction.where} raises {_exception(*operands)}")
+            raise ProgramRaises(f"the code at {instruction.where} raises {_exception(*operands)}")
         written = [operands[position] for position in written_arguments(name)]
         if name in NORMS and operands[TRAINING]:
             written += [statistic for statistic in operands[STATISTICS] if statistic is not None]
@@ -79,7 +79,7 @@ class Interpreter(Machine):
         is_spread = len(instruction.results) != 1 or name in ("prim.TupleUnpack", "prim.ListUnpack")
         results = list(result if instruction.results else ()) if is_spread else [result]
         if len(results) != len(instruction.results):
-            raise Raised(f"the code at {instruction.where} cannot unpack {len(results)} values")
+            raise ProgramRaises(f"the code at {instruction.where} cannot unpack {len(results)} values")
         return results
 
 
@@ -92,7 +92,7 @@ def _explained(instruction: Instruction) -> Iterator[None]:
     """An error names the innermost op and its line, and no other."""
     try:
         yield
-    except Raised:
+    except ProgramRaises:
         raise
     except Exception as error:
         if _EXPLAINED in vars(error):

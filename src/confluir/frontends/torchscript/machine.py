@@ -13,18 +13,18 @@ from confluir.errors import Error
 from confluir.frontends.torch.source_lines import current_line
 from confluir.frontends.torchscript import markers
 from confluir.frontends.torchscript.code import Block, Instruction
-from confluir.frontends.torchscript.memory import Memory
+from confluir.frontends.torchscript.memory import AliasTracker
 from confluir.frontends.torchscript.schemas import NORMS, TRAINING, written_arguments
 from confluir.frontends.torchscript.slots import Slots
 from confluir.frontends.torchscript.values import boxed, depends_on_data, settled
 
 
-class Raised(Exception):
+class ProgramRaises(Exception):
     """The program raises an exception."""
 
 
 @dataclass
-class Choices:
+class RegionChoices:
     """Where a region was made of what could have been followed. These last from one run of the source to the next."""
 
     allowed: bool = True
@@ -32,12 +32,12 @@ class Choices:
 
 
 class Machine(ABC):
-    def __init__(self, code: Block, slots: Slots, choices: Choices) -> None:
+    def __init__(self, code: Block, slots: Slots, choices: RegionChoices) -> None:
         self.slots, self.values = slots, dict[int, Any]()
         self.effects: list[torch.Tensor] = []
         self.depth = 0  # of the real regions that are being traced
         self.definitions = {number: each for each in code.walk() for number in each.results}
-        self.memory = Memory(is_written=any(map(self._may_write, code.walk())))
+        self.memory = AliasTracker(is_written=any(map(self._may_write, code.walk())))
         self.code, self._choices = code, choices
         self._visits: Counter[Instruction] = Counter()
 
@@ -51,7 +51,7 @@ class Machine(ABC):
             if settled(condition) is not True:
                 self.effects.append(markers.check(boxed(condition), expected))
         elif not condition:
-            raise Raised(f"the code at {current_line()} needs {expected}")
+            raise ProgramRaises(f"the code at {current_line()} needs {expected}")
 
     @contextmanager
     def choosing(self, instruction: Instruction, wanted: bool, is_optional: bool) -> Iterator[bool]:

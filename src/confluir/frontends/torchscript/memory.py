@@ -25,7 +25,7 @@ def key_of(value: Any) -> int:
     return value.untyped_storage()._cdata if isinstance(value, torch.Tensor) else id(value)
 
 
-class Memory:
+class AliasTracker:
     def __init__(self, *, is_written: bool) -> None:
         self.is_written = is_written  # whether the program changes anything at all
         self.stale: set[int] = set()

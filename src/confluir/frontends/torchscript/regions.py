@@ -9,7 +9,7 @@ from torch._guards import detect_fake_mode
 
 from confluir.errors import UnsupportedError
 from confluir.frontends.torchscript.code import Instruction
-from confluir.frontends.torchscript.forms import Form, Sample, sample
+from confluir.frontends.torchscript.forms import Form, Snapshot, sample
 from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.values import parts_of
 
@@ -47,14 +47,14 @@ class RegionState:
                 self.memory.overwrite(key, self.saved.setdefault(key, contents))
             self.refill(self.contents)
 
-    def sample(self, results: Sequence[Any]) -> tuple[Sample, dict[int, torch.Tensor]]:
+    def sample(self, results: Sequence[Any]) -> tuple[Snapshot, dict[int, torch.Tensor]]:
         """The results and the containers; and the contents of the tensors that have changed."""
         self.memory.require_current(tuple(results))
         state = (tuple(results), tuple(type(container)(container) for container in self.containers))
         changed = {key: self.memory.root(key).clone() for key in self._changed}
         return sample(state, lambda x: x.clone() if self.memory.is_written else x), changed
 
-    def pack(self, form: Form, state: tuple[Sample, dict[int, torch.Tensor]]) -> list[torch.Tensor]:
+    def pack(self, form: Form, state: tuple[Snapshot, dict[int, torch.Tensor]]) -> list[torch.Tensor]:
         return [state[1].get(key, first) for key, first in self.saved.items()] + form.pack(state[0])
 
     def unpack(self, form: Form, tensors: Sequence[torch.Tensor]) -> list[Any]:

@@ -9,11 +9,11 @@ import torch
 from confluir.errors import UnsupportedError
 from confluir.frontends.torch.isolation import STATE_ADVICE
 from confluir.frontends.torchscript.code import Block
-from confluir.frontends.torchscript.memory import Memory
+from confluir.frontends.torchscript.memory import AliasTracker
 from confluir.frontends.torchscript.values import Object, boxed, item, number_type, parts_of, unboxed
 
 
-class Stored:
+class StoredAttributes:
     """Puts the tensors into `holder`, where torch.export looks for weights and state."""
 
     def __init__(self, holder: torch.nn.Module, values: Mapping[str, Any], code: Block) -> None:
@@ -68,7 +68,7 @@ def is_object(value: Any) -> bool:
 class Slots:
     """The attributes during one run."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: StoredAttributes) -> None:
         self._stored = stored
         self.initial = {slot: load() for slot, load in stored.loaders.items()}
         self.assignable = {slot: self.initial[slot] for slot in stored.assigned}
@@ -88,7 +88,7 @@ class Slots:
             self.assignable[slot] = value
             self._replaced.update([slot] * always)
 
-    def require_apart(self, memory: Memory) -> None:
+    def require_apart(self, memory: AliasTracker) -> None:
         """In the next call each attribute is a tensor of its own, and an update of one would miss the other."""
         if memory.origins(self.initial.values()) & memory.changed:
             held = {slot: memory.origins([self.assignable.get(slot, value)]) for slot, value in self.initial.items()}

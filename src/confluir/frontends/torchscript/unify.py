@@ -18,11 +18,11 @@ from confluir.frontends.torchscript.forms import (
     Form,
     Growing,
     Mismatch,
-    Sample,
+    Snapshot,
     as_optional,
     as_rows,
 )
-from confluir.frontends.torchscript.memory import Memory
+from confluir.frontends.torchscript.memory import AliasTracker
 from confluir.frontends.torchscript.values import (
     UNINITIALIZED,
     Maybe,
@@ -38,12 +38,12 @@ from confluir.frontends.torchscript.values import (
 class Unifier:
     """In a loop, the first sample is the one that it starts with."""
 
-    memory: Memory
+    memory: AliasTracker
     in_loop: bool = False
     steps: Any = None  # the most that the loop takes, if that is known
     lets_grow: bool = False
 
-    def form(self, samples: Sequence[Sample]) -> Form:
+    def form(self, samples: Sequence[Snapshot]) -> Form:
         known = [each for each in samples if each.value is not UNINITIALIZED]
         if not known:
             return Fixed(UNINITIALIZED)
@@ -66,7 +66,7 @@ class Unifier:
         other = next((each for each in known if _describe(each) != _describe(known[0])), known[-1])
         raise Mismatch(f"a value may be {_describe(known[0])} or {_describe(other)}")
 
-    def _composite(self, kind: type, values: list[Any], contents: Sequence[dict[Any, Sample]], keys: Any) -> Form:
+    def _composite(self, kind: type, values: list[Any], contents: Sequence[dict[Any, Snapshot]], keys: Any) -> Form:
         parts = {key: self.form([each.get(key, NOTHING) for each in contents]) for key in keys}
         return Composite(parts, kind, self.memory.origins(values))
 
@@ -81,7 +81,7 @@ class Unifier:
             return Growing(first, dims[0], max(map(max, added)), self.steps, memory, memory.origins(values))
         raise _unlike(first, next(tensor for tensor in tensors if _differing([first, tensor])))
 
-    def _rows(self, samples: Sequence[Sample]) -> Form:
+    def _rows(self, samples: Sequence[Snapshot]) -> Form:
         parts = [part for each in samples if isinstance(each.contents, dict) for part in each.contents.values()]
         earlier = [each.contents for each in samples if isinstance(each.contents, Rows)]
         has_numbers = any(number_type(part.value) for part in parts) or any(each.has_numbers for each in earlier)
@@ -129,7 +129,7 @@ def _unlike(a: torch.Tensor, b: torch.Tensor) -> Mismatch:
     return Mismatch(f"a tensor may be {a.dtype}{list(a.shape)} or {b.dtype}{list(b.shape)}")
 
 
-def _describe(sample: Sample) -> str:
+def _describe(sample: Snapshot) -> str:
     if isinstance(sample.value, dict):
         return f"a dict with the keys {list(sample.contents)}"
     if sample.contents is not None:

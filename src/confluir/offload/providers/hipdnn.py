@@ -30,7 +30,7 @@ _FLOAT = api.DATA_TYPES["float32"]
 class _DeviceMemory(Memory):
     """hipDNN runs on the default stream, with which `hipMemcpy` keeps order."""
 
-    def __init__(self, library: api.Library) -> None:
+    def __init__(self, library: api.HipDNNLibrary) -> None:
         self._library = library
 
     def allocate(self, nbytes: int) -> int:
@@ -57,7 +57,7 @@ class HipDNN(Provider):
     )
 
     def __init__(self, library: str | os.PathLike[str] | None = None) -> None:
-        self._library = api.Library(None if library is None else os.fspath(library))
+        self._library = api.HipDNNLibrary(None if library is None else os.fspath(library))
         self._lock = threading.RLock()
         self.memory = _DeviceMemory(self._library)
 

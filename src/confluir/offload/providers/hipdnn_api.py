@@ -119,7 +119,7 @@ ATTRIBUTES: dict[Descriptor, dict[str, tuple[int, Type]]] = {
 }
 
 
-class Library:
+class HipDNNLibrary:
     def __init__(self, path: str | None) -> None:
         usual = [_LIBRARY, os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib", _LIBRARY)]
         advice = f"It needs ROCm and an AMD GPU. Name its place if that is unusual: hipdnn=/path/{_LIBRARY}"

@@ -37,7 +37,7 @@ class OneDNN(Provider):
     )
 
     def __init__(self, library: str | os.PathLike[str] | None = None) -> None:
-        self._library = api.Library(None if library is None else os.fspath(library))
+        self._library = api.OneDNNLibrary(None if library is None else os.fspath(library))
         self._uses_openmp = hasattr(self._library.c, "omp_set_num_threads")
 
     def in_use(self, threads: int) -> AbstractContextManager[object]:
@@ -134,7 +134,7 @@ def _can_choose_layout(node: Node) -> bool:
 class _Packer:
     """The Graph API reads the blocked layout that it chose, but cannot write it. Unpacking a count shows the order."""
 
-    def __init__(self, library: api.Library, plain: LogicalTensor, packed: LogicalTensor) -> None:
+    def __init__(self, library: api.OneDNNLibrary, plain: LogicalTensor, packed: LogicalTensor) -> None:
         self._library, self._plain, self._packed = library, plain, packed
         self._nbytes = library.size_of(packed)
         if self._nbytes > _MAX_PACKED_BYTES:

@@ -76,7 +76,7 @@ def describe(status: int) -> str:
     return STATUSES[status] if 0 <= status < len(STATUSES) else f"status {status}"
 
 
-class Library:
+class OneDNNLibrary:
     def __init__(self, path: str | None) -> None:
         advice = "Install Confluir's `onednn` extra, or name a copy of version 3.1 or later: onednn=/path/libdnnl.so"
         self.c = load_library(_installed() if path is None else [path], ["dnnl_graph_graph_create"], "oneDNN", advice)

@@ -16,7 +16,7 @@ from confluir.lowering.unit import Unit
 from confluir.pi.capture.modules import ModuleWatch
 from confluir.pi.core import aliasing
 from confluir.pi.core.execution import value_of
-from confluir.pi.core.recording import Held, Recording
+from confluir.pi.core.recording import HeldTensor, Recording
 from confluir.pi.core.storage import Storage
 from confluir.pi.core.symbolic import unwrap
 from confluir.pi.core.tensor import Tensor
@@ -115,14 +115,14 @@ class Assembly:
                 seen |= sources
         return False
 
-    def _require_unseen(self, state: dict[Storage, Held]) -> None:
+    def _require_unseen(self, state: dict[Storage, HeldTensor]) -> None:
         for storage in state.keys() & self._recording.inspected.keys():
             name, line = self._modules.names.get(storage, "a tensor"), self._recording.inspected[storage]
             raise UnsupportedError(
                 f"{name} changes from call to call, but Python reads its value at {line}; use pi.cond"
             )
 
-    def _without_literals(self, stored: list[tuple[str | None, Held]]) -> list[tuple[str | None, Held]]:
+    def _without_literals(self, stored: list[tuple[str | None, HeldTensor]]) -> list[tuple[str | None, HeldTensor]]:
         """Small tensors without a name become literals."""
         weights = []
         for name, held in stored:
@@ -134,7 +134,7 @@ class Assembly:
                 weights.append((name, held))
         return weights
 
-    def _add_arguments(self, stored: list[tuple[str | None, Held]], taken: list[str]) -> tuple[Spec, ...]:
+    def _add_arguments(self, stored: list[tuple[str | None, HeldTensor]], taken: list[str]) -> tuple[Spec, ...]:
         specs, names = [], set(taken)
         for position, (name, held) in enumerate(stored):
             unique = name if name and name not in names else f"{name or 'constant'}_{position}"
@@ -143,7 +143,7 @@ class Assembly:
             self._replace(held, self._recording.builder.add_argument(specs[-1]))
         return tuple(specs)
 
-    def _replace(self, held: Held, value: Value) -> None:
+    def _replace(self, held: HeldTensor, value: Value) -> None:
         placeholder = held.first.value
         placeholder.replace_all_uses_with(value.value)
         self._left_behind = [(name, value.value if x == placeholder else x) for name, x in self._left_behind]

@@ -23,7 +23,7 @@ from confluir.pi.capture.assembly import Assembly
 from confluir.pi.capture.dataflow import dataflow_of
 from confluir.pi.capture.modules import ModuleWatch
 from confluir.pi.capture.sizes import DynamicSizes
-from confluir.pi.core.errors import Ended, OperandError, user_line
+from confluir.pi.core.errors import OperandError, ScopeEnded, user_line
 from confluir.pi.core.execution import tensor_of
 from confluir.pi.core.recording import Recording
 from confluir.pi.core.symbolic import Scalar, SymInt, wrap
@@ -142,7 +142,7 @@ def _require_unread(
     """A second call shows whether what the first left in attributes is only for inspection, or is state."""
     try:
         _trace(source, call, sizes, shield)
-    except Ended as error:
+    except ScopeEnded as error:
         raise UnsupportedError(
             f"the source keeps a tensor in {', '.join(names)} for its next call, which uses it at {error.line}."
             " Keep such state in a buffer of its own with a fixed shape, or pass it in and return it"

@@ -11,7 +11,7 @@ from confluir.ir.tensor import Tensor as Value
 from confluir.pi.core.dry_run import Evaluation
 from confluir.pi.core.errors import OperandError, Refused
 from confluir.pi.core.recording import Recording, current, is_open
-from confluir.pi.core.storage import PERMUTATIONS, RESHAPES, Storage, View, permutation
+from confluir.pi.core.storage import PERMUTATIONS, RESHAPES, Storage, ViewOp, permutation
 
 _INVERTIBLE = (*RESHAPES, *PERMUTATIONS, "aten.view.dtype", "aten.slice.Tensor", "aten.select.int", "aten.diagonal")
 
@@ -20,11 +20,11 @@ def run(recording: Recording | None, name: str, operands: Sequence[Any]) -> Any:
     return (recording or Evaluation()).run(name, operands)
 
 
-def read(recording: Recording | None, storage: Storage, view: View | None) -> Value:
+def read(recording: Recording | None, storage: Storage, view: ViewOp | None) -> Value:
     return _through(recording, (recording.storage_for(storage) if recording else storage).value, view)
 
 
-def write(recording: Recording | None, storage: Storage, view: View | None, value: Value) -> None:
+def write(recording: Recording | None, storage: Storage, view: ViewOp | None, value: Value) -> None:
     """`value` has the shape and dtype of the view."""
     if view and any(n != 1 and step == 0 for n, step in zip(view.type.shape, view.strides or (), strict=False)):
         raise OperandError(
@@ -40,7 +40,7 @@ def write(recording: Recording | None, storage: Storage, view: View | None, valu
     target.value, target.scope = _put(recording, target.value, view, value), recording.scope
 
 
-def _write_data(storage: Storage, view: View | None, value: Value) -> None:
+def _write_data(storage: Storage, view: ViewOp | None, value: Value) -> None:
     if recording := current.get():
         recording.forget(storage)
     if not storage.value.value.flags.writeable:
@@ -52,7 +52,7 @@ def _write_data(storage: Storage, view: View | None, value: Value) -> None:
         whole[...] = _put(None, storage.value, view, value).value
 
 
-def _through(recording: Recording | None, whole: Value, view: View | None) -> Value:
+def _through(recording: Recording | None, whole: Value, view: ViewOp | None) -> Value:
     if view is None:
         return whole
     source = _through(recording, whole, view.parent)
@@ -63,7 +63,7 @@ def _through(recording: Recording | None, whole: Value, view: View | None) -> Va
     return view.memo[1]
 
 
-def _put(recording: Recording | None, whole: Value, view: View | None, part: Value) -> Value:
+def _put(recording: Recording | None, whole: Value, view: ViewOp | None, part: Value) -> Value:
     """`whole` with `part` in the place that `view` shows."""
     if view and not all(name in _INVERTIBLE for name in view.names):
         return _put_by_position(recording, whole, view, part)
@@ -73,7 +73,7 @@ def _put(recording: Recording | None, whole: Value, view: View | None, part: Val
     return part
 
 
-def _inverse(view: View, source: Value, part: Value) -> tuple[str, list[Any]]:
+def _inverse(view: ViewOp, source: Value, part: Value) -> tuple[str, list[Any]]:
     if view.name in RESHAPES:
         return "aten.view", [part, list(source.shape)]
     if view.name in PERMUTATIONS:
@@ -83,7 +83,7 @@ def _inverse(view: View, source: Value, part: Value) -> tuple[str, list[Any]]:
     return f"aten.{view.name.split('.')[1]}_scatter", [source, part, *view.settings]
 
 
-def _put_by_position(recording: Recording | None, whole: Value, view: View, part: Value) -> Value:
+def _put_by_position(recording: Recording | None, whole: Value, view: ViewOp, part: Value) -> Value:
     """Serves any view: taken of the elements' numbers, it tells where each element of `part` belongs."""
     if "aten.view.dtype" in view.names:
         raise Refused("a tensor cannot be updated through both a change of dtype and expand, unfold or as_strided")

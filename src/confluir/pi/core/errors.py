@@ -60,7 +60,7 @@ class NotInferred(Refused):
     """Neither a rule nor torch-mlir knows the type of an op's result."""
 
 
-class Ended(Refused):
+class ScopeEnded(Refused):
     """A value has outlived the capture, branch or loop body that made it."""
 
 

@@ -17,7 +17,7 @@ from confluir.pi.core import aliasing, checks, options, storage, upstream
 from confluir.pi.core.errors import OperandError, OutOfRange, Refused, require
 from confluir.pi.core.recording import Recording, current, recording_for, require_open
 from confluir.pi.core.sizes import demand_equal
-from confluir.pi.core.storage import Storage, View
+from confluir.pi.core.storage import Storage, ViewOp
 from confluir.pi.core.symbolic import Scalar, unwrap
 from confluir.pi.core.tensor import Tensor
 
@@ -155,7 +155,7 @@ def _viewed(recording: Recording | None, name: str, x: Tensor, operands: list[An
         if x._strides is None:
             copy._storage.may_share_with(x._storage)
         return copy
-    view = View(x._view, name, settings, TensorType(result.shape, result.dtype), strides)
+    view = ViewOp(x._view, name, settings, TensorType(result.shape, result.dtype), strides)
     if recording:
         view.memo = source, result, recording.scope
         view.scope = recording.scope if _is_symbolic(settings) else x._view.scope if x._view else None

@@ -19,14 +19,14 @@ from confluir.ir.tensor import TensorType
 from confluir.ir.types import torch_tensor_type, torch_type
 from confluir.lowering.registry import RuleSet
 from confluir.pi.core.dry_run import DryRun, NeedsBuilder
-from confluir.pi.core.errors import Ended, no_value, user_frames, user_line
+from confluir.pi.core.errors import ScopeEnded, no_value, user_frames, user_line
 from confluir.pi.core.storage import Lifetime, Storage, serial_numbers
 
 current: ContextVar[Recording | None] = ContextVar("recording", default=None)
 _prefers_values: ContextVar[bool] = ContextVar("prefers_values", default=False)
 
 
-class Held:
+class HeldTensor:
     """A tensor with data that the function uses, and the storage that stands for it there."""
 
     def __init__(self, data: np.ndarray, first: Value, shadow: Storage) -> None:
@@ -45,8 +45,8 @@ class Recording:
         self.has_literals = has_literals  # or else placeholders, which capture turns into arguments
         self.scopes = [Lifetime()]  # those that have not ended, outermost first
         self.first_serial = next(serial_numbers)
-        self.held: dict[Storage, Held] = {}
-        self.replaced: list[Held] = []  # those whose data has since been changed
+        self.held: dict[Storage, HeldTensor] = {}
+        self.replaced: list[HeldTensor] = []  # those whose data has since been changed
         self.inspected: dict[Storage, str] = {}  # whose values Python has seen, and where
         self.fixed: dict[Symbol, str] = {}  # the sizes that Python has seen, and where
         self.guard_lines: dict[Size, str] = {}
@@ -131,7 +131,7 @@ class Recording:
                     first = Value(
                         self.builder.emit("confluir.held", [], [], [torch_tensor_type(*type_)]).result, *type_
                     )
-            self.held[storage] = Held(data, first, Storage(first, self.scopes[0]))
+            self.held[storage] = HeldTensor(data, first, Storage(first, self.scopes[0]))
         require_open(self.held[storage].shadow.scope)
         return self.held[storage].shadow
 
@@ -168,7 +168,7 @@ def is_open(scope: Lifetime) -> bool:
 
 def require_open(scope: Lifetime | None) -> None:
     if scope is not None and not is_open(scope):
-        raise Ended("this value was made in a capture, a branch or a loop body that has ended, or in another one")
+        raise ScopeEnded("this value was made in a capture, a branch or a loop body that has ended, or in another one")
 
 
 @contextmanager

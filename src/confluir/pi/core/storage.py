@@ -59,10 +59,10 @@ class Storage:
 
 
 @dataclass(eq=False)
-class View:
+class ViewOp:
     """The op `name`, applied to `parent` or else to the whole storage."""
 
-    parent: View | None
+    parent: ViewOp | None
     name: str
     settings: Sequence[Any]
     type: TensorType

@@ -18,7 +18,7 @@ from confluir.pi.core.errors import ArgumentError, OutOfRange, Refused, no_value
 from confluir.pi.core.members import Members
 from confluir.pi.core.recording import current, has_data, require_open
 from confluir.pi.core.sizes import Size
-from confluir.pi.core.storage import Storage, Strides, View, is_dense
+from confluir.pi.core.storage import Storage, Strides, ViewOp, is_dense
 from confluir.pi.core.symbolic import is_integer, wrap
 
 
@@ -35,7 +35,7 @@ class Tensor(Members):
     grad = grad_fn = None
 
     _storage: Storage
-    _view: View | None
+    _view: ViewOp | None
 
     def __init__(self, *sizes: Any) -> None:
         """As in PyTorch: float32, from sizes or from nested lists."""
@@ -47,7 +47,7 @@ class Tensor(Members):
         self._storage, self._view = Storage(constant(data), None), None
 
     @classmethod
-    def _of(cls, storage: Storage, view: View | None = None) -> Self:
+    def _of(cls, storage: Storage, view: ViewOp | None = None) -> Self:
         tensor = object.__new__(cls)
         tensor._storage, tensor._view = storage, view
         return tensor
