@@ -4,6 +4,7 @@ import pytest
 
 from confluir.ort.callbacks import calling, returning
 from confluir.ort.library import forwarding_library
+from confluir.runtime.trampolines import give
 
 Function = ctypes.CFUNCTYPE(ctypes.c_size_t, *[ctypes.c_size_t] * 7)
 
@@ -18,6 +19,5 @@ def test_the_library_leads_to_python_with_every_argument(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_exception_that_escapes_does_not_look_like_success():
-    return_42 = b"\xb8\x2a\0\0\0\xc3"
-    divide = Function(calling(lambda divisor: 0 // divisor, 1, on_escape=return_42))
+    divide = Function(calling(lambda divisor: 0 // divisor, 1, on_escape=give(42)))
     assert [divide(divisor, 0, 0, 0, 0, 0, 0) for divisor in (1, 0)] == [0, 42]

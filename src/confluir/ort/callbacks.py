@@ -1,10 +1,9 @@
-"""The functions that ONNX Runtime calls: a few x86-64 instructions each, some of which lead to Python.
+"""The functions that ONNX Runtime calls: a few instructions each, some of which lead to Python.
 
 They stay for good, because ONNX Runtime calls some of them after the interpreter has gone.
 """
 
 import ctypes
-import struct
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -13,22 +12,18 @@ from confluir.errors import Error, InputError, UnsupportedError
 from confluir.ort.capi import Api, ErrorCode, encode
 from confluir.runtime.loader import address_of, make_executable
 from confluir.runtime.memory import Block
+from confluir.runtime.trampolines import MAX_ARGUMENTS, call_with_frame, give, jump_with
 
-_ARGUMENTS = 7  # the most that a callback has
-_Frame = ctypes.c_size_t * (_ARGUMENTS + 1)  # the arguments, then the result
+_Frame = ctypes.c_size_t * (MAX_ARGUMENTS + 1)  # the arguments, then the result
 _Receiver = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-
-def jump(address: int) -> bytes:
-    return _load_rax(address) + b"\xff\xe0"  # jmp rax
 
 
 def returning(value: int | str) -> int:
     """A function that ignores its arguments and returns this number or string."""
-    return _install(_load_rax(_string(value) if isinstance(value, str) else value) + b"\xc3")  # ret
+    return _install(give(_string(value) if isinstance(value, str) else value))
 
 
-def calling(function: Callable[..., int | None], arguments: int, on_escape: bytes = b"\x31\xc0\xc3") -> int:
+def calling(function: Callable[..., int | None], arguments: int, on_escape: bytes | None = None) -> int:
     """A function that passes its arguments to `function`. If that raises, the code `on_escape` runs (return 0).
 
     ctypes alone would return whatever is on the stack. No `try` can prevent that, since a signal handler may raise
@@ -37,21 +32,9 @@ def calling(function: Callable[..., int | None], arguments: int, on_escape: byte
 
     def receive(address: int) -> None:
         frame = _Frame.from_address(address)
-        frame[_ARGUMENTS] = function(*frame[:arguments]) or 0
+        frame[MAX_ARGUMENTS] = function(*frame[:arguments]) or 0
 
-    code = [
-        b"\x6a\xff",  # push -1: the result, until Python stores one
-        b"\xff\x74\x24\x10",  # push the seventh argument
-        b"\x41\x51\x41\x50\x51\x52\x56\x57",  # push r9, r8, rcx, rdx, rsi, rdi
-        b"\x48\x89\xe7",  # mov rdi, rsp
-        b"\x50",  # push rax, to align the stack
-        _load_rax(address_of(keep(_Receiver(receive)))),
-        b"\xff\xd0",  # call rax
-        b"\x48\x83\xc4\x40\x58",  # add rsp, 64; pop rax
-        b"\x48\x83\xf8\xff\x74\x01\xc3",  # cmp rax, -1; je over the next; ret
-        on_escape,
-    ]
-    return _install(b"".join(code))
+    return _install(call_with_frame(address_of(keep(_Receiver(receive))), on_escape or give(0)))
 
 
 def reporting(api: Api, function: Callable[..., None], arguments: int) -> int:
@@ -64,12 +47,8 @@ def reporting(api: Api, function: Callable[..., None], arguments: int) -> int:
             return api.CreateStatus(_code(error), encode(f"Confluir: {describe(error)}"))
         return None
 
-    interrupted = [
-        b"\xbf" + struct.pack("<I", ErrorCode.FAIL),  # mov edi
-        b"\x48\xbe" + struct.pack("<Q", _string("Confluir: interrupted")),  # mov rsi
-        jump(address_of(api.CreateStatus)),
-    ]
-    return calling(guarded, arguments, b"".join(interrupted))
+    interrupted = jump_with(address_of(api.CreateStatus), ErrorCode.FAIL, _string("Confluir: interrupted"))
+    return calling(guarded, arguments, interrupted)
 
 
 def describe(error: BaseException) -> str:
@@ -91,10 +70,6 @@ def _code(error: BaseException) -> ErrorCode:
     if isinstance(error, InputError):
         return ErrorCode.INVALID_ARGUMENT
     return ErrorCode.NOT_IMPLEMENTED if isinstance(error, UnsupportedError) else ErrorCode.FAIL
-
-
-def _load_rax(value: int) -> bytes:
-    return b"\x48\xb8" + struct.pack("<Q", value)
 
 
 def _string(text: str) -> int:

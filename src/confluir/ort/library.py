@@ -5,10 +5,10 @@ import mmap
 import struct
 from collections.abc import Mapping
 
-from confluir.ort.callbacks import jump
+from confluir.runtime.trampolines import ELF_MACHINE, jump
 
 _HEADER, _SEGMENT, _SYMBOL = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ"), struct.Struct("<IBBHQQ")
-_SHARED_OBJECT, _X86_64 = 3, 62
+_SHARED_OBJECT = 3
 _LOAD, _DYNAMIC, _STACK = 1, 2, 0x6474E551
 _READ_EXECUTE, _READ_WRITE = 5, 6
 _HASH, _STRINGS, _SYMBOLS, _STRINGS_SIZE, _SYMBOL_SIZE = 4, 5, 6, 10, 11
@@ -47,6 +47,6 @@ def forwarding_library(exports: Mapping[str, int]) -> bytes:
         _SEGMENT.pack(_STACK, _READ_WRITE, 0, 0, 0, 0, 0, 16),
     ]
     sizes = (_HEADER.size, _SEGMENT.size, len(segments), 0, 0, 0)
-    header = _HEADER.pack(b"\x7fELF\x02\x01\x01", _SHARED_OBJECT, _X86_64, 1, 0, _HEADER.size, 0, 0, *sizes)
+    header = _HEADER.pack(b"\x7fELF\x02\x01\x01", _SHARED_OBJECT, ELF_MACHINE, 1, 0, _HEADER.size, 0, 0, *sizes)
     head = header + b"".join(segments)
     return head + body[len(head) :]
