@@ -169,6 +169,10 @@ def test_attention_takes_one_tensor_or_three(batch_first):
     assert assumptions_of(attention, x, x, x) is None
 
 
+def test_a_branch_takes_one_tensor_twice():
+    assert assumptions_of(lambda p, q: torch.cond(p.sum() > 0, lambda: p + q, lambda: p - q), A, B) is None
+
+
 @dataclasses.dataclass
 class Doubler:
     x: torch.Tensor
@@ -249,9 +253,10 @@ def test_a_dynamic_size_is_an_int(frontend):
     assert "__getattribute__" not in vars(torch.SymInt)
 
 
-def test_asking_for_the_exact_type_of_a_dynamic_size_is_refused():
+@pytest.mark.parametrize("source", [lambda x: x * (type(x.shape[0]) is int), lambda x: (x + 1, f"{x.shape[0]} rows")])
+def test_code_that_tells_a_dynamic_size_from_a_number_is_refused(source):
     with pytest.raises(confluir.UnsupportedError, match="treats a dynamic size unlike"):
-        confluir.capture(lambda x: x * (type(x.shape[0]) is int), (A,), dynamic_shapes=[{0: "n"}])
+        confluir.capture(source, (A,), dynamic_shapes=[{0: "n"}])
 
 
 GENERATOR, COUNTER = np.random.default_rng(0), itertools.count()

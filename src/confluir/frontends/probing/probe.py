@@ -41,12 +41,9 @@ class Probe:
             rehearsals.require_no_memory()
         if self._generators != chance.global_generators() or any(map(chance.may_draw, self._reachable)):
             rehearsals.require_repeatable(rehearsals.affordable_runs)  # a draw may only choose between branches
-        assumptions = Assumptions(
-            tuple(layouts),
-            questions.key_orders(rehearsals),
-            questions.identities(rehearsals, self._requests),
-            questions.classes(rehearsals),
-        )
+        classes = questions.classes(rehearsals)
+        orders, identities = questions.key_orders(rehearsals, classes), questions.identities(rehearsals, self._requests)
+        assumptions = Assumptions(tuple(layouts), orders, identities, classes)
         if not rehearsals.count:
             rehearsals.require_repeatable(1)
         return Signature(

@@ -16,11 +16,12 @@ from confluir.runtime.tree import Parts, Path, Tree
 Group = tuple[Path, ...]
 
 _OTHER_CLASS: dict[type, Callable[[Any], Any]] = {tuple: list, list: tuple, dict: UserDict}
-_SMALL_PROGRAM, _MAX_PAIRS = 200, 10  # in steps; and how many pairs of its arguments are tried regardless
+_SMALL_PROGRAM, _MAX_PAIRS = 60, 10  # in steps; and how many pairs of its arguments are tried regardless
 
 
-def key_orders(rehearsals: Rehearsals) -> tuple[KeyOrder, ...]:
-    keys = rehearsals.call.key_orders
+def key_orders(rehearsals: Rehearsals, held_to_class: Sequence[ContainerClass]) -> tuple[KeyOrder, ...]:
+    call = rehearsals.call
+    keys, parts = call.key_orders, Parts(call.trees, call.arguments)
 
     def matter(paths: Sequence[Path]) -> bool:
         # Reversing changes the order of every pair, but leaves the key in the middle where it is.
@@ -29,7 +30,9 @@ def key_orders(rehearsals: Rehearsals) -> tuple[KeyOrder, ...]:
             variations.append(rotated)
         return any(rehearsals.judge(Variation(orders=orders)) is not Verdict.SAME for orders in variations)
 
-    candidates = [path for path in keys if len(keys[path]) > 1]
+    # An object of a given class has its attributes in the order in which that sets them.
+    settled = {each.path for each in held_to_class if not isinstance(parts[each.path], Mapping | SimpleNamespace)}
+    candidates = [path for path in keys if len(keys[path]) > 1 and path not in settled]
     return tuple(KeyOrder(path, keys[path]) for path in _culprits(rehearsals, candidates, matter))
 
 

@@ -30,14 +30,14 @@ def spelled_out(arguments: Sequence[Any]) -> list[Any]:
         return _spelled(arguments, partial(_translated, ours))
 
 
-def _spelled(arguments: Sequence[Any], translate: Callable[[Any], Any]) -> list[Any]:
-    *leading, shared = arguments  # what the bodies use from outside
-    if isinstance(shared, tuple | list):
-        shared = [operand for operand in shared if not _is_size(operand)]
-    return [_steps(part, translate) if isinstance(part, GraphModule) else part for part in [*leading, shared]]
+def _spelled(arguments: Sequence[Any], translate: Callable[[Any], Any], depth: int = 0) -> list[Any]:
+    """What the bodies use from outside is written where they use it, since Dynamo passes one tensor only once."""
+    *leading, shared = arguments if isinstance(arguments[-1], tuple | list) else [*arguments, ()]
+    return [_steps(part, shared, translate, depth) if isinstance(part, GraphModule) else part for part in leading]
 
 
-def _steps(body: GraphModule, translate: Callable[[Any], Any]) -> list[Any]:
+def _steps(body: GraphModule, shared: Sequence[Any], translate: Callable[[Any], Any], depth: int) -> list[Any]:
+    outside = dict(zip(body.graph.find_nodes(op="placeholder")[::-1], shared[::-1], strict=False))
     known: dict[Node, Any] = {}
     steps: list[Any] = []
     for node in body.graph.nodes:
@@ -46,10 +46,13 @@ def _steps(body: GraphModule, translate: Callable[[Any], Any]) -> list[Any]:
             known[node] = attrgetter(node.target)(body)
         elif _is_size(value):
             known[node] = translate(value)
+        elif node in outside:
+            known[node] = outside[node]
         else:
-            known[node] = f"step {len(steps)}"
+            known[node] = f"step {len(steps)} at depth {depth}"
             args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
-            args = _spelled(args, translate) if isinstance(node.target, torch._ops.HigherOrderOperator) else args
+            if isinstance(node.target, torch._ops.HigherOrderOperator):
+                args = _spelled(args, translate, depth + 1)
             type_ = (translate(value.shape), value.dtype) if isinstance(value, torch.Tensor) else None
             steps.append((None if node.op == "placeholder" else node.target, args, dict(kwargs), type_))
     return steps

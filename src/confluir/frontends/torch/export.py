@@ -108,8 +108,9 @@ def _capture(
             if again[-1].admitted > small.admitted:
                 tracer, (program, run, sizes, _) = tracer.from_zero(), again
     examples = _examples(call, requests)
-    if any(requests) and probe.reaches_code_with("type"):
-        require_same_when_static(tracer, examples)
+    has_text = any(isinstance(part.value, str) for _, part in run.outputs.results.walk(()))
+    if any(requests) and (has_text or probe.reaches_code_with("type")):
+        require_same_when_static(tracer, run, examples)
     signature = replace(probed_signature(probe, call, run, partial(tracer.rehearse, examples)), guards=sizes.guards())
     captured = import_program(program, signature, sizes, WEIGHT_PREFIX, importer_type)
     try:

@@ -73,22 +73,27 @@ def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable) -> SmallSizes:
     return SmallSizes({frozenset(each.case.items()) for each in admitted}, has_other_shapes)
 
 
-def require_same_when_static(tracer: Tracer, examples: Sequence[Example]) -> None:
-    """Unlike `isinstance`, nothing can make `type(size) is int` hold for a symbol."""
+def require_same_when_static(tracer: Tracer, run: Run, examples: Sequence[Example]) -> None:
+    """Unlike `isinstance`, nothing can make `type(size) is int` hold for a symbol, or `str(size)` give digits."""
 
     def spell(token: Any) -> str:
         return repr(_own_value(token) if isinstance(token, py_sym_types) else token)
 
-    fixed = [Example.like(example.value, sizes_of(example.value), ()) for example in examples]
+    def differ(dynamic: Run, static: Run) -> bool:
+        # A size among the results is a leaf in one run and a constant in the other.
+        are_comparable = len(dynamic.log.results) == len(static.log.results)
+        first, second = (outcome_of(each.log, spell, {}, {}) for each in (dynamic, static))
+        return are_comparable and first.surely_differs(second)
+
     try:
-        runs = [tracer.rehearse(examples), tracer.rehearse(fixed)]
+        static = tracer.rehearse([Example.like(example.value, sizes_of(example.value), ()) for example in examples])
+        # The second rules out that the trace differs only by being the first run.
+        is_unlike = differ(run, static) and differ(tracer.rehearse(examples), static)
     except Error:
         return
-    dynamic, static = (outcome_of(each.log, spell, {}, {}) for each in runs)
-    # A size among the results is a leaf in one run and a constant in the other.
-    if len(runs[0].log.results) == len(runs[1].log.results) and dynamic.surely_differs(static):
-        problem = "the source treats a dynamic size unlike the same size as a number, as `type(size) is int` would"
-        raise UnsupportedError(f"{problem}; use isinstance, or make the size static")
+    if is_unlike:
+        problem = "the source treats a dynamic size unlike the same size as a number, as `type` or `str` would"
+        raise UnsupportedError(f"{problem}; use isinstance or the size itself, or make the size static")
 
 
 def _cases(sizes: SizeTable) -> list[Case]:
