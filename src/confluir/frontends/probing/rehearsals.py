@@ -73,6 +73,8 @@ class Rehearsals:
         second, third = (self._run(Variation(earlier_calls=count)) for count in (1, 2))
         if second is None or third is None:
             return
+        for run in (second, third):  # they replace the attributes that the first call adds
+            run.updates = {key: value for key, value in run.updates.items() if key not in first.kept}
         left_behind = second.all_sources - first.all_sources
         for name in left_behind & first.kept.keys():
             if any(isinstance(source, int) for source in first.sources([first.kept[name]])):
