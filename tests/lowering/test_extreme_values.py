@@ -8,6 +8,7 @@ import torch
 
 import confluir
 from confluir import pi
+from tests.helpers import assert_matches_eager
 from tests.pi.twins import plain
 
 SHAPE = (2, 4, 16)
@@ -117,3 +118,16 @@ def test_a_spectrum_is_not_swamped_by_the_mean():
     exact = torch.fft.rfft(x.double())
     actual = confluir.compile(lambda x: torch.fft.rfft(x), (x,))(x)
     torch.testing.assert_close(actual.to(exact.dtype), exact, rtol=1e-6, atol=1e-4)
+
+
+def test_an_infinite_weight_of_a_normalization():
+    def source(x, weight):
+        return torch.group_norm(x, 2, weight, x[0, :, 0]), torch.nn.functional.instance_norm(x, weight=weight)
+
+    assert_matches_eager(source, torch.randn(SHAPE), torch.tensor([1, math.inf, -math.inf, 2]))
+
+
+def test_a_nan_spoils_only_the_columns_of_q_from_its_own_on():
+    x = torch.randn(4, 4)
+    x[2, 2] = math.nan
+    assert_matches_eager(lambda x: torch.linalg.qr(x).Q[:, :2], x)

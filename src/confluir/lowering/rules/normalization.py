@@ -49,13 +49,14 @@ def safe_softmax(x: Tensor, dim: int, dtype: int | None = None) -> Tensor:
     return (weights * (1 / total.where(total != 0, 1))).to(x.dtype)
 
 
-def _standardized(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The normalized tensor, the mean and the reciprocal deviation. Two passes: one would cancel badly."""
-    wide = widen(x)
-    centre = mean(wide, dims, True)
-    centred = wide - centre
-    scale = (mean(centred * centred, dims, True) + eps).rsqrt()
-    return centred * scale, centre, scale
+def _reciprocal_deviation(centred: Tensor, dims: Sequence[int], eps: float) -> Tensor:
+    """In a second pass, after the mean: a single one would cancel badly."""
+    return (mean(centred * centred, dims, True) + eps).rsqrt()
+
+
+def _as_running_mean(centre: Tensor) -> Tensor:
+    """Layer and group norm update theirs element by element in PyTorch, which turns an infinity into NaN."""
+    return centre.where(~ops.isinf(centre), np.nan)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, trailing: int = 0) -> Tensor:
@@ -73,7 +74,11 @@ def _statistics_dtype(x: Tensor, *parameters: Tensor | None) -> dtypes.DType:
 def native_layer_norm(
     x: Tensor, shape: Sequence[Size], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> list[Tensor]:
-    normalized, *statistics = _standardized(x, range(x.rank - len(shape), x.rank), eps)
+    wide, dims = widen(x), range(x.rank - len(shape), x.rank)
+    centre = mean(wide, dims, True)
+    centred = wide - centre
+    scale = _reciprocal_deviation(centred, dims, eps)
+    normalized, statistics = centred * scale, (_as_running_mean(centre), scale)
     dtype = _statistics_dtype(x, weight, bias)
     return [_affine(normalized, weight, bias).to(x.dtype), *(part.to(dtype) for part in statistics)]
 
@@ -108,11 +113,14 @@ def native_group_norm(
 
     centre = group_mean(wide)
     centred = wide - spread(centre)
-    statistics = centre, (group_mean(centred * centred) + eps).rsqrt()
+    statistics = _as_running_mean(centre), (group_mean(centred * centred) + eps).rsqrt()
     # Subtracting again, in another spelling, costs less than storing the differences.
-    result = _affine((wide + spread(-centre)) * spread(statistics[1]), weight, bias, x.rank - 2).to(x.dtype)
+    offset = spread(-centre)
+    result = _affine((wide + offset) * spread(statistics[1]), weight, bias, x.rank - 2)
+    if weight is not None:  # PyTorch scales both terms before it adds them, which can give inf - inf
+        result = ops.where(ops.isinf(weight).reshape(per_channel[1:]) & (wide * offset <= 0), np.nan, result)
     dtype = _statistics_dtype(x, weight, bias)
-    return [result, *(part.reshape([x.shape[0], groups]).to(dtype) for part in statistics)]
+    return [result.to(x.dtype), *(part.reshape([x.shape[0], groups]).to(dtype) for part in statistics)]
 
 
 @rule("aten.group_norm")
@@ -135,9 +143,15 @@ def frozen_batch_norm(
 def batch_norm_of_batch(x: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, *rest: Any) -> Any:
     if not training:
         raise UnsupportedError("outside training it needs running statistics")
-    normalized, *statistics = _standardized(x, [0, *range(2, x.rank)], rest[-1])
+    wide, dims = widen(x), [0, *range(2, x.rank)]
+    centre = mean(wide, dims, True)
+    statistics = centre, _reciprocal_deviation(wide - centre, dims, rest[-1])
     dtype = _statistics_dtype(x, weight, bias)
-    result = _affine(normalized, weight, bias, x.rank - 2).to(x.dtype)
+    factor = _affine(statistics[1], weight, None, x.rank - 2)
+    # PyTorch scales before it subtracts. That is less accurate, so we do it only where it can give inf - inf.
+    is_infinite = ops.isinf(factor)
+    shift = _affine((-centre * factor).where(is_infinite, 0), None, bias, x.rank - 2)
+    result = ((wide + (-centre).where(~is_infinite, 0)) * factor + shift).to(x.dtype)
     return [result, *(part.reshape(x.shape[1:2]).to(dtype) for part in statistics)]
 
 

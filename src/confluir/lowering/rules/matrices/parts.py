@@ -46,20 +46,13 @@ def batched_like(x: Tensor, a: Tensor) -> Tensor:
 
 def largest(x: Tensor, dims: int | Sequence[int]) -> Tensor:
     """The largest magnitude, or 1 if there is none: what to divide by so that squares stay in range."""
-    if x.numel == 0:
-        return ops.full(shapes.reduced(x.shape, x.axes(dims), True), 1, x.dtype.real)
-    # The zero gives a dynamic size of 0 something to take the largest of.
-    sizes = abs(x) if isinstance(x.numel, int) else _with_zeros(abs(x), x.axes(dims))
-    peak = sizes.amax(dims, keepdim=True)
-    return peak.where(peak != 0, 1)
-
-
-def _with_zeros(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return ops.pad(x, [0] * x.rank, [int(dim in axes and not isinstance(n, int)) for dim, n in enumerate(x.shape)])
+    peak = ops.peak(abs(x), dims, keepdim=True)
+    return peak.where(~(peak <= 0), 1)
 
 
 def length(x: Tensor, dim: int) -> Tensor:
     scale = largest(x, dim)
+    scale = scale.where(~ops.isinf(scale), 1)
     return square_of_abs(x / scale).sum(dim, keepdim=True).sqrt() * scale
 
 

@@ -8,8 +8,11 @@ from confluir.lowering.registry import complex_rule
 from confluir.lowering.rules.matrices.parts import adjoint, entry, grid, identity, length, precise, sweep
 
 
-def _reflect(x: Tensor, direction: Tensor, scale: Tensor) -> Tensor:
-    return x - direction * ((conj(direction) * x).sum(-2, keepdim=True) * scale)
+def _reflect(k: Size, x: Tensor, direction: Tensor, scale: Tensor) -> Tensor:
+    """Acts on the rows from `k` on. The others take no part, so that no NaN passes through a product with zero."""
+    is_inside = ops.positions(x, -2) >= k
+    overlap = (conj(direction) * x).where(is_inside, 0).sum(-2, keepdim=True)
+    return (x - direction * (overlap * scale)).where(is_inside & (scale != 0), x)
 
 
 def _direction(column: Tensor, k: Size) -> Tensor:
@@ -29,7 +32,7 @@ def eliminate(k: Size, a: Tensor, scales: Tensor) -> list[Tensor]:
     scale = ((new_head - head) / new_head).where(is_needed, 0)
     direction = _direction((column / (head - new_head)).where(is_needed, 0), k)
     stored = direction.where(rows > k, new_head)
-    a = stored.where(columns == k, _reflect(a, direction, conj(scale))).where((rows >= k) & (columns >= k), a)
+    a = stored.where(columns == k, _reflect(k, a, direction, conj(scale))).where((rows >= k) & (columns >= k), a)
     return [a, scale.reshape(scale.shape[:-1]).where(ops.positions(scales, -1) == k, scales)]
 
 
@@ -39,19 +42,20 @@ def reflections(a: Tensor) -> list[Tensor]:
     return sweep(count, eliminate, a, ops.full([*a.shape[:-2], count], 0, a.dtype))
 
 
-def times_q(packed: Tensor, scales: Tensor, x: Tensor, *, inverse: bool = False) -> Tensor:
+def times_q(packed: Tensor, scales: Tensor, x: Tensor, *, inverse: bool = False, of_identity: bool = False) -> Tensor:
     count = scales.shape[-1]
 
     def step(number: Size, x: Tensor) -> list[Tensor]:
         k = number if inverse else count - 1 - number
         scale = entry(scales, -1, k).unsqueeze(-1)
-        return [_reflect(x, _direction(entry(packed, -1, k), k), conj(scale) if inverse else scale)]
+        reflected = _reflect(k, x, _direction(entry(packed, -1, k), k), conj(scale) if inverse else scale)
+        return [reflected.where(ops.positions(x, -1) >= k, x) if of_identity else reflected]
 
     return sweep(count, step, x)[0]
 
 
 def columns_of_q(packed: Tensor, scales: Tensor, count: Size) -> Tensor:
-    return times_q(packed, scales, identity(packed.shape[:-2], packed.shape[-2], count, packed.dtype))
+    return times_q(packed, scales, identity(packed.shape[:-2], packed.shape[-2], count, packed.dtype), of_identity=True)
 
 
 @complex_rule("aten.geqrf")
