@@ -66,6 +66,8 @@ SOURCES = {
     "a stride to make it contiguous": (lambda x: (x if x.stride(-1) == 1 else x.contiguous()) * 2, set(LAYOUTS)),
     "view or reshape": (lambda x: (x.view(-1) if x.is_contiguous() else x.reshape(-1)) + 0, set(LAYOUTS)),
     "copied back": (lambda x: x.copy_(x.contiguous().add_(1)) + 0, set(LAYOUTS)),
+    "whether it is a copy": (lambda x: x + (x.contiguous() is x), DENSE),
+    "copied back if need be": (lambda x: x + 0 if (y := x.contiguous().add_(1)) is x else x.copy_(y) + 0, set(LAYOUTS)),
     "a temporary": (lambda x: (x * 2).contiguous().add_(1), set(LAYOUTS)),
     "update, then reshape": (lambda x: x.add_(1).reshape(-1) * 2, set(LAYOUTS)),
     "splitting": (lambda x: x.reshape(2, 1, 3).add_(1) + 0, set(LAYOUTS)),
@@ -114,6 +116,14 @@ def test_a_source_that_depends_on_the_layout_is_compiled_for_the_example(name, l
     source = SOURCES[name][0]
     executable = confluir.compile(source, (LAYOUTS[layout](X),), dynamic_shapes=shapes)
     assert layouts_that_work(executable, source, torch.randn(4, 5) if shapes else X) == {layout}
+
+
+@pytest.mark.parametrize(
+    "question", [lambda p, q: p.is_set_to(q), lambda p, q: p[0]._base is q, lambda p, q: p.untyped_storage().nbytes()]
+)
+def test_looking_at_the_storage_of_an_input_is_refused(question):
+    with pytest.raises(confluir.UnsupportedError, match=r"test_layouts\.py:\d+ looks at the storage"):
+        confluir.capture(lambda p, q: p * question(p, q), (X, X + 1))
 
 
 def test_channels_last():

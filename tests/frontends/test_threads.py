@@ -167,7 +167,8 @@ def test_another_thread_calls_the_pi_module_that_is_being_traced():
     model, x = Counter(), np.ones(2, np.float32)
     bystander = Bystander(lambda: model(pi.tensor(x)).tolist())
     executable = confluir.compile(model, (x,))
-    assert bystander.results == [[1, 1]] and model.total.tolist() == [1, 1]
+    runs = len(bystander.results)  # of the source, each of which the bystander interrupts
+    assert bystander.results == [[n + 1] * 2 for n in range(runs)] and model.total.tolist() == [runs] * 2 != [0, 0]
     assert executable(x).tolist() == [1, 1]
 
 

@@ -99,7 +99,7 @@ def outcome_of(
             if tree.kind == "dict":
                 outcome.key_orders[root, path] = tree.keys
             if tree.kind == "leaf":
-                contents = next(leaves)
+                contents: Any = next(leaves)
             elif tree.kind in ("tuple", "list"):
                 contents = "a sequence" if tree.adapter is None else "a sequence of another class"
             else:

@@ -58,7 +58,7 @@ def classes(rehearsals: Rehearsals) -> tuple[ContainerClass, ...]:
         is_object = trees[paths[0]].kind == "dict" and not issubclass(cls, Mapping)
         verdict = judge(paths, _namespace if is_object else as_it_is)
         if verdict is not Verdict.SAME:
-            needs_name = not fields or judge(paths, namedtuple("Other", fields, rename=True)._make) is not Verdict.SAME
+            needs_name = not fields or judge(paths, _named_tuple(fields)) is not Verdict.SAME
             name = cls.__name__ if needs_name else None
             found += [ContainerClass(path, name, fields, or_plain=verdict is Verdict.FAILS) for path in paths]
     return tuple(found)
@@ -95,6 +95,11 @@ def _culprits(rehearsals: Rehearsals, paths: list[Path], matter: Callable[[Seque
             else:
                 pending += [part[: len(part) // 2], part[len(part) // 2 :]]
     return found
+
+
+def _named_tuple(fields: Sequence[str]) -> Callable[[Any], Any]:
+    other: Any = namedtuple("Other", fields, rename=True)  # type: ignore[misc]
+    return other._make
 
 
 def _namespace(attributes: Mapping[str, Any]) -> SimpleNamespace:

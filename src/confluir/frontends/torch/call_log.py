@@ -49,7 +49,8 @@ class CallLog(CaptureMode, Dataflow):
     def __init__(self, inputs: Sequence[Any], stored: Mapping[str, torch.Tensor]) -> None:
         CaptureMode.__init__(self)
         Dataflow.__init__(self)
-        self._inputs, self._lasting = inputs, {**dict(enumerate(inputs)), **stored}
+        self._inputs = inputs
+        self._lasting: dict[int | str, Any] = dict([*enumerate(inputs), *stored.items()])
         self._known: dict[int, _Known] = {}
         self._first_in_storage: dict[int, torch.Tensor] = {}
         self._updates: dict[int, list[Value]] = defaultdict(list)  # by storage
@@ -174,6 +175,8 @@ class CallLog(CaptureMode, Dataflow):
             operands = [token for term in terms for token in self._tokens(term)]
             return self.add(f"{_COMMUTATIVE[name]} {made[0].dtype}", *operands, commutes=True)
 
+        if name == "copy_" and len(args) > 1 and torch.is_tensor(args[1]) and _type(args[0]) == _type(args[1]):
+            return self._value(args[1])
         if (position := _MODELS.get(name)) is not None and position < len(args) and torch.is_tensor(args[position]):
             args = [*args[:position], (made[0].shape, made[0].dtype), *args[position + 1 :]]
         is_higher_order = isinstance(function, torch._ops.HigherOrderOperator) and args
@@ -228,6 +231,10 @@ def _terms(args: Sequence[Any], kwargs: Mapping[str, Any], dtype: torch.dtype) -
     is_plain = len(args) == 2 and all(name == "alpha" and repr(value) == "1" for name, value in kwargs.items())
     are_alike = all(x.dtype is dtype if isinstance(x, torch.Tensor) else isinstance(x, _NUMBERS) for x in args)
     return args if is_plain and are_alike else None
+
+
+def _type(tensor: torch.Tensor) -> str:
+    return f"{tensor.dtype} {tensor.shape}"
 
 
 def _place(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -10,12 +10,14 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule
 
-from confluir.errors import Error
+from confluir.errors import Error, UnsupportedError
+from confluir.frontends.plain_numbers import is_asked_by_user
 from confluir.frontends.probing.dataflow import Dataflow, outcome_of
 from confluir.frontends.torch.memory import READERS, call_and_find_updates, name_of_function, storage_of, tensors_in
 from confluir.frontends.torch.modes import CaptureMode
@@ -32,6 +34,8 @@ _BY_ADDRESS = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatt
 _BY_ADDRESS_FROM_START = ("resize", "resize_", "resize_as", "resize_as_")
 _ASKS_FOR_NUMBERS = {"stride": "strides", "sym_stride": "strides", "dim_order": "strides"}
 _ASKS_FOR_NUMBERS |= {"storage_offset": "offset", "sym_storage_offset": "offset"}
+_ASKS_FOR_STORAGE = ("is_set_to", "_is_view", "storage", "untyped_storage")
+_GET_BASE = vars(torch._C.TensorBase)["_base"].__get__
 # Most ops lay out their results like their operands, but these do not.
 _ROW_MAJOR = {"linear", "matmul", "mm", "bmm", "addmm", "embedding", "layer_norm", "softmax", "log_softmax", "repeat"}
 _ROW_MAJOR |= {"new_zeros", "new_ones", "new_full", "new_empty", "new_tensor"}
@@ -43,6 +47,7 @@ _MESSENGERS = (
     "torch._tensor",
     "torch._ops",
 )
+_IS_A_COPY = "is the result another object"
 _MAX_RUNS = 16
 
 
@@ -76,6 +81,8 @@ class LayoutWatch(CaptureMode):
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, operands = name_of_function(function), list(tensors_in((args, kwargs)))
+        if name in _ASKS_FOR_STORAGE or function == _GET_BASE:
+            self._require_own_storage(operands)
         result, updated = call_and_find_updates(function, args, kwargs, operands)
         made = list(tensors_in(result))
         if name in (*_ASKS_FOR_NUMBERS, "is_contiguous", "sym_is_contiguous"):
@@ -111,6 +118,12 @@ class LayoutWatch(CaptureMode):
         """The caller reads the results, and the inputs and the state too."""
         self._read(list(tensors_in(list(lasting))))
 
+    def _require_own_storage(self, tensors: Sequence[torch.Tensor]) -> None:
+        inputs = set(map(storage_of, tensors_in(self._inputs)))
+        if not inputs.isdisjoint(map(storage_of, tensors)) and is_asked_by_user(_asking_frame()):
+            problem = f"the code at {current_line()} looks at the storage behind an input"
+            raise UnsupportedError(f"{problem}, which a compiled call does not see; use the tensor's values and shape")
+
     def _influences_on(self, tensor: torch.Tensor) -> frozenset[Influence]:
         return self._influences.get(storage_of(tensor), frozenset())
 
@@ -124,8 +137,11 @@ class LayoutWatch(CaptureMode):
     def _maybe_copy(self, name: str, source: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
         influences = self._influences_on(source)
         deciding = _without_offsets(influences)
-        if deciding and self._denied is not None:
-            result = result.clone()
+        if deciding and self._denied is None and result is source:  # which the source can tell with `is`
+            self._demand(deciding, name)
+        elif deciding and self._denied is not None:
+            is_copied = result is not source or self._ask(Question(_cause(name), deciding, _IS_A_COPY), True)
+            result = result.clone() if is_copied else result
         self._follow(result, influences - deciding if name in ("contiguous", "ravel") else influences)
         if name == "contiguous":
             self._made_contiguous[id(result)] = source
@@ -155,6 +171,10 @@ class LayoutWatch(CaptureMode):
         for tensor in tensors if self._stale else ():
             self.demands = self._stale.get(storage_of(tensor), {}) | self.demands
 
+    def _ask(self, question: Question, truth: bool) -> bool:
+        self.questions[question] = None
+        return truth != (question in (self._denied or ()))
+
     def _answer(self, name: str, tensor: torch.Tensor, truth: Any, details: str) -> Any:
         aspect, influences = _ASKS_FOR_NUMBERS.get(name), self._influences_on(tensor)
         if aspect == "offset":
@@ -171,9 +191,7 @@ class LayoutWatch(CaptureMode):
             return truth
 
         def ask(answer: Any, more: Any = ()) -> bool:
-            question = Question(_cause(name), influences, f"{details} {more} {bool(answer)}")
-            self.questions[question] = None
-            return bool(answer) != (question in (self._denied or ()))
+            return self._ask(Question(_cause(name), influences, f"{details} {more} {bool(answer)}"), bool(answer))
 
         if aspect is None:
             return ask(truth)
@@ -211,7 +229,7 @@ class _Hidden:
 
     __eq__, __ne__, __lt__ = map(_comparison, (operator.eq, operator.ne, operator.lt))
     __le__, __gt__, __ge__ = map(_comparison, (operator.le, operator.gt, operator.ge))
-    __index__, __bool__, __repr__ = map(_use, (int, bool, repr))
+    __index__, __bool__, __repr__ = _use(int), _use(bool), _use(repr)
     __add__ = __radd__ = _use(operator.add)
     __mul__ = __rmul__ = _use(operator.mul)
 
@@ -243,7 +261,7 @@ def confirmed(suspected: Demands, rehearse: Callable[[frozenset[Question]], tupl
             continue
         if outcome_of(run, spell, {}, {}) != expected:
             found = at_stake | found
-        else:
+        elif all(question.details != _IS_A_COPY for question in denied):  # or else it is the trace's own path
             found = watch.demands | found
             larger = [denied | {question} for question in watch.questions if runs < _MAX_RUNS or question not in tried]
             pending += [each for each in larger if each not in pending]
@@ -303,9 +321,18 @@ def _addresses_memory(body: Any) -> bool:
     return any((target if isinstance(target, str) else name_of_function(target)) in _BY_ADDRESS for target in targets)
 
 
+def _asking_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while _module_of(frame).startswith(_MESSENGERS) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
 def _is_asked_by_torch() -> bool:
     """Its tracing machinery, unlike its layers, looks at strides for ends of its own."""
-    frame: Any = sys._getframe(1)
-    while (module := frame.f_globals.get("__name__") or "").startswith(_MESSENGERS):
-        frame = frame.f_back
+    module = _module_of(_asking_frame())
     return module.startswith("torch.") and not module.startswith(("torch.nn.", "torch.fx.interpreter"))
+
+
+def _module_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__") or ""
