@@ -147,11 +147,9 @@ def _example_call(source: Source, example: Arguments) -> tuple[Any, Any]:
         return example_call(source.model, *example), np.asarray
     if find_spec("torch") is None:
         raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
-    import torch
+    from confluir.frontends.torch import structure
 
-    from confluir.frontends.torch.structure import Call, to_torch
-
-    return Call(source.model.forward if isinstance(source.model, torch.nn.Module) else source.model, *example), to_torch
+    return structure.example_call(source.model, *example), structure.to_torch
 
 
 def _example_for_onnx(

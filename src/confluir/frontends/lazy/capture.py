@@ -31,7 +31,8 @@ from confluir.frontends.torch.decompositions import name_of
 from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.graphs import capture_graph
 from confluir.frontends.torch.isolation import STATE_ADVICE, alone_and_quiet
-from confluir.frontends.torch.layouts import LayoutWatch, Question
+from confluir.frontends.torch.layout_questions import Question
+from confluir.frontends.torch.layouts import LayoutWatch
 from confluir.frontends.torch.number_classes import symbols_as_numbers
 from confluir.frontends.torch.op_kinds import is_random
 from confluir.frontends.torch.source_lines import current_line, line_of
@@ -139,7 +140,7 @@ def capture_lazily(
         raise UnsupportedError("dynamic_shapes: a lazy trace holds the example's sizes; use frontend='export'")
     if isinstance(source, OptimizedModule):
         source = source._orig_mod
-    call = structure.Call(source.forward if isinstance(source, torch.nn.Module) else source, args, kwargs)
+    call = structure.example_call(source, args, kwargs)
     with alone_and_quiet(), contextlib.ExitStack() as undo:
         while True:
             try:

@@ -8,13 +8,19 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from confluir.errors import Error
 from confluir.frontends.call import ExampleCall
+from confluir.frontends.probing.dataflow import Dataflow, outcome_of
 from confluir.frontends.probing.probe import Probe
 from confluir.frontends.torch.call_log import CallLog
-from confluir.frontends.torch.layouts import Demands, LayoutWatch, Question, confirmed, may_depend_on_layout
+from confluir.frontends.torch.layout_ops import may_depend_on_layout
+from confluir.frontends.torch.layout_questions import IS_A_COPY, Demands, Question
+from confluir.frontends.torch.layouts import LayoutWatch
 from confluir.runtime.assumptions import Assumptions, Layout, Placement, dense_strides
 from confluir.runtime.signature import Signature
 from confluir.runtime.tree import Path
+
+_MAX_RUNS = 16
 
 
 class Watched(Protocol):
@@ -36,8 +42,42 @@ def probed_signature(
         run = rehearse(call, denied)
         return run.log, run.layouts
 
-    layouts = _layouts(confirmed(traced.layouts.demands, answering), call.paths, traced.layouts.placements)
+    layouts = _layouts(_confirmed(traced.layouts.demands, answering), call.paths, traced.layouts.placements)
     return probe.signature(traced.log, lambda varied: rehearse(varied, None).log, layouts, "torch")
+
+
+def _confirmed(suspected: Demands, rehearse: Callable[[frozenset[Question]], tuple[Dataflow, LayoutWatch]]) -> Demands:
+    """Those of the trace's suspicions that hold up, and what the paths that it did not take add to them."""
+    if not suspected:
+        return {}
+    try:
+        reference, watch = rehearse(frozenset())
+    except Error:
+        return suspected
+    spell = reference.speller({})
+    expected = outcome_of(reference, spell, {}, {})
+    found, tried, runs = watch.demands, set[Question](), 0
+
+    pending = [frozenset({question}) for question in watch.questions]
+    for denied in pending:
+        at_stake = {influence: question.cause for question in denied for influence in question.influences}
+        is_settled = any(question.influences <= found.keys() for question in denied)  # calls are held to the answer
+        # Each question is denied at least once. Their combinations get the runs that are left.
+        if is_settled or (runs >= _MAX_RUNS and denied <= tried):
+            continue
+        runs, tried = runs + 1, tried | denied
+        try:
+            run, watch = rehearse(denied)
+        except Error:
+            found = at_stake | found
+            continue
+        if outcome_of(run, spell, {}, {}) != expected:
+            found = at_stake | found
+        elif all(question.details != IS_A_COPY for question in denied):  # or else it is the trace's own path
+            found = watch.demands | found
+            larger = [denied | {question} for question in watch.questions if runs < _MAX_RUNS or question not in tried]
+            pending += [each for each in larger if each not in pending]
+    return found
 
 
 def of_exported(exported: Any, inputs: Sequence[Any], paths: Sequence[Path]) -> Assumptions | None:

@@ -6,11 +6,11 @@ from typing import Any
 from torch.export import AdditionalInputs, ShapesCollection
 
 from confluir.errors import InputError
+from confluir.frontends.call import ExampleCall
 from confluir.frontends.dynamic import Requests, read_requests, requests_by_leaf
-from confluir.frontends.torch.structure import Call
 
 
-def requests_for(source: Any, call: Call, dynamic_shapes: Any) -> Requests:
+def requests_for(source: Any, call: ExampleCall, dynamic_shapes: Any) -> Requests:
     if isinstance(dynamic_shapes, ShapesCollection):
         return requests_by_leaf(call, _collected(dynamic_shapes, call.leaves))
     if isinstance(dynamic_shapes, AdditionalInputs):

@@ -25,7 +25,7 @@ from confluir.frontends.torch.nodes import NodeImporter
 from confluir.frontends.torch.sizes import LEAST_TRACED, SizeTable
 from confluir.frontends.torch.small_sizes import SmallSizes, admit_small_sizes, require_same_when_static
 from confluir.frontends.torch.state import functional
-from confluir.frontends.torch.structure import Call
+from confluir.frontends.torch.structure import example_call
 from confluir.frontends.torch.tracing import WEIGHT_PREFIX, Example, Run, Tracer
 
 _SMALL_EXAMPLE_ADVICE = "give an example whose dynamic sizes are at least 2, or make the small ones static"
@@ -40,7 +40,7 @@ def capture_callable(
 ) -> Captured:
     if isinstance(source, OptimizedModule):  # torch.compile's wrapper hides the signature, and renames the weights
         source = source._orig_mod
-    call = Call(source.forward if isinstance(source, torch.nn.Module) else source, args, kwargs)
+    call = example_call(source, args, kwargs)
     requests = requests_for(source, call, dynamic_shapes)
     with alone_and_quiet(), ExitStack() as undo:
         while True:

@@ -19,11 +19,11 @@ from confluir.runtime.signature import Guard
 _DECOMPOSITIONS = "_decomp/decompositions.py"
 
 
-def assume_guards(sizes: SizeTable, program: Any, scope: Mapping[str, Any]) -> None:
-    """`scope` holds the traced arguments, under the names that the guards use."""
+def assume_guards(sizes: SizeTable, program: Any, traced: Mapping[str, Any]) -> None:
+    """`traced` holds the arguments, under the names that the guards use."""
     for code in program._guards_code:
         code = code.replace("torch.sym_min(", "min(").replace("torch.sym_max(", "max(")  # as torch 2.14 has them
-        sizes.assume(_guard(code, _Scope(sizes, scope)))
+        sizes.assume(_guard(code, _TracedArguments(sizes, traced)))
 
 
 def assume_guards_of_decompositions(sizes: SizeTable) -> None:
@@ -42,7 +42,7 @@ def _spelled_out(sizes: SizeTable, condition: Any) -> Guard:
 
 
 @dataclass(frozen=True)
-class _Scope(ast.NodeTransformer):
+class _TracedArguments(ast.NodeTransformer):
     """As a transformer, puts our formulas in the place of torch's paths to sizes."""
 
     sizes: SizeTable
@@ -78,16 +78,16 @@ class _Scope(ast.NodeTransformer):
         raise KeyError(ast.unparse(node))
 
 
-def _guard(code: str, scope: _Scope) -> Callable[[], Guard]:
+def _guard(code: str, arguments: _TracedArguments) -> Callable[[], Guard]:
     def make() -> Guard:
         tree = ast.parse(code, mode="eval").body
         exactness: list[Size] = []
         try:
-            message = ast.unparse(scope.visit(ast.parse(code, mode="eval")))
+            message = ast.unparse(arguments.visit(ast.parse(code, mode="eval")))
         except (KeyError, AttributeError, TypeError):
             message = code
         try:
-            condition = scope.read(tree, exactness)
+            condition = arguments.read(tree, exactness)
         except (KeyError, AttributeError, TypeError) as error:
             raise UnsupportedError(f"the trace assumes {message}, which is no formula of integer sizes") from error
         inexact = [margin for margin in exactness if not is_nonnegative(margin)]

@@ -5,58 +5,36 @@ It can in three ways: the source asks about strides, it addresses memory with `a
 the source runs again with each such op made to copy, and with other answers to its questions.
 """
 
-import operator
-import sys
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
-from types import FrameType
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
-from torch.fx import GraphModule
 
-from confluir.errors import Error, UnsupportedError
+from confluir.errors import UnsupportedError
 from confluir.frontends.plain_numbers import is_asked_by_user
-from confluir.frontends.probing.dataflow import Dataflow, outcome_of
+from confluir.frontends.torch.layout_ops import (
+    ASKS_FOR_NUMBERS,
+    ASKS_FOR_STORAGE,
+    BY_ADDRESS,
+    BY_ADDRESS_FROM_START,
+    GET_BASE,
+    ROW_MAJOR,
+    addresses_memory,
+    copies_by_layout,
+)
+from confluir.frontends.torch.layout_questions import (
+    IS_A_COPY,
+    Demands,
+    HiddenStride,
+    Influence,
+    Question,
+    asking_frame,
+    is_asked_by_torch,
+)
 from confluir.frontends.torch.memory import READERS, call_and_find_updates, name_of_function, storage_of, tensors_in
 from confluir.frontends.torch.modes import CaptureMode
 from confluir.frontends.torch.source_lines import current_line
-from confluir.runtime.assumptions import Aspect, Placement
-
-# The position of an input, and what about its layout counts.
-Influence = tuple[int, Aspect]
-# With the op and the line that each counts for.
-Demands = dict[Influence, str]
-
-_RESHAPES = ("reshape", "reshape_as", "flatten", "ravel")
-_BY_ADDRESS = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "_reshape_alias")
-_BY_ADDRESS_FROM_START = ("resize", "resize_", "resize_as", "resize_as_")
-_ASKS_FOR_NUMBERS = {"stride": "strides", "sym_stride": "strides", "dim_order": "strides"}
-_ASKS_FOR_NUMBERS |= {"storage_offset": "offset", "sym_storage_offset": "offset"}
-_ASKS_FOR_STORAGE = ("is_set_to", "_is_view", "storage", "untyped_storage")
-_GET_BASE = vars(torch._C.TensorBase)["_base"].__get__
-# Most ops lay out their results like their operands, but these do not.
-_ROW_MAJOR = {"linear", "matmul", "mm", "bmm", "addmm", "embedding", "layer_norm", "softmax", "log_softmax", "repeat"}
-_ROW_MAJOR |= {"new_zeros", "new_ones", "new_full", "new_empty", "new_tensor"}
-# The modules through which a call reaches a mode.
-_MESSENGERS = (
-    "confluir.frontends.torch.",
-    "confluir.frontends.lazy.",
-    "torch.overrides",
-    "torch._tensor",
-    "torch._ops",
-)
-_IS_A_COPY = "is the result another object"
-_MAX_RUNS = 16
-
-
-class Question(NamedTuple):
-    """A truth about a layout that the source asked for. In a loop, the same is asked again."""
-
-    cause: str
-    influences: frozenset[Influence]
-    details: str
+from confluir.runtime.assumptions import Placement
 
 
 class LayoutWatch(CaptureMode):
@@ -81,11 +59,11 @@ class LayoutWatch(CaptureMode):
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name, operands = name_of_function(function), list(tensors_in((args, kwargs)))
-        if name in _ASKS_FOR_STORAGE or function == _GET_BASE:
+        if name in ASKS_FOR_STORAGE or function == GET_BASE:
             self._require_own_storage(operands)
         result, updated = call_and_find_updates(function, args, kwargs, operands)
         made = list(tensors_in(result))
-        if name in (*_ASKS_FOR_NUMBERS, "is_contiguous", "sym_is_contiguous"):
+        if name in (*ASKS_FOR_NUMBERS, "is_contiguous", "sym_is_contiguous"):
             return self._answer(name, operands[0], result, repr((args[1:], kwargs)))
         if name == "copy_" and len(operands) == 2 and any(operands[0] is each for each in self._inputs):
             return self._overwrite(*operands)
@@ -98,17 +76,17 @@ class LayoutWatch(CaptureMode):
 
         influences = frozenset().union(*map(self._influences_on, operands))
         memory_format = next((x for x in (*args, *kwargs.values()) if isinstance(x, torch.memory_format)), None)
-        if name in (*_BY_ADDRESS, *_BY_ADDRESS_FROM_START):
+        if name in (*BY_ADDRESS, *BY_ADDRESS_FROM_START):
             position = 4 if name == "as_strided_scatter" else 3
             has_offset = kwargs.get("storage_offset", args[position] if len(args) > position else None) is not None
             own = self._influences_on(operands[0])
-            self._demand(own if has_offset and name in _BY_ADDRESS else _without_offsets(own), name)
-        elif any(map(_addresses_memory, args)):
+            self._demand(own if has_offset and name in BY_ADDRESS else _without_offsets(own), name)
+        elif any(map(addresses_memory, args)):
             self._demand(influences, "as_strided")
-        elif _copies_by_layout(name, operands[0], made[0], memory_format):
+        elif copies_by_layout(name, operands[0], made[0], memory_format):
             return self._maybe_copy(name, operands[0], result)
 
-        is_fixed = name in _ROW_MAJOR or memory_format not in (None, torch.preserve_format)
+        is_fixed = name in ROW_MAJOR or memory_format not in (None, torch.preserve_format)
         orders = frozenset[Influence]((position, "order") for position, _ in _without_offsets(influences))
         for tensor in made:
             self._follow(tensor, frozenset() if is_fixed or _rank_of(tensor) < 2 else orders)
@@ -120,7 +98,7 @@ class LayoutWatch(CaptureMode):
 
     def _require_own_storage(self, tensors: Sequence[torch.Tensor]) -> None:
         inputs = set(map(storage_of, tensors_in(self._inputs)))
-        if not inputs.isdisjoint(map(storage_of, tensors)) and is_asked_by_user(_asking_frame()):
+        if not inputs.isdisjoint(map(storage_of, tensors)) and is_asked_by_user(asking_frame()):
             problem = f"the code at {current_line()} looks at the storage behind an input"
             raise UnsupportedError(f"{problem}, which a compiled call does not see; use the tensor's values and shape")
 
@@ -140,7 +118,7 @@ class LayoutWatch(CaptureMode):
         if deciding and self._denied is None and result is source:  # which the source can tell with `is`
             self._demand(deciding, name)
         elif deciding and self._denied is not None:
-            is_copied = result is not source or self._ask(Question(_cause(name), deciding, _IS_A_COPY), True)
+            is_copied = result is not source or self._ask(Question(_cause(name), deciding, IS_A_COPY), True)
             result = result.clone() if is_copied else result
         self._follow(result, influences - deciding if name in ("contiguous", "ravel") else influences)
         if name == "contiguous":
@@ -176,7 +154,7 @@ class LayoutWatch(CaptureMode):
         return truth != (question in (self._denied or ()))
 
     def _answer(self, name: str, tensor: torch.Tensor, truth: Any, details: str) -> Any:
-        aspect, influences = _ASKS_FOR_NUMBERS.get(name), self._influences_on(tensor)
+        aspect, influences = ASKS_FOR_NUMBERS.get(name), self._influences_on(tensor)
         if aspect == "offset":
             if any(tensor is each for each in self._inputs):  # where a view starts follows from the strides too
                 influences -= _without_offsets(influences)
@@ -184,7 +162,7 @@ class LayoutWatch(CaptureMode):
             influences = frozenset(
                 (position, "strides" if aspect else own) for position, own in _without_offsets(influences)
             )
-        if not influences or _is_asked_by_torch():
+        if not influences or is_asked_by_torch():
             return truth
         if self._denied is None:
             self._demand(influences, name)
@@ -202,77 +180,8 @@ class LayoutWatch(CaptureMode):
             return number
 
         if isinstance(truth, tuple | list):
-            return tuple(_Hidden(number, dim, ask, reveal) for dim, number in enumerate(truth))
-        return _Hidden(truth, None, ask, reveal)
-
-
-def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
-    def method(self: "_Hidden", other: Any) -> bool:
-        number = other.number if isinstance(other, _Hidden) else other
-        return self.ask(compare(self.number, number), (self.dim, compare.__name__, number))
-
-    return method
-
-
-def _use(function: Callable[..., Any]) -> Any:
-    return lambda self, *others: function(self.reveal(self.number), *others)
-
-
-@dataclass(eq=False, repr=False)
-class _Hidden:
-    """A stride in a rehearsal. To compare it is to ask a question, and any other use of it counts as it is."""
-
-    number: Any
-    dim: int | None
-    ask: Callable[[Any, Any], bool]
-    reveal: Callable[[Any], Any]
-
-    __eq__, __ne__, __lt__ = map(_comparison, (operator.eq, operator.ne, operator.lt))
-    __le__, __gt__, __ge__ = map(_comparison, (operator.le, operator.gt, operator.ge))
-    __index__, __bool__, __repr__ = _use(int), _use(bool), _use(repr)
-    __add__ = __radd__ = _use(operator.add)
-    __mul__ = __rmul__ = _use(operator.mul)
-
-
-def confirmed(suspected: Demands, rehearse: Callable[[frozenset[Question]], tuple[Dataflow, LayoutWatch]]) -> Demands:
-    """Those of the trace's suspicions that hold up, and what the paths that it did not take add to them."""
-    if not suspected:
-        return {}
-    try:
-        reference, watch = rehearse(frozenset())
-    except Error:
-        return suspected
-    spell = reference.speller({})
-    expected = outcome_of(reference, spell, {}, {})
-    found, tried, runs = watch.demands, set[Question](), 0
-
-    pending = [frozenset({question}) for question in watch.questions]
-    for denied in pending:
-        at_stake = {influence: question.cause for question in denied for influence in question.influences}
-        is_settled = any(question.influences <= found.keys() for question in denied)  # calls are held to the answer
-        # Each question is denied at least once. Their combinations get the runs that are left.
-        if is_settled or (runs >= _MAX_RUNS and denied <= tried):
-            continue
-        runs, tried = runs + 1, tried | denied
-        try:
-            run, watch = rehearse(denied)
-        except Error:
-            found = at_stake | found
-            continue
-        if outcome_of(run, spell, {}, {}) != expected:
-            found = at_stake | found
-        elif all(question.details != _IS_A_COPY for question in denied):  # or else it is the trace's own path
-            found = watch.demands | found
-            larger = [denied | {question} for question in watch.questions if runs < _MAX_RUNS or question not in tried]
-            pending += [each for each in larger if each not in pending]
-    return found
-
-
-def may_depend_on_layout(module: GraphModule) -> bool:
-    """False for most graphs, which neither update a tensor nor use its strides."""
-    targets = [node.target for node in module.graph.nodes]
-    updates = any(isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable for target in targets)
-    return updates or _addresses_memory(module) or any(name_of_function(x) in _ASKS_FOR_NUMBERS for x in targets)
+            return tuple(HiddenStride(number, dim, ask, reveal) for dim, number in enumerate(truth))
+        return HiddenStride(truth, None, ask, reveal)
 
 
 def _without_offsets(influences: frozenset[Influence]) -> frozenset[Influence]:
@@ -295,44 +204,3 @@ def _placement(tensor: torch.Tensor) -> Placement:
 def _rank_of(tensor: torch.Tensor) -> int:
     with torch._C.DisableTorchFunction():
         return tensor.ndim
-
-
-def _copies_by_layout(name: str, source: torch.Tensor, result: torch.Tensor, memory_format: Any) -> bool:
-    """Whether it is up to the strides of `source` if the result is a view of it."""
-    if name in ("contiguous", "ravel"):
-        return True
-    if name in _RESHAPES:
-        return not _boundaries(source) <= _boundaries(result)  # splitting dimensions never copies
-    is_conversion = name in ("to", "type", "cpu", "float", "double", "half", "bfloat16", "long", "int")
-    return is_conversion and memory_format not in (None, torch.preserve_format) and source.dtype is result.dtype
-
-
-def _boundaries(tensor: torch.Tensor) -> set[Any]:
-    sizes = [size.node.expr if isinstance(size, torch.SymInt) else size for size in tensor.shape]
-    return set(accumulate(sizes, operator.mul, initial=1))
-
-
-def _addresses_memory(body: Any) -> bool:
-    """No mode sees into the body of `torch.cond` or of a loop."""
-    if not isinstance(body, GraphModule):
-        return False
-    bodies = [module for module in body.modules() if isinstance(module, GraphModule)]
-    targets = [node.target for module in bodies for node in module.graph.nodes]
-    return any((target if isinstance(target, str) else name_of_function(target)) in _BY_ADDRESS for target in targets)
-
-
-def _asking_frame() -> FrameType:
-    frame = sys._getframe(1)
-    while _module_of(frame).startswith(_MESSENGERS) and frame.f_back:
-        frame = frame.f_back
-    return frame
-
-
-def _is_asked_by_torch() -> bool:
-    """Its tracing machinery, unlike its layers, looks at strides for ends of its own."""
-    module = _module_of(_asking_frame())
-    return module.startswith("torch.") and not module.startswith(("torch.nn.", "torch.fx.interpreter"))
-
-
-def _module_of(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__") or ""

@@ -72,6 +72,5 @@ NESTING = Nesting(_LEAVES, _as_example, adapter_of)
 describe = NESTING.describe
 
 
-class Call(ExampleCall):
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        super().__init__(function, args, kwargs, NESTING)
+def example_call(source: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ExampleCall:
+    return ExampleCall(source.forward if isinstance(source, torch.nn.Module) else source, args, kwargs, NESTING)

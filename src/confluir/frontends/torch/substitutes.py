@@ -187,7 +187,7 @@ def _on_numbers(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return result
 
 
-class KeepSizesDynamic(CaptureMode):
+class UseSubstitutes(CaptureMode):
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if isinstance(function, _OPERATORS) and _are_symbolic_numbers(args):
             return _on_numbers(function, args, kwargs)

@@ -21,10 +21,11 @@ from confluir.frontends.torch.call_log import CallLog
 from confluir.frontends.torch.empty_sizes import sizes_from_zero
 from confluir.frontends.torch.failures import class_for
 from confluir.frontends.torch.isolation import CountOperations, ProtectRealTensors
-from confluir.frontends.torch.layouts import LayoutWatch, Question
+from confluir.frontends.torch.layout_questions import Question
+from confluir.frontends.torch.layouts import LayoutWatch
 from confluir.frontends.torch.number_classes import symbols_as_numbers
 from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
-from confluir.frontends.torch.substitutes import KeepSizesDynamic
+from confluir.frontends.torch.substitutes import UseSubstitutes
 from confluir.runtime.assumptions import Placement, dense_strides
 
 WEIGHT_PREFIX = "owner."
@@ -158,7 +159,7 @@ class Tracer:
         attributes = owners.attribute_state(owner)
         log, layouts = CallLog(leaves, held), LayoutWatch(leaves, denied)
         # The mode entered last sees a call first, and so has the user's frames right above it.
-        modes: list[Any] = [CountOperations(), KeepSizesDynamic(), ProtectRealTensors()]
+        modes: list[Any] = [CountOperations(), UseSubstitutes(), ProtectRealTensors()]
         modes += [layouts, log, *[RecordSourceLines()] * lines]
         try:
             with symbols_as_numbers(), contextlib.ExitStack() as stack:
