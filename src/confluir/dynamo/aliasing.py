@@ -9,7 +9,7 @@ import torch
 from confluir.dynamo import fallback
 from confluir.frontends.lazy.recorder import is_plain
 from confluir.frontends.lazy.views import View
-from confluir.frontends.torch.source_lines import frames_of
+from confluir.frontends.torch.sandbox.source_lines import frames_of
 from confluir.ir.locations import UNKNOWN
 from confluir.lowering.unsupported import Refusal
 

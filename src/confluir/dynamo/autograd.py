@@ -13,7 +13,7 @@ from confluir.dynamo.dropout import RANDOM_DECOMPOSITIONS
 from confluir.dynamo.options import Options
 from confluir.dynamo.preparation import prepared
 from confluir.dynamo.runner import Runner
-from confluir.frontends.torch.decompositions import below_autograd
+from confluir.frontends.torch.decompositions.table import below_autograd
 from confluir.ir.passes import start_workers
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from confluir.dynamo.kinds import op_of
-from confluir.frontends.torch.decompositions import name_of
-from confluir.frontends.torch.source_lines import frames_of
+from confluir.frontends.torch.decompositions.table import name_of
+from confluir.frontends.torch.sandbox.source_lines import frames_of
 from confluir.ir.locations import UNKNOWN
 from confluir.lowering.unsupported import Refusal, refuse
 

@@ -16,7 +16,7 @@ from confluir.dynamo import kinds, layouts
 from confluir.dynamo.kinds import value_of
 from confluir.formula import symbol
 from confluir.frontends.torch.op_kinds import is_native, is_random
-from confluir.frontends.torch.symbolic import to_formula
+from confluir.frontends.torch.sizes.formulas import to_formula
 from confluir.offload.partition.turns import by_turn, earliest_turns
 
 _ATEN = torch.ops.aten

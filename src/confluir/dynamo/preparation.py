@@ -9,9 +9,9 @@ from torch._inductor import config
 from torch.nn import functional
 
 from confluir.dynamo import layouts
-from confluir.frontends.torch import margin_loss
-from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
-from confluir.frontends.torch.decompositions import name_of
+from confluir.frontends.torch.decompositions import margin_loss
+from confluir.frontends.torch.decompositions.table import name_of
+from confluir.frontends.torch.substitutes.boolean_power import boolean_power, is_boolean_power
 from confluir.lowering.registry import ops_with_users_rules
 
 

@@ -19,8 +19,8 @@ from confluir.dynamo.saved_images import saved_images
 from confluir.dynamo.segment import Segment, UnforeseenSizes
 from confluir.dynamo.trials import failing_alone, summary
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.evaluation import evaluate
 from confluir.frontends.torch.op_kinds import is_draw, is_native
+from confluir.frontends.torch.sizes.evaluation import evaluate
 from confluir.lowering.unsupported import Refusal
 
 _ATEN = torch.ops.aten

@@ -16,9 +16,9 @@ from confluir.frontends.lazy.memory import PendingMemory
 from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, tensors_in
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
-from confluir.frontends.torch.decompositions import below_autograd, name_of
+from confluir.frontends.torch.decompositions.table import below_autograd, name_of
 from confluir.frontends.torch.op_kinds import LOOKUPS, is_draw, is_random
-from confluir.frontends.torch.source_lines import current_line
+from confluir.frontends.torch.sandbox.source_lines import current_line
 from confluir.ir import schemas
 from confluir.ir.locations import UNKNOWN
 from confluir.lazy.copies import Copies

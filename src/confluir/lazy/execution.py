@@ -16,9 +16,9 @@ from confluir.dynamo.trials import summary
 from confluir.frontends.lazy.blame import is_our_bug
 from confluir.frontends.lazy.memory import Pending, PendingMemory
 from confluir.frontends.lazy.trace import Function, Trace, TraceStep
-from confluir.frontends.torch.confinement import join_capture
-from confluir.frontends.torch.decompositions import name_of
-from confluir.frontends.torch.isolation import alone_and_quiet
+from confluir.frontends.torch.decompositions.table import name_of
+from confluir.frontends.torch.sandbox.confinement import join_capture
+from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
 from confluir.ir.locations import UNKNOWN
 from confluir.lowering.unsupported import Refusal
 

@@ -13,9 +13,9 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.helion.internals import api_name
 from confluir.frontends.helion.padding import TilePadding
 from confluir.frontends.helion.tiles import Tiles
-from confluir.frontends.torch.decompositions import name_of
-from confluir.frontends.torch.isolation import alone_and_quiet
-from confluir.frontends.torch.nodes import NodeImporter, dtype_of
+from confluir.frontends.torch.decompositions.table import name_of
+from confluir.frontends.torch.importing.nodes import NodeImporter, dtype_of
+from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
 from confluir.ir import ops, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.inference import INFERENCE

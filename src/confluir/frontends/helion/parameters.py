@@ -11,7 +11,7 @@ from confluir import dtypes
 from confluir.errors import InputError, UnsupportedError
 from confluir.formula import UNBOUNDED, Size, Symbol, symbol
 from confluir.frontends.helion.internals import BoundView, api_name
-from confluir.frontends.torch.nodes import dtype_of
+from confluir.frontends.torch.importing.nodes import dtype_of
 from confluir.ir.builder import Builder
 from confluir.ir.tensor import Number, Tensor
 from confluir.runtime.signature import Spec

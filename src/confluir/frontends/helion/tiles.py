@@ -18,7 +18,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import Size, Symbol, is_nonnegative, minimum
 from confluir.frontends.helion.internals import BoundView
 from confluir.frontends.helion.parameters import Parameters
-from confluir.frontends.torch.symbolic import to_formula
+from confluir.frontends.torch.sizes.formulas import to_formula
 from confluir.ir import ops
 from confluir.ir.builder import Builder
 from confluir.ir.context import create

@@ -19,8 +19,8 @@ from confluir.frontends.helion.loops import Carried, Loops
 from confluir.frontends.helion.parameters import RANDOM_SEED, HostParameter, HostTensors, Parameters
 from confluir.frontends.helion.scans import scan
 from confluir.frontends.helion.tiles import Tiles
-from confluir.frontends.torch.decompositions import name_of
-from confluir.frontends.torch.nodes import dtype_of
+from confluir.frontends.torch.decompositions.table import name_of
+from confluir.frontends.torch.importing.nodes import dtype_of
 from confluir.ir import locations, numbers, ops, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.context import create, verify

@@ -12,8 +12,8 @@ from torch.utils._pytree import TreeSpec, tree_flatten
 from confluir.errors import UnsupportedError
 from confluir.frontends.lazy.blame import is_our_bug
 from confluir.frontends.lazy.views import View
-from confluir.frontends.torch.isolation import alone_and_quiet
 from confluir.frontends.torch.op_kinds import is_native
+from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
 
 _MOST_OUTCOMES = 1 << 14
 # Beside the pointwise ops, those whose number is a value, and not a size.

@@ -23,19 +23,20 @@ from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.probing.probe import Probe, capture_like_example
-from confluir.frontends.torch import owners, structure
-from confluir.frontends.torch.assumptions import probed_signature
-from confluir.frontends.torch.call_log import CallLog
-from confluir.frontends.torch.conversions import keep_conversions_symbolic
-from confluir.frontends.torch.decompositions import name_of
-from confluir.frontends.torch.failures import class_for
+from confluir.frontends.torch.arguments import structure
+from confluir.frontends.torch.decompositions.table import name_of
 from confluir.frontends.torch.graphs import capture_graph
-from confluir.frontends.torch.isolation import STATE_ADVICE, alone_and_quiet
-from confluir.frontends.torch.layout_questions import Question
-from confluir.frontends.torch.layouts import LayoutWatch
-from confluir.frontends.torch.number_classes import symbols_as_numbers
 from confluir.frontends.torch.op_kinds import is_random
-from confluir.frontends.torch.source_lines import current_line, line_of
+from confluir.frontends.torch.sandbox import owners
+from confluir.frontends.torch.sandbox.conversions import keep_conversions_symbolic
+from confluir.frontends.torch.sandbox.failures import class_for
+from confluir.frontends.torch.sandbox.isolation import STATE_ADVICE, alone_and_quiet
+from confluir.frontends.torch.sandbox.number_classes import symbols_as_numbers
+from confluir.frontends.torch.sandbox.source_lines import current_line, line_of
+from confluir.frontends.torch.watching.assumptions import probed_signature
+from confluir.frontends.torch.watching.call_log import CallLog
+from confluir.frontends.torch.watching.layout_questions import Question
+from confluir.frontends.torch.watching.layouts import LayoutWatch
 
 _ATEN = torch.ops.aten
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

@@ -7,7 +7,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from confluir.frontends.lazy.trace import Trace, TraceStep, Value
-from confluir.frontends.torch.evaluation import evaluate
+from confluir.frontends.torch.sizes.evaluation import evaluate
 
 
 class Items:

@@ -14,10 +14,10 @@ from confluir.frontends.lazy.calls import OpCall, ResultLayouts
 from confluir.frontends.lazy.memory import PendingMemory
 from confluir.frontends.lazy.trace import TraceStep, Value
 from confluir.frontends.lazy.views import View
-from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
-from confluir.frontends.torch.decompositions import one_by_one
+from confluir.frontends.torch.decompositions.table import one_by_one
 from confluir.frontends.torch.op_kinds import is_native, is_view_op
-from confluir.frontends.torch.source_lines import current_line
+from confluir.frontends.torch.sandbox.source_lines import current_line
+from confluir.frontends.torch.substitutes.boolean_power import boolean_power, is_boolean_power
 
 NOT_PLAIN = "it works on a tensor that is not plain, dense and on the cpu"
 

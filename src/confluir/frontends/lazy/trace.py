@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from confluir.frontends.lazy.calls import CallForm
 from confluir.frontends.lazy.views import View
-from confluir.frontends.torch.decompositions import below_autograd
+from confluir.frontends.torch.decompositions.table import below_autograd
 
 Value = tuple[int, int]  # the number of a step, and of one of its results
 

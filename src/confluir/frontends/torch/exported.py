@@ -10,12 +10,13 @@ from torch.utils import _pytree as pytree
 
 from confluir.errors import CompileError
 from confluir.frontends.captured import Captured
-from confluir.frontends.torch import assumptions, structure
-from confluir.frontends.torch.guards import assume_guards, assume_guards_of_decompositions
-from confluir.frontends.torch.importer import import_program
-from confluir.frontends.torch.isolation import alone_and_quiet
-from confluir.frontends.torch.sizes import SizeTable
-from confluir.frontends.torch.state import functional
+from confluir.frontends.torch.arguments import structure
+from confluir.frontends.torch.importing.program import import_program
+from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
+from confluir.frontends.torch.sizes.guards import assume_guards, assume_guards_of_decompositions
+from confluir.frontends.torch.sizes.table import SizeTable
+from confluir.frontends.torch.tracing.state import functional
+from confluir.frontends.torch.watching import assumptions
 from confluir.runtime.signature import Signature
 
 

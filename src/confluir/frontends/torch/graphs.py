@@ -14,8 +14,8 @@ from confluir.formula import UNBOUNDED, Size
 from confluir.formula.scaling import scale
 from confluir.frontends.captured import Captured
 from confluir.frontends.dynamic import sizes_of
-from confluir.frontends.torch.importer import import_program
-from confluir.frontends.torch.sizes import SizeTable
+from confluir.frontends.torch.importing.program import import_program
+from confluir.frontends.torch.sizes.table import SizeTable
 from confluir.runtime.signature import Signature
 from confluir.runtime.tree import LEAF, Tree
 

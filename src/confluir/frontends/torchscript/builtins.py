@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.recurrent import KINDS
+from confluir.frontends.torch.substitutes.recurrent import KINDS
 from confluir.frontends.torchscript import containers, numbers, rows, tensors
 from confluir.frontends.torchscript.code import Instruction
 from confluir.frontends.torchscript.machine import Machine

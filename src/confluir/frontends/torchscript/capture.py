@@ -12,8 +12,8 @@ from torch.jit._serialization import load
 
 from confluir.errors import CompileError, Error, InputError, UnsupportedError
 from confluir.frontends.captured import Captured
-from confluir.frontends.torch.export import capture_callable
-from confluir.frontends.torch.isolation import alone_and_quiet
+from confluir.frontends.torch.callables import capture_callable
+from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
 from confluir.frontends.torchscript import boundary, passes
 from confluir.frontends.torchscript.code import Block, read_code
 from confluir.frontends.torchscript.interpreter import Interpreter

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch_mlir import ir
 
-from confluir.frontends.torch.source_lines import Frames
+from confluir.frontends.torch.sandbox.source_lines import Frames
 from confluir.frontends.torchscript.functions import CONSTANT
 from confluir.frontends.torchscript.graphs import is_users
 from confluir.ir.context import main_function

@@ -9,7 +9,7 @@ from torch_mlir import ir
 from torch_mlir.dialects import func
 from torch_mlir.dialects import torch as dialect
 
-from confluir.frontends.torch.source_lines import Frames
+from confluir.frontends.torch.sandbox.source_lines import Frames
 from confluir.frontends.torchscript import graphs
 from confluir.frontends.torchscript.classes import Classes
 from confluir.frontends.torchscript.literals import is_literal, literal

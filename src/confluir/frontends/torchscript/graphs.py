@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from confluir.frontends.torch.source_lines import Frames
+from confluir.frontends.torch.sandbox.source_lines import Frames
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _SCRIPTED_LINE = re.compile(r'File "(.*)", line (\d+)')

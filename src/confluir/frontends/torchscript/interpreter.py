@@ -12,8 +12,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from confluir.errors import CompileError, Error, UnsupportedError
-from confluir.frontends.torch.failures import class_for
-from confluir.frontends.torch.source_lines import running_at
+from confluir.frontends.torch.sandbox.failures import class_for
+from confluir.frontends.torch.sandbox.source_lines import running_at
 from confluir.frontends.torchscript import control, markers
 from confluir.frontends.torchscript.builtins import evaluate
 from confluir.frontends.torchscript.code import Block, Instruction

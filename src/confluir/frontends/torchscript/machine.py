@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from confluir.errors import Error
-from confluir.frontends.torch.source_lines import current_line
+from confluir.frontends.torch.sandbox.source_lines import current_line
 from confluir.frontends.torchscript import markers
 from confluir.frontends.torchscript.code import Block, Instruction
 from confluir.frontends.torchscript.memory import AliasTracker

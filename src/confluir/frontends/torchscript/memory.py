@@ -14,7 +14,7 @@ from torch._prims_common import is_contiguous_or_false
 from torch._subclasses.fake_tensor import is_fake
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.isolation import STATE_ADVICE
+from confluir.frontends.torch.sandbox.isolation import STATE_ADVICE
 from confluir.frontends.torchscript.lengths import Lengths
 from confluir.frontends.torchscript.values import Box, parts_of
 

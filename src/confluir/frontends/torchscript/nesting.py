@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.nodes import NodeImporter
+from confluir.frontends.torch.importing.nodes import NodeImporter
 from confluir.frontends.torchscript import markers
 from confluir.frontends.torchscript.values import depends_on_data
 from confluir.ir import control

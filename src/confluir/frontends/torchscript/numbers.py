@@ -11,7 +11,7 @@ import torch
 
 from confluir.errors import UnsupportedError
 from confluir.formula import symbol
-from confluir.frontends.torch.symbolic import to_formula
+from confluir.frontends.torch.sizes.formulas import to_formula
 from confluir.frontends.torchscript.machine import Machine
 from confluir.frontends.torchscript.values import SYMBOLIC, boxed, depends_on_data, item, number_type, settled
 from confluir.ir.numbers import may_overflow

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.isolation import STATE_ADVICE
+from confluir.frontends.torch.sandbox.isolation import STATE_ADVICE
 from confluir.frontends.torchscript.code import Block
 from confluir.frontends.torchscript.memory import AliasTracker
 from confluir.frontends.torchscript.values import Object, boxed, item, number_type, parts_of, unboxed

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.recurrent import KINDS
+from confluir.frontends.torch.substitutes.recurrent import KINDS
 from confluir.frontends.torchscript import numbers, rows
 from confluir.frontends.torchscript.fused import FUSED
 from confluir.frontends.torchscript.machine import Machine

@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind
 
 from confluir.formula import Size, Symbol, ceildiv, identifier, is_equal, is_nonnegative, substitute, symbols
 from confluir.frontends.dynamic import Request, Requests, sizes_of
-from confluir.frontends.torch.symbolic import to_formula
+from confluir.frontends.torch.sizes.formulas import to_formula
 from confluir.runtime.signature import Guard
 
 _UNBOUNDED = 1 << 62

@@ -12,7 +12,9 @@ import torch
 
 from confluir.errors import UnsupportedError
 from confluir.frontends.plain_numbers import is_asked_by_user
-from confluir.frontends.torch.layout_ops import (
+from confluir.frontends.torch.sandbox.modes import CaptureMode
+from confluir.frontends.torch.sandbox.source_lines import current_line
+from confluir.frontends.torch.watching.layout_ops import (
     ASKS_FOR_NUMBERS,
     ASKS_FOR_STORAGE,
     BY_ADDRESS,
@@ -22,7 +24,7 @@ from confluir.frontends.torch.layout_ops import (
     addresses_memory,
     copies_by_layout,
 )
-from confluir.frontends.torch.layout_questions import (
+from confluir.frontends.torch.watching.layout_questions import (
     IS_A_COPY,
     Demands,
     HiddenStride,
@@ -31,9 +33,13 @@ from confluir.frontends.torch.layout_questions import (
     asking_frame,
     is_asked_by_torch,
 )
-from confluir.frontends.torch.memory import READERS, call_and_find_updates, name_of_function, storage_of, tensors_in
-from confluir.frontends.torch.modes import CaptureMode
-from confluir.frontends.torch.source_lines import current_line
+from confluir.frontends.torch.watching.memory import (
+    READERS,
+    call_and_find_updates,
+    name_of_function,
+    storage_of,
+    tensors_in,
+)
 from confluir.runtime.assumptions import Placement
 
 

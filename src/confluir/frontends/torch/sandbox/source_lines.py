@@ -13,7 +13,7 @@ import torch
 from torch.fx.traceback import annotate, preserve_node_meta
 
 from confluir import errors
-from confluir.frontends.torch.modes import CaptureMode
+from confluir.frontends.torch.sandbox.modes import CaptureMode
 
 _KEY = "confluir.frames"
 _TORCH, _OURS = os.path.dirname(torch.__file__) + os.sep, os.path.dirname(errors.__file__) + os.sep

@@ -12,8 +12,8 @@ from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
 from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
-from confluir.frontends.torch import bags, margin_loss
-from confluir.frontends.torch.attention_gradients import attention_backward
+from confluir.frontends.torch.decompositions import bags, margin_loss
+from confluir.frontends.torch.decompositions.attention_gradients import attention_backward
 from confluir.lowering.registry import ops_to_leave_whole, ops_with_rules
 
 # Of torch's other decompositions, many only rename an op to a prim that we lack too, or are not functional.

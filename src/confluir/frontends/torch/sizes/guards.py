@@ -13,7 +13,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import Size, from_ast, is_nonnegative, minimum
 from confluir.formula.scaling import scale
 from confluir.frontends.dynamic import sizes_of
-from confluir.frontends.torch.sizes import SizeTable
+from confluir.frontends.torch.sizes.table import SizeTable
 from confluir.runtime.signature import Guard
 
 _DECOMPOSITIONS = "_decomp/decompositions.py"

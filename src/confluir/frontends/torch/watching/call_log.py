@@ -17,10 +17,16 @@ from torch.utils._python_dispatch import _disable_current_modes
 from confluir.frontends.dynamic import sizes_of
 from confluir.frontends.edits import Outputs
 from confluir.frontends.probing.dataflow import Dataflow, Value
-from confluir.frontends.torch.bodies import spelled_out
-from confluir.frontends.torch.memory import READERS, call_and_find_updates, name_of_function, storage_of, tensors_in
-from confluir.frontends.torch.modes import CaptureMode
-from confluir.frontends.torch.source_lines import current_line
+from confluir.frontends.torch.sandbox.modes import CaptureMode
+from confluir.frontends.torch.sandbox.source_lines import current_line
+from confluir.frontends.torch.watching.bodies import spelled_out
+from confluir.frontends.torch.watching.memory import (
+    READERS,
+    call_and_find_updates,
+    name_of_function,
+    storage_of,
+    tensors_in,
+)
 from confluir.runtime.digests import digest_of
 
 _COPIES = ("contiguous", "clone")  # whether they copy at all may depend on sizes, and changes no value

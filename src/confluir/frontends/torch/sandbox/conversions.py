@@ -22,7 +22,7 @@ from typing import Any
 import torch
 from torch.types import py_sym_types
 
-from confluir.frontends.torch.confinement import is_capturing
+from confluir.frontends.torch.sandbox.confinement import is_capturing
 
 
 def _stand_in_code(builtin: str) -> CodeType:

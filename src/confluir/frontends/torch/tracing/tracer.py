@@ -16,16 +16,16 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, s
 from confluir.errors import Error, UnsupportedError
 from confluir.frontends.call import ExampleCall
 from confluir.frontends.edits import ArgumentWatch, Outputs
-from confluir.frontends.torch import owners
-from confluir.frontends.torch.call_log import CallLog
-from confluir.frontends.torch.empty_sizes import sizes_from_zero
-from confluir.frontends.torch.failures import class_for
-from confluir.frontends.torch.isolation import CountOperations, ProtectRealTensors
-from confluir.frontends.torch.layout_questions import Question
-from confluir.frontends.torch.layouts import LayoutWatch
-from confluir.frontends.torch.number_classes import symbols_as_numbers
-from confluir.frontends.torch.source_lines import RecordSourceLines, line_of
-from confluir.frontends.torch.substitutes import UseSubstitutes
+from confluir.frontends.torch.sandbox import owners
+from confluir.frontends.torch.sandbox.failures import class_for
+from confluir.frontends.torch.sandbox.isolation import CountOperations, ProtectRealTensors
+from confluir.frontends.torch.sandbox.number_classes import symbols_as_numbers
+from confluir.frontends.torch.sandbox.source_lines import RecordSourceLines, line_of
+from confluir.frontends.torch.sizes.empty_sizes import sizes_from_zero
+from confluir.frontends.torch.substitutes.table import UseSubstitutes
+from confluir.frontends.torch.watching.call_log import CallLog
+from confluir.frontends.torch.watching.layout_questions import Question
+from confluir.frontends.torch.watching.layouts import LayoutWatch
 from confluir.runtime.assumptions import Placement, dense_strides
 
 WEIGHT_PREFIX = "owner."

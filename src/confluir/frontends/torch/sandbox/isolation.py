@@ -13,9 +13,9 @@ from torch._dynamo.convert_frame import compile_lock
 from torch._subclasses.fake_tensor import is_fake
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.confinement import confined, is_capturing
-from confluir.frontends.torch.modes import CaptureMode
-from confluir.frontends.torch.source_lines import current_line
+from confluir.frontends.torch.sandbox.confinement import confined, is_capturing
+from confluir.frontends.torch.sandbox.modes import CaptureMode
+from confluir.frontends.torch.sandbox.source_lines import current_line
 from confluir.runtime.limits import check_operations
 
 STATE_ADVICE = "make it a buffer of fixed shape, with register_buffer, or an argument"

@@ -10,12 +10,14 @@ from torch.nn import functional
 from torch.types import py_sym_types
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch import empty_sizes, margin_loss, positions
-from confluir.frontends.torch.boolean_power import boolean_power, is_boolean_power
-from confluir.frontends.torch.least_squares import lstsq
-from confluir.frontends.torch.modes import CaptureMode
-from confluir.frontends.torch.recurrent import KINDS, as_one_op
-from confluir.frontends.torch.source_lines import current_line
+from confluir.frontends.torch.decompositions import margin_loss
+from confluir.frontends.torch.sandbox.modes import CaptureMode
+from confluir.frontends.torch.sandbox.source_lines import current_line
+from confluir.frontends.torch.sizes import empty_sizes
+from confluir.frontends.torch.substitutes import positions
+from confluir.frontends.torch.substitutes.boolean_power import boolean_power, is_boolean_power
+from confluir.frontends.torch.substitutes.least_squares import lstsq
+from confluir.frontends.torch.substitutes.recurrent import KINDS, as_one_op
 from confluir.lowering.composites.affine_grid import affine_grid
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from confluir.frontends.torch.memory import name_of_function
+from confluir.frontends.torch.watching.memory import name_of_function
 
 _RESHAPES = ("reshape", "reshape_as", "flatten", "ravel")
 BY_ADDRESS = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "_reshape_alias")

@@ -12,11 +12,11 @@ from torch_mlir import ir
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch import numbers, strides
-from confluir.frontends.torch.decompositions import name_of
-from confluir.frontends.torch.higher_order import import_higher_order
-from confluir.frontends.torch.sizes import SizeTable
-from confluir.frontends.torch.source_lines import frames_of
+from confluir.frontends.torch.decompositions.table import name_of
+from confluir.frontends.torch.importing import numbers, strides
+from confluir.frontends.torch.importing.higher_order import import_higher_order
+from confluir.frontends.torch.sandbox.source_lines import frames_of
+from confluir.frontends.torch.sizes.table import SizeTable
 from confluir.ir import control, locations, ops, schemas
 from confluir.ir.builder import Builder
 from confluir.ir.tensor import Tensor, as_tensor, result_type

@@ -8,7 +8,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.sizes import SizeTable
+from confluir.frontends.torch.sizes.table import SizeTable
 from confluir.ir import shapes
 from confluir.ir.tensor import Tensor, emit
 

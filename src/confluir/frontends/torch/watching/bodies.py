@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.types import py_sym_types
 
-from confluir.frontends.torch.evaluation import evaluate
+from confluir.frontends.torch.sizes.evaluation import evaluate
 
 
 def spelled_out(arguments: Sequence[Any]) -> list[Any]:

@@ -12,10 +12,10 @@ from torch.export.graph_signature import OutputKind
 from torch.fx.experimental import _config as shape_config
 
 from confluir.errors import CompileError, UnsupportedError
-from confluir.frontends.torch.decompositions import decompose
-from confluir.frontends.torch.importer import stored_tensor
-from confluir.frontends.torch.isolation import STATE_ADVICE
-from confluir.frontends.torch.tracing import WEIGHT_PREFIX
+from confluir.frontends.torch.decompositions.table import decompose
+from confluir.frontends.torch.importing.program import stored_tensor
+from confluir.frontends.torch.sandbox.isolation import STATE_ADVICE
+from confluir.frontends.torch.tracing.tracer import WEIGHT_PREFIX
 from confluir.runtime.arrays import TORCH
 from confluir.runtime.updates import overlap
 

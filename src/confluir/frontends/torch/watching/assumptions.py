@@ -12,10 +12,10 @@ from confluir.errors import Error
 from confluir.frontends.call import ExampleCall
 from confluir.frontends.probing.dataflow import Dataflow, outcome_of
 from confluir.frontends.probing.probe import Probe
-from confluir.frontends.torch.call_log import CallLog
-from confluir.frontends.torch.layout_ops import may_depend_on_layout
-from confluir.frontends.torch.layout_questions import IS_A_COPY, Demands, Question
-from confluir.frontends.torch.layouts import LayoutWatch
+from confluir.frontends.torch.watching.call_log import CallLog
+from confluir.frontends.torch.watching.layout_ops import may_depend_on_layout
+from confluir.frontends.torch.watching.layout_questions import IS_A_COPY, Demands, Question
+from confluir.frontends.torch.watching.layouts import LayoutWatch
 from confluir.runtime.assumptions import Assumptions, Layout, Placement, dense_strides
 from confluir.runtime.signature import Signature
 from confluir.runtime.tree import Path

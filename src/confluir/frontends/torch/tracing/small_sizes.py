@@ -21,9 +21,9 @@ from confluir.errors import Error, UnsupportedError
 from confluir.formula import Size, is_nonnegative, is_unequal, maximum, minimum, substitute, symbols
 from confluir.frontends.dynamic import sizes_of
 from confluir.frontends.probing.dataflow import outcome_of
-from confluir.frontends.torch.sizes import SizeTable
-from confluir.frontends.torch.symbolic import to_formula
-from confluir.frontends.torch.tracing import Example, Run, Tracer
+from confluir.frontends.torch.sizes.formulas import to_formula
+from confluir.frontends.torch.sizes.table import SizeTable
+from confluir.frontends.torch.tracing.tracer import Example, Run, Tracer
 from confluir.runtime.signature import Guard
 
 _STEPS_BELOW = 3  # down to 0 from where `n - 1` is 2

@@ -1,0 +1,1 @@
+"""Rewrites the ops that have no rule of ours in terms of those that have."""

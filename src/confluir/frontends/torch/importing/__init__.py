@@ -1,0 +1,1 @@
+"""From a functional graph of aten ops to a module of the torch dialect."""

@@ -1,0 +1,1 @@
+"""Equivalents of the functions that torch.export cannot trace faithfully."""

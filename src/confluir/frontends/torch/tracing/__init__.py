@@ -1,0 +1,1 @@
+"""From a source to a functional graph of aten ops."""
