@@ -68,6 +68,34 @@ def test_each_spelling_is_one_kernel(spelling):
     assert found.count("attention") == 1 and not {"matmul", "normalization", "reduction"} & set(found)
 
 
+def test_no_keys_give_zeros():
+    def attention(q, k, v):
+        return (q @ k.mT).softmax(-1) @ v
+
+    none = randn(3, 8), randn(0, 8), randn(0, 8)
+    assert "attention" in kinds(attention, *randn(3, 3, 8), dynamic_shapes=[None, {0: "n"}, {0: "n"}], also=[none])
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_scores_that_are_joined_to_others_read_no_further_queries_or_keys(dim):
+    def attention(q, k, others, v):
+        return torch.cat([others, q @ k.mT], dim).softmax(-1) @ v
+
+    many = 100_000
+    others, v = (randn(5, many), randn(many + 9, 4)) if dim else (randn(many, 9), randn(9, 4))
+    assert_matches_eager(attention, randn(5, 256) / 16, randn(9, 256), others, v)
+
+
+def test_a_nan_score_reaches_each_weight_of_its_row():
+    def attention(q, k, v):
+        weights = shifted(q @ k.mT)
+        return weights.nan_to_num() @ v / weights.sum(-1, keepdim=True).nan_to_num(1)
+
+    q, k, v = randn(3, 9, 8)
+    k[4, 0] = math.nan
+    assert "attention" in kinds(attention, q, k, v)
+
+
 def test_weights_that_are_rounded_to_half_precision():
     def attention(q, k, v):
         return (q @ k.mT).softmax(-1, dtype=torch.float32).to(q.dtype) @ v

@@ -33,6 +33,11 @@ def test_winograd_on_ragged_sizes(channels, shape, padding, side):
         assert_same(executable(x), model(x).detach())
 
 
+def test_winograd_on_an_image_that_is_broadcast_to_every_channel():
+    convolution = nn.Conv2d(64, 64, 3)
+    assert winograd_sides(assert_matches_eager(lambda x: convolution(x.expand(1, 64, 30, 30)), torch.randn(30, 30)))
+
+
 def test_winograd_with_dynamic_sizes_keeps_nan_and_infinity_in_their_places():
     model, x = block(64, 64), torch.randn(2, 3, 9, 14)
     model[0].weight.data[1:, 0] = 0

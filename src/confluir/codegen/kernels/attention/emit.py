@@ -140,7 +140,7 @@ def _sweep(
     def combine(a: Value, b: Value) -> Value:
         assert sweep.combine is not None
         if kernel.weighting.is_softmax and number == 0:
-            return a.maximum(b)  # a NaN is passed over here, but reaches the total
+            return a.maximum(b)  # a NaN is passed over here, but reaches the total and each sum
         return arithmetic.operate(sweep.combine, dtype, a, b)
 
     def visit(at: Scope, row: Scope, start: Pointer, total: Value | None) -> list[Value]:

@@ -34,7 +34,7 @@ class Weighting(Fused):
 
     sweeps: tuple[Sweep, ...]
     factors: tuple[Expr, ...]  # values for the whole row that the epilogue is given, such as one over the total
-    is_softmax: bool  # whether the first two sweeps take the largest score, and sum the exponentials below it
+    is_softmax: bool  # whether one sweep takes the largest score, only for the other to sum the exponentials below it
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from confluir.codegen.graph.contractions import Contraction, contractions_into, is_contraction, orientations
-from confluir.codegen.graph.expr import Expr, Given, Load, Reduce, applies, contains, find, loads, walk
+from confluir.codegen.graph.expr import Expr, Given, Load, Reduce, When, applies, contains, find, loads, walk
+from confluir.codegen.graph.folding import holds, within
 from confluir.codegen.graph.fusion import rounded_alike
 from confluir.codegen.graph.neighbours import Neighbours
 from confluir.codegen.graph.nodes import Node, source_of, sources_of
@@ -44,7 +45,7 @@ def match(node: Node, graph: Neighbours, isa: Isa) -> Match[Attention] | None:
 
     for mix in contractions_into(node, graph, could_mix):
         for scores, *between in _back_to_scores(mix, graph):
-            if attention := _raised(mix, scores, between):
+            if attention := _as_attention(mix, scores, between):
                 return Match(attention, (scores, *between, *mix.absorbed))
     return None
 
@@ -71,7 +72,8 @@ def _back_to_scores(mix: Contraction, graph: Neighbours) -> Iterator[list[Node]]
         if is_contraction(node):
             chain = [node]
             for later in reversed(between):
-                chain += [later] * any(source in chain for source in later.sources)
+                if any(source in chain for source in later.sources):
+                    chain.append(later)
             yield chain
         else:
             inside.add(node)
@@ -79,7 +81,7 @@ def _back_to_scores(mix: Contraction, graph: Neighbours) -> Iterator[list[Node]]
             waiting.update(node.sources)
 
 
-def _raised(mix: Contraction, scores: Node, between: list[Node]) -> Attention | None:
+def _as_attention(mix: Contraction, scores: Node, between: list[Node]) -> Attention | None:
     (position,) = mix.depth
     if scores.dtype is not mix.sums.dtype or not {scores, *between}.isdisjoint(sources_of(mix.right)):
         return None
@@ -98,6 +100,9 @@ def _raised(mix: Contraction, scores: Node, between: list[Node]) -> Attention | 
     weight, epilogue = rewrite(weight, values=renamed), rewrite(epilogue, values=renamed)
     score, *others = (load for load in loads(weight, epilogue) if load.buffer is scores)
     if others or score.is_gather or position in epilogue.free:
+        return None
+    # Every key meets every query, even where a condition keeps the score from being read, as in a concatenation.
+    if score in loads(*find(When, weight, epilogue)) and within(score.indices, scores.shape) is not holds(0):
         return None
 
     products = orientations(scores)[0]

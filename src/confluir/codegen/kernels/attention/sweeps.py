@@ -20,12 +20,12 @@ from confluir.codegen.graph.expr import (
     contains,
     find,
 )
-from confluir.codegen.graph.folding import apply, constant
+from confluir.codegen.graph.folding import apply, constant, holds, when
 from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.rewriting import rewrite
 from confluir.codegen.kernels.attention.kernel import ROW, Sweep, Weighting, factor, statistic
 from confluir.dtypes import float32
-from confluir.formula import Symbol
+from confluir.formula import Symbol, extent
 
 
 def as_sweeps(weight: Expr, epilogue: Expr, position: Symbol) -> tuple[Weighting, Expr]:
@@ -36,38 +36,40 @@ def as_sweeps(weight: Expr, epilogue: Expr, position: Symbol) -> tuple[Weighting
     while ready := [part for part in find(Reduce, *wanted) if _is_innermost_statistic(part)]:
         term, result = ready[0].term, Given(ready[0].dtype, statistic(len(sweeps)), ())
         wanted = [rewrite(part, expansions={ready[0]: result}) for part in wanted]
-        without_term = [rewrite(part, expansions={term: Given(term.dtype, "term", ())}) for part in wanted]
-        replaces_row = term.dtype.wide is dtype and not any(map(_reads_row, without_term))
-        if replaces_row and term is not (row := Given(term.dtype, ROW, (position.formula,))):
-            wanted = [_with_row_for(term, row, part) for part in wanted]
+        # A marker stands in for the term at first, since the term itself reads the row.
+        marker, row = (Given(term.dtype, name, (position.formula,)) for name in ("term", ROW))
+        marked = [rewrite(part, expansions={term: marker}) for part in wanted]
+        if replaces_row := term.dtype.wide is dtype and not any(map(_reads_row, marked)):
+            wanted = [rewrite(part, expansions={marker: row}) for part in marked]
         sweeps.append(Sweep(term, ready[0].combine, replaces_row))
 
     weight, *factors = wanted
     changes: dict[Expr, Expr] = {part: Given(part.dtype, factor(n), ()) for n, part in enumerate(in_epilogue)}
     epilogue = rewrite(epilogue, expansions=changes)
-    if is_softmax := _starts_with_softmax(sweeps):
+    reads_peak = any(part.name == statistic(0) for part in find(Given, *factors))
+    if starts_with_softmax := _starts_with_softmax(sweeps):
         if dtype is float32:
             sweeps[1] = replace(sweeps[1], value=Apply(dtype, Op.EXP_OF_NONPOSITIVE, sweeps[1].value.args))
-        # The exponentials are at most 1, so their sums cannot overflow by being scaled afterwards.
+        # A row has fewer sums than weights, so those are scaled. Without any key they are zero, and so is the total.
         weight, scale = _factored(weight, position)
         epilogue = _with_scaled_sum(epilogue, Given(dtype, factor(len(factors)), ()))
-        factors.append(scale)
+        factors.append(when(holds(extent(position) - 1), scale, constant(1, dtype)))
     if not (isinstance(weight, Given) and weight.name == ROW):
         sweeps.append(Sweep(weight, None, replaces_row=True))
+    is_softmax = starts_with_softmax and len(sweeps) == 2 and not reads_peak
     return Weighting(tuple(sweeps), tuple(factors), is_softmax), epilogue
 
 
 def hiding_condition(weighting: Weighting) -> tuple[Expr, bool] | None:
     """A condition, and the value of it for which a key's weight is zero whatever its product."""
-    if not weighting.is_softmax or len(weighting.sweeps) > 2:
+    if not weighting.is_softmax:
         return None
     score = weighting.sweeps[0].value
     hidden = constant(-math.inf, score.dtype)
     if not (isinstance(score, When) or applies(score, Op.SELECT)) or hidden not in score.args[1:]:
         return None
-    return (
-        None if contains(score.args[0], Given) or contains(score, Checked) else (score.args[0], score.args[1] is hidden)
-    )
+    condition, if_true, _ = score.args
+    return None if contains(condition, Given) or contains(score, Checked) else (condition, if_true is hidden)
 
 
 def _reads_row(value: Expr) -> bool:
@@ -76,12 +78,6 @@ def _reads_row(value: Expr) -> bool:
 
 def _is_innermost_statistic(reduction: Reduce) -> bool:
     return _reads_row(reduction) and not any(map(_reads_row, find(Reduce, reduction.term)))
-
-
-def _with_row_for(term: Expr, row: Given, value: Expr) -> Expr:
-    """In two steps, since `term` may itself contain `row`."""
-    marker = Given(term.dtype, "term", row.indices)
-    return rewrite(rewrite(value, expansions={term: marker}), expansions={marker: row})
 
 
 def _with_scaled_sum(epilogue: Expr, scale: Given) -> Expr:
@@ -95,7 +91,7 @@ def _with_scaled_sum(epilogue: Expr, scale: Given) -> Expr:
 def _starts_with_softmax(sweeps: list[Sweep]) -> bool:
     match sweeps:
         case [
-            Sweep(combine=Op.MAXIMUMF | Op.MAXNUMF, replaces_row=True),
+            Sweep(combine=Op.MAXIMUMF, replaces_row=True),
             Sweep(Apply(op=Op.EXP, operands=(Apply(op=Op.SUBF, operands=(Given() as score, shift)),)), Op.ADDF, True),
             *_,
         ]:
@@ -121,7 +117,8 @@ def _factored(weight: Expr, position: Symbol) -> tuple[Expr, Expr]:
         return _factored(weight.value, position)
     one = constant(1, weight.dtype)
     if applies(weight, Op.MULF, Op.DIVF):
-        for varying, fixed in (weight.args, weight.args[::-1])[: 1 + (weight.op is Op.MULF)]:
+        orders = [weight.args, weight.args[::-1]] if weight.op is Op.MULF else [weight.args]
+        for varying, fixed in orders:
             if position not in fixed.free:
                 rest, scale = _factored(varying, position)
                 is_alone = scale is one and weight.op is Op.MULF

@@ -31,7 +31,7 @@ def repeated_operands(node: Node) -> list[Load]:
         return is_divided and is_filled
 
     largest = 0 if node.frozen or node.is_store else estimate(node.numel) // _MIN_REUSE
-    own = [load for load in _movable_loads(node.expr) if load.loops <= set(node.variables)]
+    own = [load for load in _movable_loads(node.expr) if not load.is_flat and load.loops <= set(node.variables)]
     return [load for load in own if estimate(_elements(load)) <= largest and is_repeated(load)]
 
 
