@@ -48,6 +48,16 @@ def test_a_dropped_executable_keeps_no_descriptor(models):
     assert len(os.listdir("/proc/self/fd")) == before
 
 
+def test_further_loads_of_a_file_take_no_descriptor(models):
+    gc.collect()
+    before = len(os.listdir("/proc/self/fd"))
+    first, *others = (confluir.load(models[0]) for _ in range(10))
+    assert len(os.listdir("/proc/self/fd")) <= before + 2
+    expected = first(X)
+    del first
+    np.testing.assert_array_equal(others[-1](X), expected)
+
+
 HOLDER = """
 import sys, confluir
 executable = confluir.load(sys.argv[1])

@@ -93,6 +93,8 @@ def memory_file(name: str) -> int:
 
 def _unnamed_file(folder: Path) -> int | None:
     """One that vanishes if the process is killed. NFS and some other file systems have none."""
+    if not os.path.isdir("/proc/self/fd"):  # through which it gets its name
+        return None
     try:
         return os.open(folder, _UNNAMED | os.O_WRONLY, 0o666)
     except OSError:

@@ -8,18 +8,18 @@ read lock on one byte far beyond the file's end, which also goes with the proces
 
 import contextlib
 import fcntl
-import mmap
 import os
 import struct
 import time
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from confluir.runtime.files import memory_file
+from confluir.runtime.mapping import MappedBytes
 
 SMALLEST_SHARED = 1 << 20  # a smaller file is not worth the descriptors that sharing keeps open
 
@@ -33,6 +33,9 @@ _LOCK = struct.Struct("hhqqi4x")  # the kind, whence, the first byte, the count 
 
 # The locked byte is at _ADVERTS + process * _PER_PROCESS + descriptor.
 _ADVERTS, _PER_PROCESS = 1 << 62, 1 << 32
+
+# So that a file costs a process descriptors once, however often it is loaded. Inode numbers alone can come round again.
+_in_use: weakref.WeakValueDictionary[Hashable, MappedBytes] = weakref.WeakValueDictionary()
 
 
 class Snapshot(NamedTuple):
@@ -52,13 +55,14 @@ def take(file: int, size: int, checksum_from: int) -> Snapshot:
             turn.close()  # any number of processes can compare at once
         copy, checksum = _find(candidates, file, size, checksum_from) or _make(name, file, size, checksum_from)
         kept.callback(os.close, copy)
-        kept.callback(os.close, os.dup(file))  # the advert lasts for as long as the file is open
-        with contextlib.suppress(OSError):
-            _lock(file, _SET_LOCK, fcntl.F_RDLCK, _ADVERTS + os.getpid() * _PER_PROCESS + copy, 1)
-        # Before Linux 6.7 only a private mapping of a sealed file is allowed. It shares the pages all the same.
-        pages = mmap.mmap(copy, 0, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
-        weakref.finalize(pages, kept.pop_all().close)
-    return Snapshot(np.frombuffer(pages, np.uint8), checksum)
+        status = os.fstat(copy)
+        if (pages := _in_use.get(key := (os.getpid(), status.st_ino, name, checksum))) is None:
+            kept.callback(os.close, os.dup(file))  # the advert lasts for as long as the file is open
+            with contextlib.suppress(OSError):
+                _lock(file, _SET_LOCK, fcntl.F_RDLCK, _ADVERTS + os.getpid() * _PER_PROCESS + copy, 1)
+            pages = _in_use[key] = MappedBytes(copy, 0, status.st_size)
+            weakref.finalize(pages, kept.pop_all().close)
+    return Snapshot(np.asarray(pages), checksum)
 
 
 @contextlib.contextmanager

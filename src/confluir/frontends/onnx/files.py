@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from confluir.errors import CompileError, InputError
-from confluir.frontends.onnx.mapping import mapped
+from confluir.runtime.mapping import MappedBytes
 
 _LFS_POINTER = b"version https://git-lfs"
 _LARGEST_MESSAGE = (1 << 31) - 1  # protobuf's limit
@@ -84,7 +84,8 @@ def external_bytes(tensor: onnx.TensorProto, size: int, folders: Sequence[Path])
             raise CompileError(f"{what} is truncated: its shape needs {size:,} bytes, but {path} has {max(held, 0):,}")
         if size < _SMALLEST_MAPPED:
             return np.fromfile(path, np.uint8, size, offset=int(offset))
-        return mapped(path, int(offset), size)
+        with path.open("rb") as file:
+            return np.asarray(MappedBytes(file.fileno(), int(offset), size))
     except OSError as error:
         raise InputError(f"cannot read {what} from {path}: {error.strerror}") from None
 
