@@ -120,10 +120,34 @@ def test_arithmetic_on_sizes_wraps_and_rounds_as_tensors_do(steps):
         assert executable(x)[0].shape == expected.run(None, {"x": x})[0].shape
 
 
-def test_a_size_that_rarely_wraps_stays_a_formula_and_is_guarded():
-    model = size_arithmetic("a = Cast<to = 6>(n) b = Mul(a, a) c = Cast<to = 7>(b) size = Mod(c, thousand)")
-    large = np.zeros(70_000, np.uint8)
-    executable = assert_matches_onnxruntime(model, [large[:46_340]])
-    with pytest.raises(confluir.InputError, match=r"N\*N, which the model computes from sizes, to fit in int32"):
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "a = Cast<to = 6>(n) b = Mul(a, a) c = Cast<to = 7>(b) size = Mod(c, thousand)",
+        "a = Cast<to = 6>(n) b = Mul(a, a) c = Add(b, b) d = Cast<to = 7>(c) size = Mod(d, thousand)",
+        "a = Mul(n, n) b = Cast<to = 6>(a) c = Cast<to = 7>(b) d = Greater(c, n) size = Where(d, n, thousand)",
+    ],
+)
+def test_the_square_of_a_size_wraps_in_32_bits(steps):
+    calls = [[np.zeros(length, np.uint8)] for length in (0, 7, 32_768, 46_340, 46_341, 65_536, 70_000)]
+    assert_matches_onnxruntime(size_arithmetic(steps), *calls)
+
+
+def test_a_square_in_32_bits_stays_a_formula():
+    model = parse("""g (float[N, N] x) => (y) {
+        shape = Shape(x) narrow = Cast<to = 6>(shape) count = ReduceProd(narrow) wide = Cast<to = 7>(count)
+        flat = Reshape(x, wide) turned = Neg(flat) back = Reshape(turned, shape) y = Add(back, x)
+    }""")
+    assert kernel_kinds(assert_matches_onnxruntime(model, [floats(1, 1)], [floats(9, 9)])) == ["elementwise"]
+
+
+def test_a_count_that_rarely_wraps_stays_a_formula_and_is_guarded():
+    model = size_arithmetic(
+        "a = Constant<value = int32[1] {50000}>() b = Cast<to = 6>(n) c = Mul(a, b) d = Cast<to = 7>(c)"
+        " size = Mod(d, thousand)"
+    )
+    large = np.zeros(70_001, np.uint8)
+    executable = assert_matches_onnxruntime(model, [large[:42_949]])
+    with pytest.raises(confluir.InputError, match=r"50000\*N, which the model computes from sizes, to fit in int32"):
         executable(large)
     assert_matches_onnxruntime(model, [large], [large[:7]], example=(large,))

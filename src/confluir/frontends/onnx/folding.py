@@ -10,7 +10,18 @@ import numpy as np
 
 from confluir import dtypes
 from confluir.dtypes import DType
-from confluir.formula import Formula, Size, is_equal, is_nonnegative, is_unequal, maximum, minimum
+from confluir.formula import (
+    Formula,
+    Operation,
+    Size,
+    atoms,
+    is_equal,
+    is_nonnegative,
+    is_unequal,
+    maximum,
+    minimum,
+    terms,
+)
 from confluir.ir import numpy_ops
 from confluir.ir.tensor import Tensor, TensorType
 from confluir.runtime.signature import Guard
@@ -104,6 +115,23 @@ def settled(values: np.ndarray, dtype: DType) -> np.ndarray:
     return values.astype(dtype.numpy) if is_numeric else values
 
 
+def with_squares_wrapped(values: np.ndarray, dtype: DType) -> np.ndarray:
+    """The square of an ordinary size can pass 32 bits, so its formula wraps too, and needs no condition."""
+
+    def wrapped(item: Any) -> Any:
+        return (item + (1 << 31)) % (1 << 32) - (1 << 31) if isinstance(item, Formula) and _has_square(item) else item
+
+    return np.asarray(_each(wrapped, [values]), object) if dtype is dtypes.int32 and values.dtype == object else values
+
+
+def _has_square(size: Size) -> bool:
+    """Whether any product in it grows with one symbol twice. A factor that is a truth does not grow."""
+    inner = [side for atom in atoms(size) if isinstance(atom, Operation) for side in (atom.left, atom.right)]
+    products = (factors for part in (size, *inner) for factors, _ in terms(part))
+    growing = ([name for atom in factors if atom.interval()[1] > 1 for name in atom.free] for factors in products)
+    return any(len(names) > len(set(names)) for names in growing)
+
+
 def conditions_for_exactness(name: str, values: np.ndarray, dtype: DType) -> Iterator[Guard]:
     """Formulas are unbounded, while integers wrap and floats round. Under these conditions the op did neither."""
     is_narrowing = _base(name) in ("to", "full") and dtype not in (dtypes.int64, dtypes.bool_)
@@ -113,8 +141,9 @@ def conditions_for_exactness(name: str, values: np.ndarray, dtype: DType) -> Ite
     limit = 2 << np.finfo(dtype.wide.numpy).nmant if dtype.is_float else min(int(dtype.highest), 1 << 62)
     for item in values.flat:
         if not isinstance(item, float):
+            margins = limit - item, limit + item + dtype.is_integer
             message = f"{item}, which the model computes from sizes, to fit in {dtype}"
-            yield from (Guard(margin, message) for margin in (limit - item, limit + item) if not is_nonnegative(margin))
+            yield from (Guard(margin, message) for margin in margins if not is_nonnegative(margin))
 
 
 def _is_symbolic(operand: Any) -> bool:

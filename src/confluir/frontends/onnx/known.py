@@ -190,6 +190,9 @@ def _folded(x: Tensor, sources: Mapping[Tensor, np.ndarray]) -> np.ndarray:
     conditions = set(folding.conditions_for_exactness(name, values, x.dtype))
     if not all(_usually_holds(guard.condition, x.dtype) for guard in conditions):
         raise folding.Unfoldable  # so it is computed in each call, where it wraps
+    if conditions:
+        values = folding.with_squares_wrapped(values, x.dtype)
+        conditions = set(folding.conditions_for_exactness(name, values, x.dtype))
     inherited = (builder.assumptions.get(source, ()) for source in _tensors(operands))
     builder.assumptions[x] = conditions.union(*inherited)
     return values
