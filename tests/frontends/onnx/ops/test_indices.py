@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import confluir
-from tests.frontends.onnx.models import floats
+from tests.frontends.onnx.models import assert_matches_onnxruntime, floats, parse
 from tests.frontends.onnx.ops.drawing import Case
 from tests.frontends.onnx.ops.judging import JUDGES, difference, model_of
 
@@ -44,6 +44,7 @@ ROWS = [
     row("Gather", X, INDEX),
     row("Gather", X, INDEX, form=alone, dtype=np.int32, axis=1),
     row("Gather", floats(1, 2), INDEX, form=lambda n: [0, n - 1], tried=SMALL),
+    row("Gather", floats(3, 0), INDEX),
     row("GatherElements", X, INDEX, form=nested),
     row("GatherND", X, INDEX, form=nested),
     row("GatherND", X, INDEX, form=lambda n: [[0], [1], [n]], batch_dims=1),
@@ -110,6 +111,16 @@ def test_each_index(template, values):
         assert wanted or case is not cases[0], "the first value has to be a valid one"
         verdicts[str(value.tolist())] = verdict
     assert not any(verdicts.values()), {value: verdict for value, verdict in verdicts.items() if verdict}
+
+
+@pytest.mark.parametrize("given", ["Identity(i)", "Constant <value_ints = [0, -3]> ()"])
+def test_gather_checks_its_indices_when_the_batch_is_empty(given):
+    model = parse(f"g (float[B, N] x, int64[2] i) => (y) {{ at = {given} y = Gather <axis = 1> (x, at) }}")
+    indices = np.array([0, -3])
+    executable = assert_matches_onnxruntime(model, (floats(0, 3), indices), (floats(2, 3), indices))
+    for batch in (0, 2):
+        with pytest.raises(confluir.InputError, match="index"):
+            executable(floats(batch, 2), indices)
 
 
 def test_an_export_leaves_the_check_of_lengths_out():

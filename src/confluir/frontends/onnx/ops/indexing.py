@@ -3,7 +3,7 @@
 from typing import Any
 
 from confluir import dtypes
-from confluir.formula import product
+from confluir.formula import Size, is_nonnegative, product
 from confluir.frontends.onnx import known
 from confluir.frontends.onnx.known import IntsOperand
 from confluir.frontends.onnx.registry import converts
@@ -23,15 +23,31 @@ def _columns(indices: Tensor) -> list[Tensor]:
     return [indices.narrow(-1, n, 1).reshape(indices.shape[:-1]) for n in range(known.fixed(indices.shape[-1]))]
 
 
+def _require_within(indices: Tensor, count: Size) -> None:
+    if (values := known.peek(indices)) is None:
+        ops.require_all((indices >= -count) & (indices < count), "an index is out of range")
+    elif values.size:
+        for index in (int(values.min()), int(values.max())):
+            _checked_position(index, count)
+
+
+def _checked_position(index: Size, count: Size) -> Size:
+    position = shapes.wrapped(index, count)
+    for margin in (position, count - 1 - position):
+        shapes.require(margin, f"the index {index} to lie within {count}")
+    return position
+
+
 @converts("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = x.axis(axis)
-    if indices.numel == 1 and not isinstance(position := known.entries(indices)[0], Tensor):
-        position = shapes.wrapped(position, x.shape[axis])
-        for margin in (position, x.shape[axis] - 1 - position):
-            shapes.require(margin, f"the index {known.entries(indices)[0]} to lie within {x.shape[axis]}")
+    if indices.numel == 1 and not isinstance(index := known.entries(indices)[0], Tensor):
+        position = _checked_position(index, x.shape[axis])
         return x.narrow(axis, position, 1).reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
-    return emit("index.Tensor", x, [*[None] * axis, indices.to(dtypes.int64)])
+    indices = indices.to(dtypes.int64)
+    if not is_nonnegative(product(shapes.replaced(x.shape, axis, 1)) - 1):  # reading nothing would check nothing
+        _require_within(indices, x.shape[axis])
+    return emit("index.Tensor", x, [*[None] * axis, indices])
 
 
 @converts("GatherElements")
