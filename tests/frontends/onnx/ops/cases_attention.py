@@ -29,6 +29,18 @@ def projected_attention(draw):
     return draw.case(x, weight, bias, mask, cache if past else None, extra, outputs=1 + bool(past), **options)
 
 
+@contrib("QAttention")
+def quantized_attention(draw):
+    (batch, heads, length, width), past = draw.ints(4, 2, 5), draw.one_of(0, 3)
+    bias, cache = small(draw, 3 * heads * width), small(draw, 2, batch, heads, past, width)
+    granule, mask = draw.one_of([], bias.shape), draw.one_of(*masks(draw, batch, length, past + length))
+    x, x_zero = (draw.between(shape, 0, 255, np.uint8) for shape in ([batch, length, 7], []))
+    weight, weight_zero = (draw.between(shape, -60, 60, np.int8) for shape in ([7, len(bias)], granule))
+    steps = [draw.between(shape, 0.005, 0.01, np.float32) for shape in ([], granule)]
+    inputs = x, weight, bias, *steps, mask, x_zero, weight_zero, cache if past else None
+    return draw.case(*inputs, outputs=1 + bool(past), **settings(draw, heads))
+
+
 @contrib("MultiHeadAttention")
 def multi_head_attention(draw):
     (batch, heads, width), queries, past = draw.ints(3, 2, 5), draw.int(1, 5), draw.one_of(0, 3)

@@ -94,6 +94,17 @@ def quantized_op(draw):
     return draw.case(*a, *result, **options)
 
 
+@contrib("QEmbedLayerNormalization")
+def quantized_embedding_norm(draw):
+    shape, dtype = draw.ints(2, 1, 5), draw.one_of(np.uint8, np.int8)
+    ids, segments, mask = (draw.between(shape, 0, high, np.int32) for high in (4, 4, 1))
+    rows = [operand(draw, [*leading, 8], dtype) for leading in ([5], [5], [5], [], [])]
+    if draw.chance():
+        segments, rows[2] = None, [None] * 3
+    tables, steps, zeros = zip(*rows, strict=True)
+    return draw.case(ids, segments, *tables, draw.maybe(mask), *steps, *zeros, epsilon=0.01, outputs=2, tolerance=1e-4)
+
+
 @contrib("QuantizeLinear", "DequantizeLinear")
 def linear(draw):
     dtype = draw.one_of(np.int16, np.uint8)

@@ -131,3 +131,15 @@ def test_sparse_constant():
 def test_invalid_nodes_name_the_cause(node, cause):
     with pytest.raises(confluir.CompileError, match=cause):
         confluir.capture(parse(f"g (float[1, 2, 4, 4] x, float[2, 2, 3, 3] w) => (y) {{ y = {node} }}"))
+
+
+def test_onnx_runtimes_attention_gives_nan_for_a_query_that_sees_nothing():
+    text = """g (float[1, 2, 4] x, float[4, 12] w, float[12] b, float[1, 2, 2, 2] bias, int32[1, 2] mask) => (p, q, r) {
+        p = com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x, "", "", bias)
+        q = com.microsoft.Attention <num_heads = 2> (x, w, b, "", "", bias)
+        r = com.microsoft.MultiHeadAttention <num_heads = 2, mask_filter_value = -inf> (x, x, x, "", mask)
+    }"""
+    bias = np.float32([[[[-np.inf, -np.inf], [0, -np.inf]], [[1, 0], [0, 2]]]])
+    calls = [(floats(1, 2, 4), floats(4, 12), floats(12), bias, np.int32([[shown, 0]])) for shown in (0, 1)]
+    executable = assert_matches_onnxruntime(parse(text, domains=', "com.microsoft": 1'), *calls)
+    assert [np.isnan(result).sum() for result in executable(*calls[0])] == [2, 2, 8]

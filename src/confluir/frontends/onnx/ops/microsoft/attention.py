@@ -8,11 +8,14 @@ from confluir import dtypes
 from confluir.errors import UnsupportedError
 from confluir.formula import Size, is_equal, maximum
 from confluir.frontends.onnx.ops.attention import attention, joined_heads, rotary_embedding, split_heads
+from confluir.frontends.onnx.ops.microsoft.quantized import matmul_to_float
 from confluir.frontends.onnx.ops.operands import first_inputs, plus, with_row_length
 from confluir.frontends.onnx.ops.views import pieces
 from confluir.frontends.onnx.registry import converts
 from confluir.ir import ops, scans, shapes
 from confluir.ir.tensor import Tensor, as_tensor
+
+_PLAIN_SELF_ATTENTION = {"do_rotary": 0, "past_present_share_buffer": 0}
 
 
 def _visible_keys(mask: Tensor, batch: Size, keys: Tensor) -> Tensor:
@@ -39,6 +42,7 @@ def _attend(
     query, key, value = operands
     earlier, zero = 0 if past[0] is None else past[0].shape[2], as_tensor(0, query.dtype)
     keys = ops.arange(earlier + key.shape[2])
+    may_hide_all = bias is not None or (mask is not None and filler == -math.inf)
     if bias is not None:
         shapes.same_size(bias.shape[-1], keys.numel)
     if mask is not None:
@@ -48,10 +52,24 @@ def _attend(
         is_visible = (keys <= queries + earlier) | (queries == query.shape[2] - 1)
         bias, causal = plus(zero, bias).where(is_visible, -math.inf), 0
     result, *present = attention(query, key, value, bias, *past, is_causal=causal, outputs=3, scale=scale or None)
+    if may_hide_all:  # their softmax of nothing is NaN, where that of ONNX's Attention is 0
+        result = result.where(ops.peak(bias, -1, keepdim=True) != -math.inf, math.nan)
     return joined_heads(result), *present
 
 
-@converts("com.microsoft.Attention", only={"do_rotary": 0, "past_present_share_buffer": 0})
+def _self_attention(
+    projected: Tensor, widths: Sequence[int], num_heads: int, mask: Any, bias: Any, past: Any, *settings: Any
+) -> Any:
+    """`projected` has the queries, keys and values side by side, and `past` the last two stacked."""
+    if mask is not None and mask.rank == 2 and mask.shape[1] == 1:
+        mask = None  # one flag for all keys shifts every score alike
+    parts = pieces(projected, 2, list(widths or [projected.shape[2] // 3] * 3))
+    cache = [None if past is None else scans.row(past, n) for n in (0, 1)]
+    result, key, value = _attend([split_heads(part, num_heads) for part in parts], mask, bias, cache, *settings)
+    return (result, ops.cat([key.unsqueeze(0), value.unsqueeze(0)], 0)) if key.shape == value.shape else result
+
+
+@converts("com.microsoft.Attention", only=_PLAIN_SELF_ATTENTION)
 def projected_attention(
     *inputs: Any,
     num_heads: int,
@@ -62,13 +80,17 @@ def projected_attention(
     unidirectional: int = 0,
 ) -> Any:
     x, weight, bias, mask, past, extra = first_inputs(inputs, 6)
-    if mask is not None and mask.rank == 2 and mask.shape[1] == 1:
-        mask = None  # one flag for all keys shifts every score alike
-    parts = pieces(plus(x @ weight, bias), 2, list(qkv_hidden_sizes or [weight.shape[1] // 3] * 3))
-    cache = [None if past is None else scans.row(past, n) for n in (0, 1)]
-    heads = [split_heads(part, num_heads) for part in parts]
-    result, key, value = _attend(heads, mask, extra, cache, mask_filter_value, unidirectional, scale)
-    return (result, ops.cat([key.unsqueeze(0), value.unsqueeze(0)], 0)) if key.shape == value.shape else result
+    settings = mask_filter_value, unidirectional, scale
+    return _self_attention(plus(x @ weight, bias), qkv_hidden_sizes, num_heads, mask, extra, past, *settings)
+
+
+@converts("com.microsoft.QAttention", only=_PLAIN_SELF_ATTENTION)
+def quantized_attention(
+    *inputs: Any, num_heads: int, mask_filter_value: float = -10000, scale: float = 0, unidirectional: int = 0
+) -> Any:
+    x, weight, bias, x_scale, weight_scale, mask, x_zero, weight_zero, past = first_inputs(inputs, 9)
+    projected = matmul_to_float(x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    return _self_attention(projected, (), num_heads, mask, None, past, mask_filter_value, unidirectional, scale)
 
 
 @converts("com.microsoft.MultiHeadAttention")

@@ -10,6 +10,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import ceildiv
 from confluir.frontends.onnx.ops.elementwise import ACTIVATIONS
 from confluir.frontends.onnx.ops.integer_products import integer_matmul
+from confluir.frontends.onnx.ops.microsoft.fused import embedding_norm
 from confluir.frontends.onnx.ops.operands import first_inputs, plus
 from confluir.frontends.onnx.ops.pooling import average_pool
 from confluir.frontends.onnx.ops.quantization import dequantize, quantize, quantize_dynamically, rounded
@@ -103,6 +104,14 @@ def matmul_to_float(*inputs: Any) -> Tensor:
 def dynamic_matmul(a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Any = None, bias: Any = None) -> Tensor:
     steps, scale, zero = quantize_dynamically(a)
     return matmul_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+@converts("com.microsoft.QEmbedLayerNormalization")
+def quantized_embedding_norm(*inputs: Any, epsilon: float = 1e-12) -> Any:
+    given = first_inputs(inputs, 18)
+    (ids, segments), tables, mask, scales, zeros = given[:2], given[2:7], given[7], given[8:13], given[13:]
+    widened = [None if row[0] is None else dequantize(*row) for row in zip(tables, scales, zeros, strict=True)]
+    return embedding_norm(ids, segments, *widened, mask, epsilon=epsilon)[:2]
 
 
 def _unpacked(data: Tensor, rows: int, bits: int) -> Tensor:
