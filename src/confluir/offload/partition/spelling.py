@@ -29,18 +29,18 @@ def _unknown_ops(names: set[str]) -> list[str]:
     table = schemas.table()
     # `aten.add` is one of these. The op on tensors is `aten.add.Tensor`.
     on_numbers = {name for name, schema in table.items() if not any("Tensor" in row[1] for row in schema.results)}
-    known = (table.keys() | ops_with_rules()) - on_numbers
+    known = usual = (table.keys() | ops_with_rules()) - on_numbers
     if names <= known:
         return []
     if has_torch := find_spec("torch") is not None:
-        known |= {name.replace("::", ".") for name in import_module("torch")._C._dispatch_get_all_op_names()}
+        known = usual | {name.replace("::", ".") for name in import_module("torch")._C._dispatch_get_all_op_names()}
     namespaces = {name.partition(".")[0] for name in known}
     problems = []
     for name in sorted(names - known):
         namespace, _, rest = name.partition(".")
         if namespace in namespaces:
-            overloads = sorted(other for other in known if other.startswith(f"{name}."))
-            likely = overloads or get_close_matches(name, known, n=1, cutoff=0.9)
+            overloads = sorted(other for other in usual if other.startswith(f"{name}."))
+            likely = overloads or get_close_matches(name.lower(), known, n=1, cutoff=0.9)
             is_wrong = has_torch or bool(likely)  # only torch has the whole list
         else:
             # Otherwise it is the op of a library that this program does not load.

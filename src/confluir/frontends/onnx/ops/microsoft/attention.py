@@ -58,7 +58,7 @@ def _attend(
 
 
 def _self_attention(
-    projected: Tensor, widths: Sequence[int], num_heads: int, mask: Any, bias: Any, past: Any, *settings: Any
+    projected: Tensor, widths: Sequence[Size], num_heads: int, mask: Any, bias: Any, past: Any, *settings: Any
 ) -> Any:
     """`projected` has the queries, keys and values side by side, and `past` the last two stacked."""
     if mask is not None and mask.rank == 2 and mask.shape[1] == 1:
