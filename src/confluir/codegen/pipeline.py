@@ -6,6 +6,7 @@ from confluir.codegen.graph.checks import name_checked_inputs
 from confluir.codegen.graph.fusion import fuse
 from confluir.codegen.graph.nodes import Node, dense_copy, reachable
 from confluir.codegen.isa import Isa, stand_in_for
+from confluir.codegen.kernels.loops.build import add_loops
 from confluir.codegen.kernels.steps import Step
 from confluir.codegen.plan.in_place import update_in_place
 from confluir.codegen.plan.memory import pack_prepared
@@ -59,7 +60,7 @@ def _split_off_preparation(schedule: Schedule) -> tuple[list[Step], list[Step], 
     # The executable owns all that it reads, so a weight that is used as it is gets copied.
     copies = {node: dense_copy(node) for node in needed if node.slot is not None}
     for copy in copies.values():
-        schedule.add_loops(copy, "copy")
+        add_loops(schedule, copy, "copy")
     prepare = schedule.stored(step for step in schedule.steps if step.outputs[0].frozen)
     run = [replace(step, buffers=tuple(copies.get(node, node) for node in step.buffers)) for step in run]
     return prepare, run, [copies.get(node, node) for node in needed]

@@ -41,11 +41,11 @@ from confluir.formula import (
 from confluir.runtime.abi import Check
 
 # Formulas do not wrap around, as the integers in tensors do, so they take only what stays well within 64 bits.
-_SAFE = 1 << 62
+_FAR_FROM_WRAPPING = 1 << 62
 _LONGEST_DIMENSION = 1 << 40
 
 _Binary = Callable[[Size, Size], Size]
-_RING: dict[Op, _Binary] = {Op.ADDI: operator.add, Op.SUBI: operator.sub, Op.MULI: operator.mul}
+_POLYNOMIAL: dict[Op, _Binary] = {Op.ADDI: operator.add, Op.SUBI: operator.sub, Op.MULI: operator.mul}
 _EXTREMES: dict[Op, _Binary] = {Op.MINSI: minimum, Op.MAXSI: maximum}
 _FLOORING: dict[Op, _Binary] = {Op.FLOORDIVSI: operator.floordiv, Op.CEILDIVSI: ceildiv}
 _ON_NONNEGATIVE: dict[Op, _Binary] = {
@@ -70,12 +70,12 @@ Fits = Callable[[Size], bool]
 
 def fits_as_element(size: Size) -> bool:
     """Whether a tensor's element with this value cannot have wrapped around."""
-    return _magnitude(size) < _SAFE
+    return _magnitude(size) < _FAR_FROM_WRAPPING
 
 
 def fits_as_size(size: Size) -> bool:
     """Sizes are Python's integers, and are not meant to wrap. Only what is known to be huge is left alone."""
-    return all(abs(bound) < _SAFE or math.isinf(bound) for bound in interval(size))
+    return all(abs(bound) < _FAR_FROM_WRAPPING or math.isinf(bound) for bound in interval(size))
 
 
 def constant(value: float, dtype: DType) -> Constant:
@@ -183,8 +183,8 @@ def _unclamped(value: Expr) -> Size:
             return int(value.value)
         case Index():
             return value.size
-        case Apply() if value.op in _RING and value.dtype.bits >= 32:
-            return _RING[value.op](*map(_unclamped, value.args))
+        case Apply() if value.op in _POLYNOMIAL and value.dtype.bits >= 32:
+            return _POLYNOMIAL[value.op](*map(_unclamped, value.args))
         case Opaque() | Apply(op=Op.EXTSI):
             return _unclamped(value.args[0])
         case Apply(op=Op.TRUNCI, operands=(Index() | Opaque() as whole,)) if value.dtype.bits == 32:
@@ -207,8 +207,8 @@ def _magnitude(size: Size) -> float:
 
 
 def _integers(op: Op, a: Size, b: Size, fits: Fits) -> Expr | None:
-    if op in _RING:
-        return index(size) if fits(size := _RING[op](a, b)) else None
+    if op in _POLYNOMIAL:
+        return index(size) if fits(size := _POLYNOMIAL[op](a, b)) else None
     divides = op in _FLOORING or (op in _ON_NONNEGATIVE and is_nonnegative(a))
     if op in _EXTREMES or (divides and b != 0 and is_nonnegative(b) and not loop_symbols(b)):
         size = (_EXTREMES | _FLOORING | _ON_NONNEGATIVE)[op](a, b)

@@ -38,21 +38,14 @@ _SCALEF = Intrinsic("llvm.x86.avx512.mask.scalef.ps.512", frozenset(["avx512f"])
 
 
 def _level(
-    cpu: str,
-    features: dict[str, str],
-    dots: tuple[Dot, ...],
-    *,
-    vector_bits: int,
-    registers: int,
-    masked_bits: tuple[int, ...],
-    l2_bytes: int,
+    cpu: str, features: dict[str, str], dots: tuple[Dot, ...], bits: int, masked_bits: tuple[int, ...], l2_bytes: int
 ) -> Isa:
     return Isa(
         cpu=cpu,
         features=frozenset(features),
         llvm_features=tuple(features.values()),
-        vector_bits=vector_bits,
-        registers=registers,
+        vector_bits=bits,
+        registers=32 if "avx512f" in features else 16,
         register_prefix="xmm",
         masked_bits=masked_bits,
         dots=dots,
@@ -67,9 +60,7 @@ def _level(
 
 # The best comes first.
 LEVELS = (
-    _level(
-        "x86-64-v4", _V4, _AVX512_DOTS, vector_bits=512, registers=32, masked_bits=(8, 16, 32, 64), l2_bytes=1 << 20
-    ),
-    _level("x86-64-v3", _V3, _AVX2_DOTS, vector_bits=256, registers=16, masked_bits=(32, 64), l2_bytes=512 << 10),
-    _level("x86-64-v2", _V2, _SSE_DOTS, vector_bits=128, registers=16, masked_bits=(), l2_bytes=256 << 10),
+    _level("x86-64-v4", _V4, _AVX512_DOTS, bits=512, masked_bits=(8, 16, 32, 64), l2_bytes=1 << 20),
+    _level("x86-64-v3", _V3, _AVX2_DOTS, bits=256, masked_bits=(32, 64), l2_bytes=512 << 10),
+    _level("x86-64-v2", _V2, _SSE_DOTS, bits=128, masked_bits=(), l2_bytes=256 << 10),
 )

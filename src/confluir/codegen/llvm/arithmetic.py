@@ -10,7 +10,6 @@ from confluir.codegen.llvm import storage
 from confluir.codegen.llvm.builder import Value
 from confluir.codegen.llvm.vector_math import APPROXIMATIONS, DOMAINS
 from confluir.dtypes import DType
-from confluir.ir.context import create
 
 _FROM_LIBM = {
     Op(f"math.{name}"): name.removesuffix("f") if name == "powf" else name
@@ -101,7 +100,6 @@ def _lane_by_lane(op: Op, operands: Sequence[Value]) -> Value:
 
     def one(lane: Value, results: Value) -> list[Value]:
         element = code.call(function, *(x.lane(lane) if x.width else x for x in operands), result=dtype)
-        ssa = create("llvm.insertelement", results.ssa.type, [results.ssa, element.ssa, lane.ssa])
-        return [Value(code, ssa, dtype, width)]
+        return [code.value("llvm.insertelement", dtype, width, [results.ssa, element.ssa, lane.ssa])]
 
     return code.loop(0, width, 1, one, [code.constant(0, dtype, width)])[0]

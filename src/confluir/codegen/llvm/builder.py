@@ -40,15 +40,13 @@ class Value(Arithmetic):
     def spread(self, width: int) -> Value:
         if self.width or not width:
             return self
-        return Value(
-            self.code, create("vector.broadcast", self.code.type(self.dtype, width), [self.ssa]), self.dtype, width
-        )
+        return self.code.value("vector.broadcast", self.dtype, width, [self.ssa])
 
     def apply(self, name: str, *others: Value | float, dtype: DType | None = None, **attributes: Any) -> Value:
         operands = [self, *map(self.like, others)]
         width, dtype = max(operand.width for operand in operands), dtype or self.dtype
         values = [operand.spread(width).ssa for operand in operands]
-        return Value(self.code, create(name, self.code.type(dtype, width), values, **attributes), dtype, width)
+        return self.code.value(name, dtype, width, values, **attributes)
 
     def convert(self, name: str, dtype: DType) -> Value:
         return self.apply(f"arith.{name}", dtype=dtype)
@@ -66,16 +64,11 @@ class Value(Arithmetic):
         return (self < other).select(self.like(other), self)
 
     def lane(self, position: Value | int) -> Value:
-        index = self.code.word(position).ssa
-        return Value(
-            self.code, create("llvm.extractelement", self.code.type(self.dtype), [self.ssa, index]), self.dtype
-        )
+        return self.code.value("llvm.extractelement", self.dtype, 0, [self.ssa, self.code.word(position).ssa])
 
     def shuffle(self, other: Value, lanes: Sequence[int]) -> Value:
-        type_, mask = self.code.type(self.dtype, len(lanes)), ir.DenseI64ArrayAttr.get(list(lanes))
-        return Value(
-            self.code, create("vector.shuffle", type_, [self.ssa, other.ssa], mask=mask), self.dtype, len(lanes)
-        )
+        mask = ir.DenseI64ArrayAttr.get(list(lanes))
+        return self.code.value("vector.shuffle", self.dtype, len(lanes), [self.ssa, other.ssa], mask=mask)
 
     def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
         """Combine the lanes, whose number is a power of two, by halving."""
@@ -86,10 +79,7 @@ class Value(Arithmetic):
         return value.lane(0) if value.width else value
 
     def any(self) -> Value:
-        if not self.width:
-            return self
-        truth = create("llvm.intr.vector.reduce.or", self.code.type(dtypes.bool_), [self.ssa])
-        return Value(self.code, truth, dtypes.bool_)
+        return self.code.value("llvm.intr.vector.reduce.or", dtypes.bool_, 0, [self.ssa]) if self.width else self
 
     # For integers that are not negative.
     __truediv__ = by_kind("divf", "divui", "divui", "divui")
@@ -115,18 +105,12 @@ class Pointer:
 
     def load(self, width: int = 0, mask: Value | None = None) -> Value:
         """Lanes that are masked off read as zero, and their addresses are not touched."""
-        type_ = self.code.type(self.dtype, width)
         is_gather = isinstance(self.ssa.type, ir.VectorType)
         if mask is None and not is_gather:
-            return Value(
-                self.code, create("llvm.load", type_, [self.ssa], alignment=self._alignment(64)), self.dtype, width
-            )
+            return self.code.value("llvm.load", self.dtype, width, [self.ssa], alignment=self._alignment(64))
         operands = [self.ssa, self._mask(mask, width), self.code.constant(0, self.dtype, width).ssa]
-        if is_gather:
-            ssa = create("llvm.intr.masked.gather", type_, operands, alignment=self._alignment(32))
-        else:
-            ssa = create("llvm.intr.masked.load", type_, operands, alignment=self._alignment(32))
-        return Value(self.code, ssa, self.dtype, width)
+        name = "llvm.intr.masked.gather" if is_gather else "llvm.intr.masked.load"
+        return self.code.value(name, self.dtype, width, operands, alignment=self._alignment(32))
 
     def store(self, value: Value | int, mask: Value | None = None) -> None:
         value = value if isinstance(value, Value) else self.code.constant(value, self.dtype)
@@ -138,8 +122,8 @@ class Pointer:
         else:
             create("llvm.intr.masked.store", None, [value.ssa, self.ssa, mask.ssa], alignment=self._alignment(32))
 
-    def stream(self, vector: Value) -> None:
-        """Store past the cache, if the address is aligned for that. A fence has to follow the last such store."""
+    def store_past_cache(self, vector: Value) -> None:
+        """If the address is aligned for that. A fence has to follow the last such store."""
 
         def bypass() -> None:
             create(
@@ -150,7 +134,7 @@ class Pointer:
 
     @property
     def address(self) -> Value:
-        return Value(self.code, create("llvm.ptrtoint", self.code.type(WORD), [self.ssa]), WORD)
+        return self.code.value("llvm.ptrtoint", WORD, 0, [self.ssa])
 
     def load_pointer(self, dtype: DType = WORD) -> Pointer:
         return Pointer(self.code, create("llvm.load", self.code.pointer, [self.ssa]), dtype)
@@ -205,6 +189,9 @@ class Code:
             )
         return self._types[dtype, width]
 
+    def value(self, op: str, dtype: DType, width: int, operands: Sequence[ir.Value], /, **attributes: Any) -> Value:
+        return Value(self, create(op, self.type(dtype, width), operands, **attributes), dtype, width)
+
     @contextmanager
     def function(
         self, name: str, parameters: Parameters, *, exported: bool = True, has_result: bool = False
@@ -242,8 +229,7 @@ class Code:
             items = [ir.FloatAttr.get(scalar, n) if dtype.is_float else integer(int(n), dtype.bits) for n in numbers]
             attribute = ir.DenseElementsAttr.get(items, self.type(dtype, width)) if width else items[0]
             with ir.InsertionPoint.at_block_begin(self._entry):
-                ssa = create("arith.constant", self.type(dtype, width), value=attribute)
-            self._constants[key] = Value(self, ssa, dtype, width)
+                self._constants[key] = self.value("arith.constant", dtype, width, [], value=attribute)
         return self._constants[key]
 
     def word(self, value: Value | int) -> Value:

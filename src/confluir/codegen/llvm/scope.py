@@ -150,12 +150,12 @@ class Scope:
         offsets = self.in_all_lanes(load.offset)
         return self._start_of(load) + offsets.spread(width)
 
-    def store(self, destination: Load, value: Value, *, streams: bool = False) -> None:
+    def store(self, destination: Load, value: Value, *, bypasses_cache: bool = False) -> None:
         raw = storage.encode(value, destination.dtype)
         if self.lanes is None:
             self.address(destination).store(raw)
-        elif streams and self.lanes.mask is None and self.lanes.width * raw.dtype.bits >= 8 * CACHE_LINE:
-            self.address(destination).stream(raw.spread(self.lanes.width))
+        elif bypasses_cache and self.lanes.mask is None and self.lanes.width * raw.dtype.bits >= 8 * CACHE_LINE:
+            self.address(destination).store_past_cache(raw.spread(self.lanes.width))
         else:
             pointer = self.address(destination) if self.stride(destination) == 1 else self.addresses(destination)
             pointer.store(raw.spread(self.lanes.width), self.lanes.mask)

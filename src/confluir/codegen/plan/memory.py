@@ -62,8 +62,8 @@ def plan_arena(
             if node not in placed and node not in occupied:
                 size = aligned(bounded(node.nbytes, unknown, node.location), alignment)
                 fitting = [plot for plot in reversed(free) if is_nonnegative(plot.size - size)]
-                largest = max(free, key=lambda plot: estimate(plot.size), default=None)
-                plot = min(fitting, key=lambda plot: estimate(plot.size), default=largest)
+                roomiest = max(free, key=lambda plot: estimate(plot.size), default=None)
+                plot = min(fitting, key=lambda plot: estimate(plot.size), default=roomiest)
                 if plot is None:
                     plots.append(plot := _Plot(0))
                 else:

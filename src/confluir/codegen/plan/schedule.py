@@ -54,9 +54,6 @@ class Schedule:
     def add(self, step: Step) -> None:
         self.steps.append(replace(step, sizes=self._sizes))
 
-    def add_loops(self, node: Node, kind: str) -> None:
-        add_loops(self, node, kind)
-
     def once(self, key: Hashable, make: Callable[[], Node]) -> Node:
         if key not in self._made:
             self._made[key] = make()
@@ -86,7 +83,7 @@ class Schedule:
     def _add_borders(self, node: Node, padding: Padding) -> None:
         node.strides, self.aliases[padding.inner] = padding.inner.strides, node
         for border in borders(node, padding):
-            self.add_loops(border, "border")
+            add_loops(self, border, "border")
 
     def _add_between_kernels(self, producer: Producer) -> None:
         written = producer.outputs if isinstance(producer, ProviderCall) else []

@@ -57,11 +57,7 @@ class CheckedSizes(Interpreter[Value]):
         code, kinds = self._code, (self._dtype, dtypes.bool_)
         pair = create(intrinsic, llvm.StructType.get_literal(list(map(code.type, kinds))), [a.ssa, b.ssa])
         result, overflowed = (
-            Value(
-                code,
-                create("llvm.extractvalue", code.type(kind), [pair], position=ir.DenseI64ArrayAttr.get([at])),
-                kind,
-            )
+            code.value("llvm.extractvalue", kind, 0, [pair], position=ir.DenseI64ArrayAttr.get([at]))
             for at, kind in enumerate(kinds)
         )
         self.overflowed |= overflowed

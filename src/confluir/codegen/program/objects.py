@@ -1,6 +1,7 @@
 """Emits each distinct kernel once, and the entry points that launch them, and has LLVM compile it all."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import cycle
 
 from confluir.codegen.graph.producers import PlainLoops
@@ -29,8 +30,6 @@ TO_LLVM = [
     "convert-to-llvm,reconcile-unrealized-casts",
 ]
 _KERNELS_PER_WORKER = 4
-
-_support: dict[Isa, bytes] = {}
 
 
 def emit_binary(routines: Sequence[Routine], sizes: tuple[Symbol, ...], prepared_bytes: int, isa: Isa) -> Binary:
@@ -78,12 +77,11 @@ def emit_binary(routines: Sequence[Routine], sizes: tuple[Symbol, ...], prepared
     return Binary(objects, isa.features, entries, sizes, prepared_bytes, tuple(messages))
 
 
+@cache
 def _support_object(isa: Isa) -> bytes:
-    if isa not in _support:
-        code = Code(isa)
-        emit_poll(code)
-        emit_team(code)
-        emit_pool(code)
-        verify(code.module, "emit")
-        (_support[isa],) = compile_objects([(code.module, TO_LLVM, code.functions)])
-    return _support[isa]
+    code = Code(isa)
+    emit_poll(code)
+    emit_team(code)
+    emit_pool(code)
+    verify(code.module, "emit")
+    return compile_objects([(code.module, TO_LLVM, code.functions)])[0]

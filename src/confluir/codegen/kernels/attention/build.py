@@ -6,7 +6,7 @@ from confluir.codegen.graph.layout import flatten
 from confluir.codegen.graph.widening import Narrow
 from confluir.codegen.kernels.attention.kernel import AttentionKernel
 from confluir.codegen.kernels.attention.match import Attention
-from confluir.codegen.kernels.contraction.build import build_kernel, describe
+from confluir.codegen.kernels.contraction.build import build_kernel, describe_contraction
 from confluir.codegen.kernels.contraction.kernel import Product
 from confluir.codegen.kernels.contraction.operands import build_product, pack
 from confluir.codegen.kernels.family import Planner
@@ -26,4 +26,4 @@ def build(found: Attention, planner: Planner) -> None:
     )
     weighting = replace(found.weighting, sweeps=sweeps, factors=tuple(map(flatten, found.weighting.factors)))
     fused = AttentionKernel(kernel, *substituted((scores, weighting), values))
-    planner.add(make_step(fused, mix.output, describe("attention", mix)))
+    planner.add(make_step(fused, mix.output, describe_contraction("attention", mix)))

@@ -40,13 +40,13 @@ def emit(scope: Scope, kernel: AttentionKernel, tiling: AttentionTiling, task: T
         seen = _keys_seen(at, kernel, numbers, row_length)
 
         def score(rows: list[Value]) -> None:
-            item, inner = kernel.scores, at.inner()
-            width, starts = item.panels.width, microkernel.row_starts(inner, item, mix.row, rows)
-            panels, depth = inner.address(item.panels.first), inner.size(item.steps * item.panels.dot.depth)
+            matmul, inner = kernel.scores, at.inner()
+            width, starts = matmul.panels.width, microkernel.row_starts(inner, matmul, mix.row, rows)
+            panels, depth = inner.address(matmul.panels.first), inner.size(matmul.steps * matmul.panels.dot.depth)
 
             def one_panel(column: Value) -> None:
                 totals = microkernel.multiply(
-                    inner, item, starts, microkernel.row_strides(item), panels + column * depth
+                    inner, matmul, starts, microkernel.row_strides(matmul), panels + column * depth
                 )
                 microkernel.spill(totals, weights + column, row_length)
 
@@ -107,9 +107,9 @@ def _keys_seen(scope: Scope, kernel: AttentionKernel, rows: Sequence[Value], pad
     return code.word(0), code.repeat(drop_panel, [padded])[0].minimum(keys)
 
 
-def _add_unseen(scope: Scope, item: Product, panel: Pointer, first: Value, sums: Pointer, rows: Value) -> None:
+def _add_unseen(scope: Scope, matmul: Product, panel: Pointer, first: Value, sums: Pointer, rows: Value) -> None:
     """The values of hidden keys have a weight of zero, which still makes NaN of one that is not finite."""
-    code, width = scope.code, item.panels.width
+    code, width = scope.code, matmul.panels.width
 
     def probe(key: Value, so_far: Value) -> list[Value]:
         values = (panel + key * width).load(width)
@@ -119,7 +119,7 @@ def _add_unseen(scope: Scope, item: Product, panel: Pointer, first: Value, sums:
         place = sums + row * width
         place.store(place.load(width) + products.convert("bitcast", float32))
 
-    (products,) = code.loop(first, scope.size(item.steps), 1, probe, [code.constant(0, int32, width)])
+    (products,) = code.loop(first, scope.size(matmul.steps), 1, probe, [code.constant(0, int32, width)])
     code.branch((products != 0).any(), lambda: code.loop(0, rows, 1, add))
 
 

@@ -23,12 +23,16 @@ def match(node: Node, graph: Neighbours, isa: Isa) -> Match[Contraction] | None:
 
 
 def build(found: Contraction, planner: Planner) -> None:
-    item = build_product(planner, found.left, found.right, found.depth, found.column, found.location)
-    kernel, _ = build_kernel(planner, found, item)
-    planner.add(make_step(kernel, found.output, describe("convolution" if len(found.depth) > 1 else "matmul", found)))
+    matmul = build_product(planner, found.left, found.right, found.depth, found.column, found.location)
+    kernel, _ = build_kernel(planner, found, matmul)
+    planner.add(
+        make_step(
+            kernel, found.output, describe_contraction("convolution" if len(found.depth) > 1 else "matmul", found)
+        )
+    )
 
 
-def build_kernel(planner: Planner, found: Contraction, item: Product) -> tuple[ContractionKernel, dict[Symbol, Size]]:
+def build_kernel(planner: Planner, found: Contraction, matmul: Product) -> tuple[ContractionKernel, dict[Symbol, Size]]:
     """One variable counts all the batches, and another all the rows. Also returns the old variables in those."""
     found.output.strides = found.output.strides or strides_for(found.output, found.index, found.column)
     values: dict[Symbol, Size] = {}
@@ -38,10 +42,10 @@ def build_kernel(planner: Planner, found: Contraction, item: Product) -> tuple[C
         counters.append(loop_variable(product(extents)))
         values.update(zip(variables, delinearize(counters[-1].formula, extents), strict=True))
     epilogue = without_gathers(planner, found.epilogue, found.column, found.output)
-    kernel = ContractionKernel(counters[0], counters[1], item, place_of(found.output, found.index), epilogue)
+    kernel = ContractionKernel(counters[0], counters[1], matmul, place_of(found.output, found.index), epilogue)
     return substituted(kernel, values), values
 
 
-def describe(kind: str, found: Contraction) -> KernelInfo:
+def describe_contraction(kind: str, found: Contraction) -> KernelInfo:
     depth = [extent(variable) for variable in found.depth]
     return KernelInfo(kind, f"{list(found.output.shape)} over {depth}", found.location)

@@ -32,13 +32,13 @@ def emit(scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, tas
 def _emit_block(
     scope: Scope, kernel: ContractionKernel, tiling: ContractionTiling, task: Value, scratch: Pointer
 ) -> None:
-    code, item, height = scope.code, kernel.product, tiling.tile_rows
-    width, outer, all_rows = item.panels.width, extent(item.depth[0]), extent(kernel.row)
+    code, matmul, height = scope.code, kernel.product, tiling.tile_rows
+    width, outer, all_rows = matmul.panels.width, extent(matmul.depth[0]), extent(kernel.row)
     batch, block, panel_number = coordinates(scope, task, tiling.grid)
     scope = scope.inner({kernel.batch: batch})
     start, end = share(scope, block, tiling.block_rows, all_rows)
-    panel = microkernel.panel_start(scope, item, panel_number)
-    sums = scratch.of(item.sum_type)
+    panel = microkernel.panel_start(scope, matmul, panel_number)
+    sums = scratch.of(matmul.sum_type)
     to_tile = tiling.block_rows if isinstance(all_rows, int) and all_rows % tiling.block_rows == 0 else all_rows
 
     def run_tiles(span: tuple[Value, Value] | None) -> None:
@@ -47,8 +47,11 @@ def _emit_block(
             tile = sums if span is None else sums + (first - start) * width
 
             def multiply(prefetch: microkernel.Prefetch | None, streams: int, rows: list[Value]) -> None:
-                starts, strides = microkernel.row_starts(scope, item, kernel.row, rows), microkernel.row_strides(item)
-                totals = microkernel.multiply(scope, item, starts, strides, panel, span, prefetch, streams)
+                starts, strides = (
+                    microkernel.row_starts(scope, matmul, kernel.row, rows),
+                    microkernel.row_strides(matmul),
+                )
+                totals = microkernel.multiply(scope, matmul, starts, strides, panel, span, prefetch, streams)
                 if span is None:
                     microkernel.spill(totals, tile, width)
                 else:
@@ -67,7 +70,7 @@ def _emit_block(
             def run_one_of_many() -> None:
                 run(_prefetch(scope, kernel, tiling, panel, span, (first - start) / height))
 
-            if not tiling.streams:
+            if not tiling.prefetches:
                 run()
             elif is_nonnegative(height - all_rows):
                 run(streams=_STREAMS)
@@ -98,15 +101,13 @@ def _prefetch(
     tile: Value,
 ) -> microkernel.Prefetch:
     """What will be multiplied next lies right behind what is being multiplied; each tile fetches its share of it."""
-    item = kernel.product
-    step_bytes = item.panels.step_bytes
-    inner = scope.size(product(map(extent, item.depth[1:])))
-    first, last = (bound * inner for bound in span or (scope.code.word(0), scope.size(extent(item.depth[0]))))
+    matmul = kernel.product
+    step_bytes = matmul.panels.step_bytes
+    inner = scope.size(product(map(extent, matmul.depth[1:])))
+    first, last = (bound * inner for bound in span or (scope.code.word(0), scope.size(extent(matmul.depth[0]))))
     tiles = maximum(ceildiv(minimum(extent(kernel.row), tiling.block_rows), tiling.tile_rows), 1)
     share_bytes = ceildiv(step_bytes, tiles)
-    lines = (
-        ceildiv(share_bytes, CACHE_LINE) if isinstance(share_bytes, int) else min(ceildiv(step_bytes, CACHE_LINE), 2)
-    )
+    lines = ceildiv(share_bytes if isinstance(share_bytes, int) else min(step_bytes, 2 * CACHE_LINE), CACHE_LINE)
     step = scope.size(minimum(share_bytes, lines * CACHE_LINE))
     start = panel.of(dtypes.int8) + (last * step_bytes + (tile * (last - first) - first) * step)
     return microkernel.Prefetch(start, step, int(lines))
@@ -125,20 +126,23 @@ def emit_epilogue(
 
     `of_row` has any further values that the epilogue is given for a row of the tile.
     """
-    item = kernel.product
-    width, lanes = item.panels.width, scope.code.isa.lanes(tile.dtype)
-    columns = share(scope, panel_number, width, extent(item.column))
+    matmul = kernel.product
+    width, lanes = matmul.panels.width, scope.code.isa.lanes(tile.dtype)
+    columns = share(scope, panel_number, width, extent(matmul.column))
     at_once = max(vector_width(width, kernel.epilogue, scope.code.isa), lanes)
-    at_once = at_once if width % at_once == 0 and extent(item.column) % at_once == 0 else lanes
+    at_once = at_once if width % at_once == 0 and extent(matmul.column) % at_once == 0 else lanes
 
     def finish_row(row: Value) -> None:
         at_row = scope.inner({kernel.row: first + row})
         sums = tile + (row * width - columns[0])
         at_row.give(of_row(row))
         at_row.hoist(kernel.epilogue)
-        at_row.given[SUM] = lambda at: (sums + at.bound[item.column]).load(at_once)
+        at_row.given[SUM] = lambda at: (sums + at.bound[matmul.column]).load(at_once)
         at_row.each(
-            item.column, lambda at: at.store(kernel.destination, at.value(kernel.epilogue)), width=at_once, span=columns
+            matmul.column,
+            lambda at: at.store(kernel.destination, at.value(kernel.epilogue)),
+            width=at_once,
+            span=columns,
         )
 
     scope.code.loop(0, count, 1, finish_row)

@@ -22,25 +22,25 @@ class Prefetch(NamedTuple):
     lines: int
 
 
-def row_starts(scope: Scope, item: Product, row: Symbol, rows: Sequence[Value]) -> list[Pointer]:
-    assert item.left is not None
-    first = moved(item.left, dict.fromkeys(item.depth, 0))
+def row_starts(scope: Scope, matmul: Product, row: Symbol, rows: Sequence[Value]) -> list[Pointer]:
+    assert matmul.left is not None
+    first = moved(matmul.left, dict.fromkeys(matmul.depth, 0))
     return [scope.inner({row: position}).address(first) for position in rows]
 
 
-def panel_start(scope: Scope, item: Product, number: Value) -> Pointer:
-    return scope.address(item.panels.first) + number * scope.size(item.steps * item.panels.step_length)
+def panel_start(scope: Scope, matmul: Product, number: Value) -> Pointer:
+    return scope.address(matmul.panels.first) + number * scope.size(matmul.steps * matmul.panels.step_length)
 
 
-def row_strides(item: Product) -> list[Size]:
-    assert item.left is not None
-    strides = [coefficient(item.left.offset, variable) for variable in item.depth]
+def row_strides(matmul: Product) -> list[Size]:
+    assert matmul.left is not None
+    strides = [coefficient(matmul.left.offset, variable) for variable in matmul.depth]
     return [stride for stride in strides if stride is not None]
 
 
 def multiply(
     scope: Scope,
-    item: Product,
+    matmul: Product,
     rows: Sequence[Pointer],
     strides: Sequence[Size],
     panel: Pointer,
@@ -52,11 +52,11 @@ def multiply(
 
     That loop takes turns between `streams` stretches of the panel.
     """
-    code, panels, dot = scope.code, item.panels, item.panels.dot
+    code, panels, dot = scope.code, matmul.panels, matmul.panels.dot
     groups = [rows[first : first + dot.rows] for first in range(0, len(rows), dot.rows)]
-    counters = [variable.formula for variable in item.depth]
+    counters = [variable.formula for variable in matmul.depth]
     along_rows = sum((counter * stride for counter, stride in zip(counters, strides, strict=True)), 0)
-    along_panel = linearize(counters, [extent(variable) for variable in item.depth])
+    along_panel = linearize(counters, [extent(variable) for variable in matmul.depth])
     is_transposed = bool(strides) and estimate(strides[-1]) * dot.left.itemsize > CACHE_LINE
 
     def step(at: Scope, totals: Sequence[Value]) -> list[Value]:
@@ -78,17 +78,17 @@ def multiply(
         return updated
 
     def nest(at: Scope, level: int, totals: Sequence[Value]) -> list[Value]:
-        if level == len(item.depth):
+        if level == len(matmul.depth):
             return step(at, totals)
         part = None if level else span
-        return at.each(item.depth[level], lambda inner, *so_far: nest(inner, level + 1, so_far), totals, span=part)
+        return at.each(matmul.depth[level], lambda inner, *so_far: nest(inner, level + 1, so_far), totals, span=part)
 
     def interleave(totals: Sequence[Value]) -> list[Value]:
-        first, end = span or (code.word(0), scope.size(extent(item.depth[0])))
+        first, end = span or (code.word(0), scope.size(extent(matmul.depth[0])))
         stretch = (end - first + (streams - 1)) / streams
 
         def visit(position: Value, *so_far: Value) -> list[Value]:
-            return nest(scope.inner({item.depth[0]: position}), 1, so_far)
+            return nest(scope.inner({matmul.depth[0]: position}), 1, so_far)
 
         def turn(start: Value, *so_far: Value) -> list[Value]:
             return code.loop(start, end, stretch, visit, so_far)
@@ -120,7 +120,7 @@ def for_each_height(
     With a dynamic count there are tiles of a few heights, and the last row stands in for any that are missing.
     """
     if isinstance(rows, int):
-        heights = [height] * (rows >= height) + [rows % height] * (rows % height > 0)
+        heights = [size for size in (height, rows % height) if 0 < size <= rows]
     else:
         heights = [height, height // 2, 1]
 

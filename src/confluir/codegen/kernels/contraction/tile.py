@@ -23,7 +23,7 @@ class ContractionTiling(Tiling):
     tile_rows: int
     block_rows: Size
     chunk: Size | None
-    streams: bool  # whether the panels come from beyond the cache, and are worth prefetching
+    prefetches: bool  # whether the panels come from beyond the cache, and are worth prefetching
     grid: tuple[Size, Size, Size]  # batches, row blocks and panels
     is_shared: bool  # whether each block is a task; or else one task goes through the whole grid
 
@@ -43,26 +43,26 @@ def panel_vectors(columns: Size, dot: Dot, isa: Isa) -> int:
 
 
 def tile(kernel: ContractionKernel, isa: Isa) -> ContractionTiling:
-    item, rows, batches = kernel.product, extent(kernel.row), extent(kernel.batch)
-    height, step_bytes = tile_rows(item.panels, isa), item.panels.step_bytes
+    matmul, rows, batches = kernel.product, extent(kernel.row), extent(kernel.batch)
+    height, step_bytes = tile_rows(matmul.panels, isa), matmul.panels.step_bytes
 
     # A panel is used once for each tile of rows, so it has to stay in L2 beside the one being prefetched.
     chunk: Size | None = None
-    if (pieces := ceildiv(estimate(item.steps) * step_bytes, isa.l2_bytes // 4)) > 1:
-        chunk = ceildiv(estimate(extent(item.depth[0])), pieces)
+    if (pieces := ceildiv(estimate(matmul.steps) * step_bytes, isa.l2_bytes // 4)) > 1:
+        chunk = ceildiv(estimate(extent(matmul.depth[0])), pieces)
 
     # Even panels that would fit in L2 are not there yet: the other layers have pushed them out.
-    if streams := estimate(item.panel_count * item.steps) * step_bytes > isa.l2_bytes // 8:
-        block_rows = _streamed_rows(rows, height, item.panel_count * batches)
+    if prefetches := estimate(matmul.panel_count * matmul.steps) * step_bytes > isa.l2_bytes // 8:
+        block_rows = _streamed_rows(rows, height, matmul.panel_count * batches)
     else:
-        tiles = ceildiv(TASK_MULTIPLIES, max(estimate(item.steps), 1) * item.panels.step_length * height)
+        tiles = ceildiv(TASK_MULTIPLIES, max(estimate(matmul.steps), 1) * matmul.panels.step_length * height)
         block_rows = min(tiles, _MAX_BLOCK_ROWS // height) * height
-    scratch = (height if chunk is None else block_rows) * item.panels.width * item.sum_type.itemsize
-    grid = batches, ceildiv(rows, block_rows), item.panel_count
-    multiplies = batches * rows * item.steps * item.panel_count * item.panels.step_length
+    scratch = (height if chunk is None else block_rows) * matmul.panels.width * matmul.sum_type.itemsize
+    grid = batches, ceildiv(rows, block_rows), matmul.panel_count
+    multiplies = batches * rows * matmul.steps * matmul.panel_count * matmul.panels.step_length
     is_shared = not is_nonnegative(_SHARED_MULTIPLIES - multiplies)
     tasks = product(grid) if is_shared else 1
-    return ContractionTiling(height, block_rows, chunk, streams, grid, is_shared, tasks=tasks, scratch_bytes=scratch)
+    return ContractionTiling(height, block_rows, chunk, prefetches, grid, is_shared, tasks=tasks, scratch_bytes=scratch)
 
 
 def _streamed_rows(rows: Size, height: int, panels: Size) -> Size:

@@ -21,7 +21,7 @@ def emit(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Task) -> No
         if level == len(kernel.loops):
             value = at.value(kernel.value)
             if kernel.stores:
-                at.store(kernel.destination, value, streams=kernel.streams)
+                at.store(kernel.destination, value, bypasses_cache=kernel.bypasses_cache)
             _prefetch_next_row(at, kernel)
             return
         at.hoist(kernel.value)
@@ -41,7 +41,7 @@ def emit(scope: Scope, kernel: LoopKernel, tiling: LoopTiling, task: Task) -> No
         *positions, piece = coordinates(scope, task.number, [*map(extent, outer), ceildiv(divided, tiling.chunk)])
         span = share(scope, piece, tiling.chunk, divided)
         nest(scope.inner(dict(zip(outer, positions, strict=True))), tiling.level, span)
-    if kernel.streams:
+    if kernel.bypasses_cache:
         scope.code.call(scope.code.isa.store_fence)
 
 
@@ -52,7 +52,7 @@ def _prefetch_next_row(scope: Scope, kernel: LoopKernel) -> None:
     row, column = kernel.loops[-2:]
     if scope.lanes.variable != column or estimate(product(map(extent, kernel.loops))) < _UNCACHED_ELEMENTS:
         return
-    for load in loads(kernel.value) + [kernel.destination] * (not kernel.streams):
+    for load in loads(kernel.value) + [kernel.destination] * (not kernel.bypasses_cache):
         if row in load.free and not load.is_gather and coefficient(load.offset, column) == 1:
             start = scope.address(moved(load, {row: row.formula + 1}))
             for lane in range(0, scope.lanes.width, CACHE_LINE * 8 // start.dtype.bits):

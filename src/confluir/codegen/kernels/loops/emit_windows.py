@@ -48,4 +48,4 @@ def _emit_group(scope: Scope, kernel: LoopKernel, windows: Windows, first: Value
     for number, total in enumerate(totals):
         at = scope.inner({across: first + number})
         at.known[reduction] = storage.rounded(total, reduction.dtype)
-        at.store(kernel.destination, at.value(kernel.value), streams=kernel.streams)
+        at.store(kernel.destination, at.value(kernel.value), bypasses_cache=kernel.bypasses_cache)

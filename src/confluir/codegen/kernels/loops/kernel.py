@@ -16,4 +16,4 @@ class LoopKernel(Fused):
     value: Expr
     crosswise: tuple[Expr, ...] = ()  # parts of `value` that are contiguous along the last loop but one
     stores: bool = True  # false if `value` stores itself, under a condition
-    streams: bool = False  # whether its contiguous stores bypass the cache
+    bypasses_cache: bool = False  # with its contiguous stores

@@ -26,7 +26,7 @@ from confluir.formula import Symbol, coefficient, estimate, extent, loop_symbols
 
 _SHORT_LOOP = 8
 _SHORT_STRIDE = 4
-_STREAMED_BYTES, _STREAMED_RUN = 12 << 20, 256
+_BYPASSING_BYTES, _BYPASSING_RUN = 12 << 20, 256
 
 
 def loop_kernel(node: Node) -> LoopKernel:
@@ -57,18 +57,18 @@ def loop_kernel(node: Node) -> LoopKernel:
     if node.is_store and not isinstance(node.expr, Store):
         return replace(kernel, stores=False)
     kernel = _keeping_terms(kernel) if contains(value, Reduce) else _in_tiles(kernel)
-    return replace(kernel, streams=_streams(kernel))
+    return replace(kernel, bypasses_cache=_should_bypass_cache(kernel))
 
 
-def _streams(kernel: LoopKernel) -> bool:
+def _should_bypass_cache(kernel: LoopKernel) -> bool:
     """Between large tensors of the caller's, reading each line before overwriting it is a third of the traffic."""
 
     def is_large(load: Load) -> bool:
         node = source_of(load)
-        return node.slot is not None and not node.frozen and estimate(node.nbytes) >= _STREAMED_BYTES
+        return node.slot is not None and not node.frozen and estimate(node.nbytes) >= _BYPASSING_BYTES
 
     lanes, sources = kernel.vector, loads(kernel.value)
-    if lanes is None or lanes != kernel.loops[-1] or kernel.crosswise or estimate(extent(lanes)) < _STREAMED_RUN:
+    if lanes is None or lanes != kernel.loops[-1] or kernel.crosswise or estimate(extent(lanes)) < _BYPASSING_RUN:
         return False
     is_reread = any(load.buffer is kernel.destination.buffer for load in sources)
     is_contiguous = coefficient(kernel.destination.offset, lanes) == 1

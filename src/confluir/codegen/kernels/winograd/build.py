@@ -9,7 +9,7 @@ from confluir.codegen.graph.layout import flatten
 from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.rewriting import moved, rewrite
 from confluir.codegen.graph.widening import Narrow
-from confluir.codegen.kernels.contraction.build import build_kernel, describe
+from confluir.codegen.kernels.contraction.build import build_kernel, describe_contraction
 from confluir.codegen.kernels.contraction.operands import build_product, pack
 from confluir.codegen.kernels.family import Planner
 from confluir.codegen.kernels.loops.build import copied
@@ -31,11 +31,11 @@ def build(convolution: Convolution, planner: Planner) -> None:
     strides = _step(pixel, y), _step(pixel, x)
 
     left = moved(pixel, {y: row.formula + down.formula, x: column.formula + across.formula})
-    item = build_product(planner, left, found.right, found.depth, found.column, location)
-    direct, _ = build_kernel(planner, found, item)
+    matmul = build_product(planner, left, found.right, found.depth, found.column, location)
+    direct, _ = build_kernel(planner, found, matmul)
     point = loop_variable(squares.points)
     weights = Narrow(_transformed(found.right, [down, across], point, squares.side), float32)
-    panels = pack(planner, weights, item.panels.dot, [point, channel], found.column, location)
+    panels = pack(planner, weights, matmul.panels.dot, [point, channel], found.column, location)
 
     largest = Reduce(float32, Op.MAXIMUMF, (found.column, down, across), apply(Op.ABSF, float32, found.right))
     effect = apply(Op.MULF, float32, pixel, copied(planner, largest, [channel], location))
@@ -44,7 +44,7 @@ def build(convolution: Convolution, planner: Planner) -> None:
     magnitudes = copied(planner, Reduce(int32, Op.MAXSI, (channel,), bits), [*images, y, x], location, "reduction")
 
     kernel = WinogradKernel(direct, squares, strides, panels, moved(magnitudes, dict.fromkeys([*images, y, x], 0)))
-    info = describe("convolution", found)
+    info = describe_contraction("convolution", found)
     info = replace(info, shape=f"{info.shape}, Winograd {squares.side}x{squares.side}")
     planner.add(make_step(kernel, found.output, info))
 

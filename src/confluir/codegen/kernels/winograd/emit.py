@@ -41,7 +41,7 @@ class _Square(NamedTuple):
 
 
 def emit(scope: Scope, kernel: WinogradKernel, tiling: WinogradTiling, task: Task) -> None:
-    code, item = scope.code, kernel.direct.product
+    code, matmul = scope.code, kernel.direct.product
     scope = scope.inner({kernel.direct.batch: code.word(0)})
     block, group = coordinates(scope, task.number, tiling.grid)
     start, end = share(scope, block, tiling.block, product(kernel.squares.grid))
@@ -50,9 +50,8 @@ def emit(scope: Scope, kernel: WinogradKernel, tiling: WinogradTiling, task: Tas
     outputs = sums + scope.size(tiling.block * tiling.sums_length)
 
     def each_square(body: Callable[[Scope, list[Value], Value], None]) -> None:
-        code.loop(
-            start, end, 1, lambda n: body(scope.inner(), coordinates(scope.inner(), n, kernel.squares.grid), n - start)
-        )
+        grid = kernel.squares.grid
+        code.loop(start, end, 1, lambda n: body(scope.inner(), coordinates(scope.inner(), n, grid), n - start))
 
     def is_uneven(number: Value) -> Pointer:
         return (inputs + ((number + 1) * scope.size(tiling.input_length) - 1)).of(dtypes.int8)
@@ -70,7 +69,7 @@ def emit(scope: Scope, kernel: WinogradKernel, tiling: WinogradTiling, task: Tas
         each_square(finish)
 
     each_square(begin)
-    code.loop(*share(scope, group, tiling.panels, item.panel_count), 1, one_panel)
+    code.loop(*share(scope, group, tiling.panels, matmul.panel_count), 1, one_panel)
 
 
 def _is_uneven(scope: Scope, kernel: WinogradKernel, square: _Square) -> Value:
@@ -129,8 +128,8 @@ def _multiply(
 ) -> None:
     """One matrix product for each point, with the squares as its rows."""
     code, squares, height = scope.code, kernel.squares, tiling.tile_rows
-    item = replace(kernel.direct.product, depth=(loop_variable(squares.channels),))
-    width = item.panels.width
+    matmul = replace(kernel.direct.product, depth=(loop_variable(squares.channels),))
+    width = matmul.panels.width
     piece, input_length = scope.size(squares.channels * width), scope.size(tiling.input_length)
     weights = scope.address(kernel.panels.first) + panel * piece * squares.points
     step = ceildiv(4 * width, ceildiv(estimate(tiling.block), height))
@@ -139,11 +138,13 @@ def _multiply(
         at, own = scope.inner(), weights + point * piece
         # The next point's weights lie right behind, and each tile fetches its share of them.
         ahead = (own + piece).of(dtypes.int8) + first / height * at.size(squares.channels * step)
-        prefetch = microkernel.Prefetch(ahead, code.word(step), ceildiv(step, CACHE_LINE)) if tiling.streams else None
+        prefetch = (
+            microkernel.Prefetch(ahead, code.word(step), ceildiv(step, CACHE_LINE)) if tiling.prefetches else None
+        )
 
         def multiply(rows: list[Value]) -> None:
             starts = [inputs + (row * input_length + point * at.size(squares.channels)) for row in rows]
-            totals = microkernel.multiply(at, item, starts, [1], own, None, prefetch)
+            totals = microkernel.multiply(at, matmul, starts, [1], own, None, prefetch)
             microkernel.spill(totals, sums + (first * tiling.sums_length + point * width), tiling.sums_length)
 
         microkernel.for_each_height(at, product(squares.grid), height, first, (count - first).minimum(height), multiply)
@@ -172,10 +173,10 @@ def _finish(
         return [sum(values, probe)]
 
     def directly(y: Value) -> None:
-        at, item = scope.inner(), direct.product
+        at, matmul = scope.inner(), direct.product
         numbers = [first + y * row_length + (columns - 1).minimum(x) for x in range(side)]
-        starts, strides = microkernel.row_starts(at, item, direct.row, numbers), microkernel.row_strides(item)
-        totals = microkernel.multiply(at, item, starts, strides, microkernel.panel_start(at, item, panel))
+        starts, strides = microkernel.row_starts(at, matmul, direct.row, numbers), microkernel.row_strides(matmul)
+        totals = microkernel.multiply(at, matmul, starts, strides, microkernel.panel_start(at, matmul, panel))
         microkernel.spill(totals, outputs + y * (side * width), width)
 
     # The transforms would spread a NaN over the square, and turn an infinity into one.
@@ -199,13 +200,13 @@ def _transform(matrix: Matrix, element: Callable[[int, int], Value]) -> list[Val
 def _applied(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
     results = []
     for row in matrix:
-        (factor, total), *rest = sorted(
-            (pair for pair in zip(row, values, strict=True) if pair[0]), key=lambda p: p[0] != 1
-        )
+        terms = [(factor, value) for factor, value in zip(row, values, strict=True) if factor]
+        (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
         total = total if factor == 1 else total * factor
         for factor, value in rest:
-            total = (
-                total + value if factor == 1 else total - value if factor == -1 else value.multiply_add(factor, total)
-            )
+            if abs(factor) == 1:
+                total = total + value if factor == 1 else total - value
+            else:
+                total = value.multiply_add(factor, total)
         results.append(total)
     return results

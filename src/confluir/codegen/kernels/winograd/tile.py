@@ -18,19 +18,19 @@ class WinogradTiling(Tiling):
     tile_rows: int
     block: Size
     panels: Size
-    streams: bool
+    prefetches: bool  # whether the weights come from beyond the cache
     input_length: Size  # of one square in scratch memory; its last element says whether the square is uneven
     sums_length: int
     grid: tuple[Size, Size]
 
 
 def tile(kernel: WinogradKernel, isa: Isa) -> WinogradTiling:
-    item, squares, count = kernel.direct.product, kernel.squares, product(kernel.squares.grid)
-    width, height = item.panels.width, tile_rows(item.panels, isa)
-    all_panels = panels = item.panel_count
+    matmul, squares, count = kernel.direct.product, kernel.squares, product(kernel.squares.grid)
+    width, height = matmul.panels.width, tile_rows(matmul.panels, isa)
+    all_panels = panels = matmul.panel_count
     block: Size = 2 * height
     # Weights that do not stay in L2 are worth reading for many squares. Each task transforms its inputs anew.
-    if streams := estimate(squares.points * squares.channels * all_panels) * width * 4 > isa.l2_bytes // 2:
+    if prefetches := estimate(squares.points * squares.channels * all_panels) * width * 4 > isa.l2_bytes // 2:
         blocks = maximum(ceildiv(count, _MAX_BLOCK_SQUARES), 1 + (all_panels == 1))
         block = maximum(ceildiv(count, blocks * height), 1) * height
         panels = ceildiv(all_panels, maximum(ceildiv(MIN_TASKS, blocks), 1))
@@ -39,5 +39,5 @@ def tile(kernel: WinogradKernel, isa: Isa) -> WinogradTiling:
     scratch = 4 * (block * (input_length + sums_length) + squares.side**2 * width)
     grid = ceildiv(count, block), ceildiv(all_panels, maximum(panels, 1))
     return WinogradTiling(
-        height, block, panels, streams, input_length, sums_length, grid, tasks=product(grid), scratch_bytes=scratch
+        height, block, panels, prefetches, input_length, sums_length, grid, tasks=product(grid), scratch_bytes=scratch
     )
