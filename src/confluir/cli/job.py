@@ -147,7 +147,7 @@ def _example_call(source: Source, example: Arguments) -> tuple[Any, Any]:
         return example_call(source.model, *example), np.asarray
     if find_spec("torch") is None:
         raise UnsupportedError("this source needs PyTorch, which is not installed; install Confluir's `torch` extra")
-    from confluir.frontends.torch.arguments import structure
+    from confluir.frontends.torch import structure
 
     return structure.example_call(source.model, *example), structure.to_torch
 
@@ -176,7 +176,7 @@ def _onnx_graph(source: Source) -> Any:
 
 def _nested(source: Source, signature: Signature, arrays: Sequence[Any]) -> Arguments:
     if source.is_exported:  # eager takes no NumPy arrays
-        from confluir.frontends.torch.arguments.structure import to_torch
+        from confluir.frontends.torch.structure import to_torch
 
         arrays = [to_torch(array) for array in arrays]
     return inputs.arguments_for(signature, arrays)

@@ -53,6 +53,6 @@ def _paths(tree: Tree) -> Iterator[tuple[Any, ...]]:
 def _to_numpy(leaf: Any) -> np.ndarray:
     if isinstance(leaf, np.ndarray | np.generic | int | float):
         return np.asarray(leaf)
-    from confluir.frontends.torch.arguments.structure import to_numpy
+    from confluir.frontends.torch.structure import to_numpy
 
     return to_numpy(leaf)

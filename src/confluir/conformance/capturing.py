@@ -113,7 +113,7 @@ def to_numpy(leaf: Any) -> np.ndarray:
     """A copy."""
     if isinstance(leaf, np.ndarray | np.generic | int | float | complex):
         return np.array(leaf)
-    from confluir.frontends.torch.arguments import structure
+    from confluir.frontends.torch import structure
 
     return np.array(structure.to_numpy(leaf.detach().resolve_conj().resolve_neg()))
 

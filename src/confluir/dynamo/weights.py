@@ -14,8 +14,8 @@ import torch
 
 from confluir.api.compiler import compile
 from confluir.frontends.lazy.views import View
-from confluir.frontends.torch.arguments.structure import to_numpy
 from confluir.frontends.torch.importing.nodes import dtype_of
+from confluir.frontends.torch.structure import to_numpy
 from confluir.runtime.executable import Executable
 
 # A block is one row from each quarter of a weight, since memory serves several streams faster than one.

@@ -23,7 +23,7 @@ from confluir.frontends.lazy.recorder import NOT_PLAIN, Recorder, can_record, is
 from confluir.frontends.lazy.trace import Value
 from confluir.frontends.lazy.views import View
 from confluir.frontends.probing.probe import Probe, capture_like_example
-from confluir.frontends.torch.arguments import structure
+from confluir.frontends.torch import structure
 from confluir.frontends.torch.decompositions.table import name_of
 from confluir.frontends.torch.graphs import capture_graph
 from confluir.frontends.torch.op_kinds import is_random

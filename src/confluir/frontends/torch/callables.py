@@ -15,14 +15,14 @@ from confluir.frontends.call import ExampleCall
 from confluir.frontends.captured import Captured
 from confluir.frontends.dynamic import Request, Requests, sizes_of
 from confluir.frontends.probing.probe import Probe, capture_like_example
-from confluir.frontends.torch.arguments.dynamic_shapes import requests_for
-from confluir.frontends.torch.arguments.structure import example_call
 from confluir.frontends.torch.importing.nodes import NodeImporter
 from confluir.frontends.torch.importing.program import import_program
 from confluir.frontends.torch.sandbox.conversions import keep_conversions_symbolic
 from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
+from confluir.frontends.torch.sizes.dynamic_shapes import requests_for
 from confluir.frontends.torch.sizes.guards import assume_guards, assume_guards_of_decompositions
 from confluir.frontends.torch.sizes.table import LEAST_TRACED, SizeTable
+from confluir.frontends.torch.structure import example_call
 from confluir.frontends.torch.tracing.small_sizes import SmallSizes, admit_small_sizes, require_same_when_static
 from confluir.frontends.torch.tracing.state import functional
 from confluir.frontends.torch.tracing.tracer import WEIGHT_PREFIX, Example, Run, Tracer

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from confluir.errors import CompileError
 from confluir.frontends.captured import Captured
-from confluir.frontends.torch.arguments import structure
+from confluir.frontends.torch import structure
 from confluir.frontends.torch.importing.program import import_program
 from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
 from confluir.frontends.torch.sizes.guards import assume_guards, assume_guards_of_decompositions

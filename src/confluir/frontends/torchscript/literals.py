@@ -8,8 +8,8 @@ from torch_mlir import ir
 from torch_mlir.dialects import torch as dialect
 
 from confluir.errors import UnsupportedError
-from confluir.frontends.torch.arguments.structure import to_numpy
 from confluir.frontends.torch.importing.nodes import dtype_of
+from confluir.frontends.torch.structure import to_numpy
 from confluir.ir.context import create
 from confluir.ir.literals import to_attribute
 from confluir.ir.types import integer, torch_type

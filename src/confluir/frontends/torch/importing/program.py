@@ -13,10 +13,10 @@ from torch.export.graph_signature import InputKind, OutputKind
 from confluir import dtypes
 from confluir.errors import CompileError, InputError, UnsupportedError
 from confluir.frontends.captured import Captured
-from confluir.frontends.torch.arguments.structure import to_numpy
 from confluir.frontends.torch.importing.nodes import NodeImporter, dtype_of
 from confluir.frontends.torch.sandbox.source_lines import frames_of
 from confluir.frontends.torch.sizes.table import SizeTable
+from confluir.frontends.torch.structure import to_numpy
 from confluir.ir import locations, shapes
 from confluir.ir.builder import Builder
 from confluir.ir.numbers import to_tensor

@@ -1,4 +1,7 @@
-"""How torch's tensors sit in arguments and results, and their conversion to NumPy."""
+"""How torch's tensors sit in arguments and results, and their conversion to NumPy.
+
+Pickled executables name this module, `_flattened` and `_unflattened`, so those keep their names and arguments.
+"""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -33,11 +36,12 @@ def _flattened(cls: type, given: Any) -> list[Any]:
 
 
 def _unflattened(cls: type, context: Any, items: Any) -> Any:
-    return pytree.SUPPORTED_NODES[cls].unflatten_fn(items, context)
+    values = list(items.values()) if isinstance(items, Mapping) else items
+    return pytree.SUPPORTED_NODES[cls].unflatten_fn(values, context)
 
 
 def _from_mapping(build: Callable[[Any], Any], keys: Sequence[Any], items: Mapping[Any, Any]) -> Any:
-    return build([items[key] for key in keys])
+    return build({key: items[key] for key in keys})
 
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
