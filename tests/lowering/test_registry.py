@@ -64,3 +64,17 @@ def test_a_rule_reads_as_pytorch_does():
     confluir.rule("both.ways")(written_once)
     x = torch.arange(1, 13).view(4, 3)
     assert_matches_eager(lambda x: op(x, 0.5), x, dynamic_shapes=[{0: "rows"}], also=[(x[:3],)])
+
+
+def test_a_fault_in_a_rule_is_not_blamed_on_a_number_from_data():
+    def source(x):
+        return torch.ops.mylib.repeated(x, x.argmax().item())
+
+    op = torch.library.custom_op("mylib::repeated", torch.mul, mutates_args=(), schema="(Tensor x, SymInt n) -> Tensor")
+    op.register_fake(lambda x, _: torch.empty_like(x))
+    confluir.rule("mylib.repeated")(lambda x, n: sum(x for _ in range(n)))
+    with pytest.raises(confluir.UnsupportedError, match="must be a constant depends on data"):
+        confluir.compile(source, (sample(4),))
+    confluir.rule("mylib.repeated")(lambda x, n: {}["misspelt"])
+    with pytest.raises(confluir.CompileError, match="KeyError"):
+        confluir.compile(source, (sample(4),))

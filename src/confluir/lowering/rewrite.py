@@ -16,6 +16,7 @@ from confluir.ir.tensor import Number, Tensor, number_dtype
 from confluir.ir.types import is_tensor, read_tensor_type, torch_tensor_type, torch_type
 from confluir.lowering.registry import RuleSet
 from confluir.lowering.unit import Unit
+from confluir.lowering.unread_indices import check_unread_indices
 from confluir.lowering.unsupported import CONTROL_OPS, REFUSAL, Refusal, op_name
 
 _NUMBER_TYPES = {"!torch.int": dtypes.int64, "!torch.float": dtypes.float64, "!torch.bool": dtypes.bool_}
@@ -120,6 +121,8 @@ class Replay:
         has_numbers = any(isinstance(item, Number) for operand in operands for item in _items(operand))
         operands = self._with_sizes(op, operands) if has_numbers else operands
         try:
+            if builtin:
+                check_unread_indices(op, operands)
             result = self._rules(name, operands)
             if result is NotImplemented and name in INFERENCE and schemas.in_dialect(name) and not builtin:
                 result = self._builder.op(name, *operands)
@@ -128,7 +131,7 @@ class Replay:
         except Error:
             raise
         except Exception as error:
-            if has_numbers:
+            if has_numbers and _is_about_a_number(error):
                 return self._refused(op, "an argument that must be a constant depends on data")
             where = locations.describe(op.location)
             raise CompileError(f"the rule for {name} failed on the op at {where}: {error!r}") from error
@@ -201,6 +204,12 @@ def _with_booleans(op: ir.Operation, operands: list[Any]) -> list[Any]:
         return operands
     pairs = zip(operands, schemas.operand_types(name), strict=True)
     return [bool(x) if "number" in kind and type(x) is int and x in (0, 1) else x for x, kind in pairs]
+
+
+def _is_about_a_number(error: Exception) -> bool:
+    """Python names the class of what a rule took for a plain number. Any other failure is the rule's own."""
+    names = [Number.__name__, *(cls.__name__ for cls in Number.__subclasses__())]
+    return isinstance(error, TypeError | AttributeError) and any(name in str(error) for name in names)
 
 
 def _items(operand: Any) -> Sequence[Any]:
