@@ -176,3 +176,16 @@ def test_numpy_inputs_and_those_that_overlap_themselves():
             update(overlapping)
     update(interleaved := torch.zeros(8).as_strided((2, 3), (3, 2)))
     assert_same(interleaved, torch.ones(2, 3))
+
+
+def test_pi_asks_whether_a_transposed_view_is_contiguous():
+    def dependent(x):
+        return x + 1 if x.t().is_contiguous() else x - 1
+
+    def free(x):
+        return (x.t() if x.t().is_contiguous() else x.t().contiguous()) + 1
+
+    rows, columns = X.numpy(), X.t().contiguous().t().numpy()
+    with pytest.raises(confluir.InputError, match="depends on the layout"):
+        confluir.compile(dependent, (rows,), frontend="pi")(columns)
+    assert (confluir.compile(free, (rows,), frontend="pi")(columns) == columns.T + 1).all()

@@ -53,29 +53,34 @@ def _capture(source: Callable[..., Any], call: ExampleCall, requests: Requests) 
     assembly = _settled(source, call, sizes)
     captured = assembly.captured
 
-    def rehearse(varied: ExampleCall, unknown_layouts: Collection[int] = ()) -> Dataflow:
+    def rehearse(varied: ExampleCall, unknown_layouts: Collection[int] = (), guess: bool = False) -> Dataflow:
         with _ONE_AT_A_TIME, Shield(Module) as shield:
             for _ in range(varied.variation.earlier_calls):
                 _trace(source, varied, sizes, shield)
-            return dataflow_of(_trace(source, varied, sizes, shield, unknown_layouts)[1].captured)
+            return dataflow_of(_trace(source, varied, sizes, shield, unknown_layouts, guess)[1].captured)
 
     traced = dataflow_of(captured)
     traced.changes_attributes = assembly.changes_attributes
-    probed = probe.signature(traced, rehearse, _layouts(call, traced, rehearse), "numpy")
+    guesses = (False, True) if probe.reaches_code_with("is_contiguous") else (False,)
+    probed = probe.signature(traced, rehearse, _layouts(call, traced, rehearse, guesses), "numpy")
     return replace(captured, unit=replace(captured.unit, signature=replace(captured.unit.signature, **probed.nesting)))
 
 
 def _layouts(
-    call: ExampleCall, traced: Dataflow, rehearse: Callable[[ExampleCall, Collection[int]], Dataflow]
+    call: ExampleCall,
+    traced: Dataflow,
+    rehearse: Callable[[ExampleCall, Collection[int], bool], Dataflow],
+    guesses: Sequence[bool],
 ) -> list[Layout]:
-    """Where pi does not know a tensor's layout, it refuses whatever depends on that."""
+    """Where pi does not know a tensor's layout, it refuses what depends on that. `is_contiguous` only guesses."""
 
     def cause(positions: Collection[int]) -> str | None:
         try:
-            run = rehearse(call, positions)
+            runs = [rehearse(call, positions, guess) for guess in guesses]
         except Error as error:
             return f"the code at {getattr(error, 'line', None) or 'an unknown line'}"
-        return None if outcome_of(run, repr, {}, {}) == outcome_of(traced, repr, {}, {}) else "the source"
+        expected = outcome_of(traced, repr, {}, {})
+        return None if all(outcome_of(run, repr, {}, {}) == expected for run in runs) else "the source"
 
     ranks = {position: leaf.ndim for position, leaf in enumerate(call.leaves) if getattr(leaf, "ndim", 0)}
     if not ranks or cause(ranks) is None:
@@ -106,13 +111,14 @@ def _trace(
     sizes: DynamicSizes,
     shield: Shield,
     unknown_layouts: Collection[int] = (),
+    guesses_contiguous: bool = False,
 ) -> tuple[Recording, Assembly]:
     """For as long as the shield lasts, the modules keep what the source has assigned to them."""
     specs = [_spec(*pair, sizes.shape_of(n)) for n, pair in enumerate(zip(call.names, call.leaves, strict=True))]
     builder = Builder(specs)
     recording = Recording(builder, sizes.examples)
     modules = ModuleWatch(source, recording.first_serial, shield)
-    recording.watch = modules.add
+    recording.watch, recording.guesses_contiguous = modules.add, guesses_contiguous
     with builder, recording:
         inputs = [tensor_of(recording, x) if isinstance(x, Value) else wrap(x) for x in builder.arguments]
         storages = [x._storage if isinstance(x, Tensor) else None for x in inputs]

@@ -125,7 +125,7 @@ def _is_symbolic(operand: Any) -> bool:
 
 def _is_in_order(tensor: Tensor) -> bool:
     is_reordered = tensor._view and any(name in _REORDERING for name in tensor._view.names)
-    return tensor.is_contiguous() or (tensor._storage.is_row_major and not is_reordered)
+    return tensor._is_known_contiguous or (tensor._storage.is_row_major and not is_reordered)
 
 
 def _fresh(recording: Recording | None, result: Any, is_row_major: bool, operands: list[Any]) -> Any:

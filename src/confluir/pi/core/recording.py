@@ -51,6 +51,7 @@ class Recording:
         self.fixed: dict[Symbol, str] = {}  # the sizes that Python has seen, and where
         self.guard_lines: dict[Size, str] = {}
         self.watch: Callable[[Any], None] = lambda module: None  # told of each module that is called or changed
+        self.guesses_contiguous = False  # what `is_contiguous` says of a tensor whose layout is not known
         self.block = main_function(builder.module).regions[0].blocks[0]
 
     def __enter__(self) -> Recording:

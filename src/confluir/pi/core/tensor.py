@@ -164,7 +164,13 @@ class Tensor(Members):
         return strides if dim is None else strides[self._axis(dim)]
 
     def is_contiguous(self) -> bool:
-        """False unless it is known to be."""
+        """A guess where the layout is not known, which is False except when a capture tries the other answer."""
+        if self._strides is None and (recording := current.get()):
+            return recording.guesses_contiguous
+        return self._is_known_contiguous
+
+    @property
+    def _is_known_contiguous(self) -> bool:
         return self._strides is not None and is_dense(self._type.shape, self._strides)
 
     def numpy(self, *, force: bool = False) -> np.ndarray:

@@ -71,7 +71,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
 
 
 def contiguous(self: Tensor, memory_format: options.memory_format = _ROW_MAJOR) -> Tensor:
-    if memory_format is _ROW_MAJOR and self.is_contiguous():
+    if memory_format is _ROW_MAJOR and self._is_known_contiguous:
         return self
     copy = apply("contiguous", self, 0)
     if self._strides is None or memory_format is not _ROW_MAJOR:

@@ -128,7 +128,7 @@ def adjoint(input: Tensor) -> Tensor:
 def as_strided(input: Tensor, size: Sequence[Any], stride: Sequence[Any], storage_offset: Any = None) -> Tensor:
     whole = Tensor._of(input._storage)
     starts_with_storage = input._view is None or unwrap(input.numel()) == unwrap(whole.numel())
-    if not whole.is_contiguous() or (storage_offset is None and not starts_with_storage):
+    if not whole._is_known_contiguous or (storage_offset is None and not starts_with_storage):
         raise Refused("as_strided needs to know where the tensor lies in memory; take it of a contiguous clone")
     require(len(size) == len(stride), "as_strided: expected a stride for each size")
     last = (storage_offset or 0) + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
