@@ -1,6 +1,8 @@
 """Weights, buffers and updates in place."""
 
 import copy
+import functools
+import types
 
 import pytest
 import torch
@@ -195,3 +197,21 @@ def test_writes_at_a_position_that_a_tensor_holds():
     executable = assert_matches_eager(Ring(), *calls[0], also=calls[1:])
     with pytest.raises(confluir.InputError):
         executable(torch.randn(4), torch.tensor(4))
+
+
+def test_caches_outside_modules_keep_no_fake_tensors():
+    tables, seen, holder = {"other": 1}, ["earlier"], types.SimpleNamespace(ones=None)
+    positions = functools.lru_cache(lambda length: torch.arange(length))
+
+    def source(x):
+        if "twos" not in tables:
+            tables["twos"] = torch.full([3], 2)
+        if holder.ones is None:
+            holder.ones = torch.ones(3)
+        seen.append(x)
+        return x + tables["twos"] + holder.ones + positions(3)
+
+    executable = confluir.compile(source, (torch.zeros(3),))
+    assert (tables, seen, holder.ones) == ({"other": 1}, ["earlier"], None)
+    for call in (source, executable):
+        assert call(torch.zeros(3)).tolist() == [3, 4, 5]

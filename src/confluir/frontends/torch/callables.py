@@ -17,6 +17,7 @@ from confluir.frontends.dynamic import Request, Requests, sizes_of
 from confluir.frontends.probing.probe import Probe, capture_like_example
 from confluir.frontends.torch.importing.nodes import NodeImporter
 from confluir.frontends.torch.importing.program import import_program
+from confluir.frontends.torch.sandbox.caches import fakes_removed_afterwards
 from confluir.frontends.torch.sandbox.conversions import keep_conversions_symbolic
 from confluir.frontends.torch.sandbox.isolation import alone_and_quiet
 from confluir.frontends.torch.sizes.dynamic_shapes import requests_for
@@ -42,7 +43,7 @@ def capture_callable(
         source = source._orig_mod
     call = example_call(source, args, kwargs)
     requests = requests_for(source, call, dynamic_shapes)
-    with alone_and_quiet(), ExitStack() as undo:
+    with alone_and_quiet(), fakes_removed_afterwards(source, call.arguments), ExitStack() as undo:
         while True:
             try:
                 return capture_like_example(call, lambda call: _first_capture(source, call, requests, importer_type))
