@@ -188,3 +188,9 @@ def test_a_size_that_the_code_fixes_is_named_with_the_line(source):
 def test_wrong_requests(shapes, message):
     with pytest.raises(confluir.InputError, match=message):
         confluir.capture(scaled, rows(4), dynamic_shapes=shapes)
+
+
+def test_distances_between_few_rows_and_many():
+    others = [(torch.randn(n, 4), torch.randn(3, 4)) for n in (1, 25, 40)]
+    shapes = [{0: "n"}, None]
+    assert_matches_eager(lambda x, y: torch.cdist(x, y), *others[1], dynamic_shapes=shapes, also=others)

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import pickle
 import types
 from collections import OrderedDict, namedtuple
 
@@ -120,3 +121,8 @@ def test_a_growing_cache_as_an_input(decoder):
         assert result.past_key_values is ours
         assert_same(result.logits, decoder(token, past_key_values=theirs).logits)
     assert ours.get_seq_length() == 4
+
+
+def test_the_way_in_which_the_first_release_pickled_a_model_output():
+    build = pickle.loads(b"cconfluir.frontends.torch.structure\n_unflattened\n.")
+    assert build(BaseModelOutput, ["last_hidden_state"], {"last_hidden_state": 1}).last_hidden_state == 1

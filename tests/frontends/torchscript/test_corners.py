@@ -64,3 +64,49 @@ def test_a_dimension_that_is_data_is_refused():
 
     with pytest.raises(confluir.UnsupportedError, match="cumsum"):
         confluir.compile(source, (torch.ones(2, 3), torch.tensor(1)), frontend="torchscript")
+
+
+def test_ops_on_a_selection_that_may_be_empty():
+    def source(x):
+        rows = x[x > 0]
+        return rows.roll(1), rows.diff(), rows.logsumexp(0), rows.cummax(0)[0]
+
+    assert_matches_eager(scripting.script(source), torch.tensor([3.0, -1, 2]), also=[(-torch.ones(3),)])
+
+
+def test_a_script_module_inside_an_eager_one():
+    inner = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4), torch.nn.ReLU(inplace=True))
+    model = torch.nn.Sequential(scripting.script(inner), torch.nn.Tanh(), scripting.trace(inner, torch.ones(2, 4)))
+    others = [(torch.randn(n, 4),) for n in (1, 7)]
+    assert_matches_eager(model, torch.randn(3, 4), dynamic_shapes=[{0: "n"}], also=others)
+
+
+class Counts(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x + self.calls
+
+
+class Collects(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.sizes = [0]
+
+    def forward(self, x):
+        self.sizes.append(x.size(0))
+        return x + len(self.sizes)
+
+
+class Strides(torch.nn.Module):
+    def forward(self, x):
+        return x + x.stride(0)
+
+
+@pytest.mark.parametrize(("inner", "cause"), [(Counts, "attributes"), (Collects, "attributes"), (Strides, "strides")])
+def test_a_script_module_inside_an_eager_one_may_hide_nothing_from_the_capture(inner, cause):
+    with pytest.raises(confluir.UnsupportedError, match=cause):
+        confluir.compile(torch.nn.Sequential(scripting.script(inner())), (torch.ones(2),))

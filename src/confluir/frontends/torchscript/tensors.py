@@ -82,6 +82,7 @@ _VIEW_OR_COPY = ("aten.contiguous", "aten.reshape", "aten.reshape_as", "aten.fla
 _BY_FUNCTION = {
     **{f"aten.{kind}.input": getattr(torch, kind) for kind in KINDS},
     **{f"aten.{name}": getattr(torch, name) for name in ("max_pool1d", "linspace", "take_along_dim")},
+    **{f"aten.{name}": getattr(torch, name) for name in ("roll", "diff", "logsumexp", "cummax", "cummin")},
 }
 
 

@@ -12,6 +12,7 @@ from torch._dynamo import trace_rules
 
 from confluir.frontends import shielding
 from confluir.frontends.probing.reach import python_state
+from confluir.frontends.torch.sandbox.script_methods import traceable_methods
 
 _MAX_DEPTH = 4
 _MAX_ITEMS = 256
@@ -65,6 +66,7 @@ def restored_afterwards(owner: torch.nn.Module) -> Iterator[None]:
     with shielding.Shield(torch.nn.Module) as shield:
         for module in list(owner.modules()):
             shield.add(module)
+            vars(module).update(traceable_methods(module))
         yield
 
 

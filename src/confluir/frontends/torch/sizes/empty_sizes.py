@@ -104,10 +104,6 @@ def _batch_norm(
     return _cropped(functional.batch_norm(_grown(input), running_mean, running_var, weight, bias, **rest), input.shape)
 
 
-def _cdist(x1: torch.Tensor, x2: torch.Tensor, p: float = 2.0, compute_mode: str = "") -> torch.Tensor:
-    return torch.ops.aten._cdist_forward.default(x1, x2, p, None)
-
-
 def _for_unknown_sizes(substitute: Any) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
@@ -125,7 +121,6 @@ SUBSTITUTES = {
         (_running_extreme(torch.cummax), [torch.cummax, torch.Tensor.cummax]),
         (_running_extreme(torch.cummin), [torch.cummin, torch.Tensor.cummin]),
         (_batch_norm, [functional.batch_norm]),
-        (_cdist, [torch.cdist]),
     ]
     for function in functions
 } | dict.fromkeys((torch.diff, torch.Tensor.diff), _diff)

@@ -20,6 +20,8 @@ from confluir.frontends.torch.substitutes.least_squares import lstsq
 from confluir.frontends.torch.substitutes.recurrent import KINDS, as_one_op
 from confluir.lowering.composites.affine_grid import affine_grid
 
+_FEW_ROWS = 25
+
 
 def _max_pool1d(
     input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, *flags: bool, **named: bool
@@ -61,6 +63,16 @@ def _take_along_dim(input: Any, indices: Any, dim: int | None = None, **options:
     rows = torch.broadcast_shapes(source.shape[:-1], chosen.shape[:-1])
     chosen = chosen % torch.sym_max(source.shape[-1], 1)  # eager wraps every index, however far out
     return source.expand(*rows, -1).gather(-1, chosen.expand(*rows, -1)).movedim(-1, dim).contiguous()
+
+
+def _cdist(x1: Any, x2: Any, p: float = 2.0, compute_mode: Any = None) -> Any:
+    """Past 25 rows torch takes a faster and less exact way, so it would hold a dynamic size to the example's side."""
+    rows = [x.shape[-2] for x in (x1, x2) if x.ndim >= 2]
+    examples = [n.node.hint if isinstance(n, torch.SymInt) else n for n in rows]
+    is_dynamic = len(rows) == 2 and any(isinstance(n, torch.SymInt) for n in rows)
+    if not is_dynamic or (p == 2 and None not in examples and max(examples) > _FEW_ROWS):
+        return NotImplemented
+    return torch.ops.aten._cdist_forward.default(x1, x2, p, None)
 
 
 def _one_hot(input: Any, num_classes: Any = -1) -> Any:
@@ -145,6 +157,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.narrow, torch.Tensor.narrow), positions.narrow),
     torch._pack_padded_sequence: _pack_padded_sequence,
     torch.arange: _arange,
+    **dict.fromkeys((torch.cdist, torch.ops.aten.cdist.default), _cdist),
     torch.linspace: _linspace,
     torch.linalg.lstsq: lstsq,
     functional.linear_cross_entropy: _linear_cross_entropy,

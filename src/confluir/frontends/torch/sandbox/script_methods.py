@@ -1,0 +1,50 @@
+"""Lets a trace run through a ScriptModule that an eager module calls."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import handle_torch_function, has_torch_function
+
+from confluir.errors import UnsupportedError
+
+_BY_LAYOUT = ("aten::as_strided", "aten::stride", "aten::is_contiguous", "aten::storage_offset")
+_ADVICE = "compile the whole with frontend='torchscript', or call the module that it was scripted from"
+
+
+def traceable_methods(module: torch.nn.Module) -> dict[str, Any]:
+    """To take the place of a ScriptModule's own, which fail under export."""
+    script: Any = getattr(module, "_c", None) if isinstance(module, torch.jit.ScriptModule) else None
+    return (
+        {name: _ScriptCall(script._get_method(name)) for name in script._method_names()} if script is not None else {}
+    )
+
+
+@dataclass(frozen=True)
+class _ScriptCall:
+    """To the modes that watch a trace, a whole method is one call."""
+
+    method: Any
+    __name__ = "script_method"
+
+    def __repr__(self) -> str:
+        return f"{self.method.name} of {hash(self.method.owner)}"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if has_torch_function((self,)):  # which any mode that has yet to see the call makes true
+            return handle_torch_function(self, (), *args, **kwargs)
+        graph = self.method.inlined_graph
+        if any(graph.findAllNodes(op) for op in _BY_LAYOUT):
+            raise UnsupportedError(f"a ScriptModule inside an eager module looks at strides; {_ADVICE}")
+        if _changes_attributes(graph):
+            raise UnsupportedError(f"a ScriptModule inside an eager module changes its attributes; {_ADVICE}")
+        with torch.jit.optimized_execution(False):  # a fused kernel would read the memory of fake tensors
+            return self.method(*args, **kwargs)
+
+
+def _changes_attributes(graph: Any) -> bool:
+    """Neither export nor the capture sees such a change. One to a tensor in place is an op like any other."""
+    attributes = [node.output() for node in graph.findAllNodes("prim::GetAttr")]
+    containers = [value for value in attributes if isinstance(value.type(), torch.ListType | torch.DictType)]
+    is_edited = any(use.offset == 0 and "!" in use.user.schema() for value in containers for use in value.uses())
+    return is_edited or bool(graph.findAllNodes("prim::SetAttr"))
