@@ -194,3 +194,10 @@ def test_distances_between_few_rows_and_many():
     others = [(torch.randn(n, 4), torch.randn(3, 4)) for n in (1, 25, 40)]
     shapes = [{0: "n"}, None]
     assert_matches_eager(lambda x, y: torch.cdist(x, y), *others[1], dynamic_shapes=shapes, also=others)
+
+
+def test_an_example_whose_size_overflows_is_not_called_too_small():
+    with pytest.raises(confluir.CompileError, match=r"^the example is beyond .* fit 64 bits"):
+        confluir.compile(
+            lambda x: x + x.shape[0] * 6364136223846793005 % 1000, (torch.ones(4),), dynamic_shapes=[{0: "n"}]
+        )

@@ -86,7 +86,7 @@ def _trace(tracer: Tracer, call: ExampleCall, requests: Requests) -> tuple[Any, 
     try:
         exported, run = tracer.trace(examples)
     except CompileError as error:
-        if [sizes_of(example.value) for example in examples] != list(map(sizes_of, call.leaves)):
+        if _are_grown(examples, call):
             error.args = (f"{error}\nDynamic sizes of 0 and 1 were made 2 for tracing; {_SMALL_EXAMPLE_ADVICE}",)
         raise
     _require_dynamic(run, call.names, requests)
@@ -117,6 +117,8 @@ def _capture(
     try:
         example_sizes = captured.unit.signature.bind([tuple(sizes_of(leaf)) for leaf in call.leaves])
     except InputError as error:
+        if not _are_grown(examples, call):
+            raise CompileError(f"the example is beyond what the compiled program could take: {error}") from None
         problem = f"the source treats the example unlike larger sizes ({error})"
         raise CompileError(f"{problem}; {_SMALL_EXAMPLE_ADVICE}") from None
     return replace(captured, example_sizes=example_sizes)
@@ -138,6 +140,10 @@ def _examples(call: ExampleCall, requests: Requests) -> list[Example]:
         shape = [grown(size, dims[dim]) if dim in dims else size for dim, size in enumerate(sizes_of(leaf))]
         examples.append(Example.like(leaf, shape, dims))
     return examples
+
+
+def _are_grown(examples: Sequence[Example], call: ExampleCall) -> bool:
+    return [sizes_of(example.value) for example in examples] != list(map(sizes_of, call.leaves))
 
 
 def _require_dynamic(run: Run, names: Sequence[str], requests: Requests) -> None:
