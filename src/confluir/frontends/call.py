@@ -59,6 +59,7 @@ class Variation:
     same: Mapping[Path, Path] = field(default_factory=dict)  # the earlier part that takes the place of each
     classes: Mapping[Path, Callable[[Any], Any]] = field(default_factory=dict)  # each takes a plain container
     placements: Mapping[Path, Placement] = field(default_factory=dict)
+    weights: Mapping[Path, str] = field(default_factory=dict)  # the name of the one that takes the place of each
     earlier_calls: int = 0  # whose changes to the modules' attributes the run finds
 
     def __or__(self, other: "Variation") -> "Variation":
@@ -123,8 +124,8 @@ class ExampleCall:
             argument.flatten(self.arguments[name], name, leaves)
         return [self.nesting.as_example(name, leaf) for name, leaf in zip(self.names, leaves, strict=True)]
 
-    def around(self, leaves: Sequence[Any]) -> dict[str, Any]:
-        """A copy of the arguments with other leaves."""
+    def around(self, leaves: Sequence[Any], held: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """A copy of the arguments with other leaves. `held` has the weights, for a variation that passes one."""
         stream, variation, built = iter(leaves), self.variation, dict[Path, Any]()
 
         def build(part: Tree, path: Path) -> Any:
@@ -134,6 +135,8 @@ class ExampleCall:
                 built[path] = variation.classes.get(path, part.adapter.build if part.adapter else as_it_is)(plain)
             else:
                 built[path] = part.unflatten(stream)
+            if held and path in variation.weights:
+                built[path] = held[variation.weights[path]]
             built[path] = built[variation.same.get(path, path)]
             return built[path]
 

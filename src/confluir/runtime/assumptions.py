@@ -12,11 +12,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from confluir.errors import InputError
+from confluir.runtime.digests import digest_of
 from confluir.runtime.tree import Parts, Path, name_of
 
 # What a source can depend on in a tensor's layout: the order of its dimensions in memory, where each element lies,
 # the strides as numbers (which also tells apart those of dimensions of size 1), or where it starts in its storage.
-Aspect: TypeAlias = Literal["order", "spacing", "strides", "offset"]
+# The others are flags that torch keeps beside the strides, and a trace takes each to be off.
+Aspect: TypeAlias = Literal["order", "spacing", "strides", "offset", "requires_grad", "is_conj", "is_neg"]
+
+_FLAGS = ("requires_grad", "is_conj", "is_neg")
 
 _PLAIN_CLASSES: dict[str | None, type] = {"tuple": tuple, "list": list, "dict": dict}
 
@@ -71,6 +75,11 @@ class Layout:
     offset: int = 0
 
     def check(self, parts: Parts) -> None:
+        if self.aspect in _FLAGS:
+            flag = getattr(parts[self.path], self.aspect, False)
+            if flag() if callable(flag) else flag:
+                raise _broken([self.path], f"{self.aspect} to be false", f"the result depends on {self.cause}")
+            return
         given = Placement.of(parts[self.path])
         if given is None or len(given.shape) != len(self.order):  # the checks of type and shape say so better
             return
@@ -115,6 +124,20 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class NotAWeight:
+    """The argument is not this tensor of the source's own, which a saved file can only know by its contents."""
+
+    path: Path
+    name: str
+    digest: str
+
+    def check(self, parts: Parts) -> None:
+        if digest_of(parts[self.path]) == self.digest:
+            difference = f"a tensor other than the weight {self.name!r}, got one with its contents"
+            raise _broken([self.path], difference, "the result depends on whether they are one object")
+
+
+@dataclass(frozen=True)
 class ContainerClass:
     """A class is known by its name, which a saved file can keep."""
 
@@ -142,9 +165,10 @@ class Assumptions:
     key_orders: tuple[KeyOrder, ...] = ()
     identities: tuple[Identity, ...] = ()
     classes: tuple[ContainerClass, ...] = ()
+    weights: tuple[NotAWeight, ...] = ()
 
     def check(self, parts: Parts) -> None:
-        for group in (self.classes, self.key_orders, self.identities, self.layouts):
+        for group in (self.classes, self.key_orders, self.identities, self.layouts, self.weights):
             for assumption in group:
                 assumption.check(parts)
 

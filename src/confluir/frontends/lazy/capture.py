@@ -159,7 +159,8 @@ class _Run:
 
 
 def _capture(source: Callable[..., Any], call: ExampleCall) -> Captured:
-    owner, probe = owners.owner_of(source, call.arguments), Probe(source, call, [{}] * len(call.paths))
+    owner = owners.owner_of(source, call.arguments)
+    probe = Probe(source, call, [{}] * len(call.paths), owners.held_tensors(owner))
     leaves = _copied_leaves(call)
 
     def rehearse(varied: ExampleCall, denied: frozenset[Question] | None) -> _Run:
@@ -210,7 +211,8 @@ def _run(
     leaves: Sequence[Any],
     denied: frozenset[Question] | None,
 ) -> _Run:
-    arguments, held = call.around(leaves), owners.held_tensors(owner)
+    held = owners.held_tensors(owner)
+    arguments = call.around(leaves, held)
     args, kwargs = call.spread(arguments)
     watch, attributes = ArgumentWatch(call, arguments), owners.attribute_state(owner)
     run = _Run(_Capture(leaves, held), CallLog(leaves, held), LayoutWatch(leaves, denied))

@@ -21,8 +21,10 @@ from confluir.runtime.tree import Parts, Path, Tree
 class Probe:
     """Made before the trace, to see whether that draws random numbers or changes Python's objects."""
 
-    def __init__(self, source: Callable[..., Any], call: ExampleCall, requests: Requests) -> None:
-        self._call, self._requests = call, requests
+    def __init__(
+        self, source: Callable[..., Any], call: ExampleCall, requests: Requests, held: Mapping[str, Any] | None = None
+    ) -> None:
+        self._call, self._requests, self._held = call, requests, held or {}
         self._roots = source, call.arguments
         self._reachable = list(within_reach(*self._roots))
         self._state = python_state(self._reachable)
@@ -43,7 +45,9 @@ class Probe:
             rehearsals.require_repeatable(rehearsals.affordable_runs)  # a draw may only choose between branches
         classes = questions.classes(rehearsals)
         orders, identities = questions.key_orders(rehearsals, classes), questions.identities(rehearsals, self._requests)
-        assumptions = Assumptions(tuple(layouts), orders, identities, classes)
+        assumptions = Assumptions(
+            tuple(layouts), orders, identities, classes, questions.weights(rehearsals, self._held)
+        )
         if not rehearsals.count:
             rehearsals.require_repeatable(1)
         return Signature(

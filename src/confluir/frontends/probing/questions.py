@@ -10,7 +10,8 @@ from confluir.frontends.call import Variation
 from confluir.frontends.dynamic import Requests
 from confluir.frontends.probing.rehearsals import Rehearsals, Verdict
 from confluir.runtime.adapters import as_it_is
-from confluir.runtime.assumptions import ContainerClass, Identity, KeyOrder, fields_of
+from confluir.runtime.assumptions import ContainerClass, Identity, KeyOrder, NotAWeight, fields_of
+from confluir.runtime.digests import digest_of
 from confluir.runtime.tree import Parts, Path, Tree
 
 Group = tuple[Path, ...]
@@ -81,6 +82,24 @@ def identities(rehearsals: Rehearsals, requests: Requests) -> tuple[Identity, ..
         if len(groups) == 1 or rehearsals.judge(_merging([group])) is not Verdict.SAME:
             found += _identities_within(rehearsals, group)
     return tuple(found)
+
+
+def weights(rehearsals: Rehearsals, held: Mapping[str, Any]) -> tuple[NotAWeight, ...]:
+    """Passes each of the source's own tensors in the place of each argument that has its dtype and shape."""
+    call, updated = rehearsals.call, rehearsals.reference.updates
+    names = {id(tensor): name for name, tensor in held.items()}.values()  # a log knows a tied weight by its last name
+    pairs = [
+        (path, name)
+        for position, (path, leaf) in enumerate(zip(call.paths, call.leaves, strict=True))
+        if hasattr(leaf, "shape") and position not in updated
+        for name in names
+        if name not in updated and (held[name].dtype, held[name].shape) == (leaf.dtype, leaf.shape)
+    ]
+    return tuple(
+        NotAWeight(path, name, digest_of(held[name]))
+        for path, name in pairs[: rehearsals.affordable_runs]
+        if rehearsals.judge(Variation(weights={path: name})) is Verdict.DIFFERS
+    )
 
 
 def _culprits(rehearsals: Rehearsals, paths: list[Path], matter: Callable[[Sequence[Path]], bool]) -> list[Path]:

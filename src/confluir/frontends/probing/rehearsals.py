@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from confluir.errors import Error, UnsupportedError
 from confluir.frontends.call import ExampleCall, Variation
@@ -100,6 +101,7 @@ class Rehearsals:
 
     def _agrees(self, run: Dataflow, variation: Variation) -> bool:
         same_inputs, same_parts = _replacements(self.call.varied(Variation(same=variation.same)))
+        same_inputs |= {self.call.paths.index(path): name for path, name in variation.weights.items()}
         spell = self.reference.speller(same_inputs)
         expected, actual = (outcome_of(flow, spell, same_inputs, same_parts) for flow in (self.reference, run))
         known = {"True", *map(spell, self.reference.known_conditions())}
@@ -131,7 +133,7 @@ class Rehearsals:
         return True
 
 
-def _replacements(call: ExampleCall) -> tuple[dict[int, int], dict[Path, Path]]:
+def _replacements(call: ExampleCall) -> tuple[dict[int, Any], dict[Path, Path]]:
     """For each input and each part of the arguments that is the same object as an earlier one, the first such."""
     if not call.variation.same:
         return {}, {}

@@ -61,7 +61,8 @@ def _first_capture(
     for oblivious in (True, False) if any(requests) else (True,):
         for attempt in _attempts(call, requests):
             try:
-                tracer, probe = Tracer(source, call, oblivious=oblivious), Probe(source, call, attempt)
+                tracer = Tracer(source, call, oblivious=oblivious)
+                probe = Probe(source, call, attempt, tracer.held_tensors())
                 return _capture(tracer, probe, call, attempt, importer_type)
             except Error as error:
                 failures += [error] if oblivious else []

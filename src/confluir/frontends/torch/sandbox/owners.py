@@ -12,7 +12,7 @@ from torch._dynamo import trace_rules
 
 from confluir.frontends import shielding
 from confluir.frontends.probing.reach import python_state
-from confluir.frontends.torch.sandbox.script_methods import traceable_methods
+from confluir.frontends.torch.sandbox.script_methods import make_traceable
 
 _MAX_DEPTH = 4
 _MAX_ITEMS = 256
@@ -64,9 +64,10 @@ def _references(value: Any) -> Mapping[Any, Any]:
 def restored_afterwards(owner: torch.nn.Module) -> Iterator[None]:
     """Until then, only this thread sees the fake tensors that export and the source put in the modules."""
     with shielding.Shield(torch.nn.Module) as shield:
-        for module in list(owner.modules()):
+        modules = list(owner.modules())
+        for module in modules:
             shield.add(module)
-            vars(module).update(traceable_methods(module))
+        make_traceable(modules, shield)
         yield
 
 

@@ -23,6 +23,8 @@ from confluir.frontends.torch.sandbox.number_classes import symbols_as_numbers
 from confluir.frontends.torch.sandbox.source_lines import RecordSourceLines, line_of
 from confluir.frontends.torch.sizes.empty_sizes import sizes_from_zero
 from confluir.frontends.torch.substitutes.table import UseSubstitutes
+from confluir.frontends.torch.tracing.unused_lookups import keep_unused_lookups
+from confluir.frontends.torch.watching.body_questions import questions_kept_in_bodies
 from confluir.frontends.torch.watching.call_log import CallLog
 from confluir.frontends.torch.watching.layout_questions import Question
 from confluir.frontends.torch.watching.layouts import LayoutWatch
@@ -96,6 +98,9 @@ class Tracer:
         self._owner = owners.owner_of(source, call.arguments)
         self._is_from_zero = False
 
+    def held_tensors(self) -> dict[str, torch.Tensor]:
+        return owners.held_tensors(self._owner)
+
     def from_zero(self) -> "Tracer":
         """One to which a dynamic size may be 0. That makes the lengths of slices dynamic, so it is a second choice."""
         other = copy.copy(self)
@@ -110,7 +115,9 @@ class Tracer:
             runs.append(self._run(leaves, self._call, None, lines=True))
             return tuple(map(_without_views_by_data, runs[0].outputs.leaves))
 
-        return self._export(forward, examples), runs[0]
+        exported = self._export(forward, examples)
+        keep_unused_lookups(exported.graph_module)
+        return exported, runs[0]
 
     def rehearse(
         self, examples: Sequence[Example], call: ExampleCall | None = None, denied: frozenset[Question] | None = None
@@ -138,6 +145,7 @@ class Tracer:
             with (
                 owners.restored_afterwards(self._owner),
                 torch.no_grad(),
+                questions_kept_in_bodies(),
                 shape_config.patch(backed_size_oblivious=self._oblivious),
                 sizes_from_zero() if self._is_from_zero else contextlib.nullcontext(),
             ):
@@ -153,9 +161,10 @@ class Tracer:
 
     def _run(self, leaves: Sequence[Any], call: ExampleCall, denied: frozenset[Question] | None, *, lines: bool) -> Run:
         owner = self._owner
-        arguments = call.around(leaves)
+        held = owners.held_tensors(owner)
+        arguments = call.around(leaves, held)
         args, kwargs = call.spread(arguments)
-        watch, held = ArgumentWatch(call, arguments), owners.held_tensors(owner)
+        watch = ArgumentWatch(call, arguments)
         attributes = owners.attribute_state(owner)
         log, layouts = CallLog(leaves, held), LayoutWatch(leaves, denied)
         # The mode entered last sees a call first, and so has the user's frames right above it.

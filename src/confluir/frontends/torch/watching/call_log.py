@@ -29,7 +29,8 @@ from confluir.frontends.torch.watching.memory import (
 )
 from confluir.runtime.digests import digest_of
 
-_COPIES = ("contiguous", "clone")  # whether they copy at all may depend on sizes, and changes no value
+# Whether these copy at all may depend on sizes or flags, and changes no value.
+_COPIES = ("contiguous", "clone", "detach", "resolve_conj", "resolve_neg")
 _LITERALS = ("lift_fresh", "lift_fresh_copy")  # how `from_numpy` and its kin show their data
 _COMMUTATIVE = {
     spelling: name
@@ -55,7 +56,6 @@ class CallLog(CaptureMode, Dataflow):
     def __init__(self, inputs: Sequence[Any], stored: Mapping[str, torch.Tensor]) -> None:
         CaptureMode.__init__(self)
         Dataflow.__init__(self)
-        self._inputs = inputs
         self._lasting: dict[int | str, Any] = dict([*enumerate(inputs), *stored.items()])
         self._known: dict[int, _Known] = {}
         self._first_in_storage: dict[int, torch.Tensor] = {}
@@ -130,7 +130,7 @@ class CallLog(CaptureMode, Dataflow):
             return (self._shape_env.replace(expression) if self._shape_env else expression).xreplace(equal)
 
         for position, first in same_inputs.items():
-            for sizes in zip(self._inputs[position].shape, self._inputs[first].shape, strict=True):
+            for sizes in zip(self._lasting[position].shape, self._lasting[first].shape, strict=True):
                 old, new = sorted(map(normal, sizes), key=lambda size: not size.is_Symbol)
                 if old.is_Symbol:
                     equal = {symbol: size.xreplace({old: new}) for symbol, size in equal.items()} | {old: new}

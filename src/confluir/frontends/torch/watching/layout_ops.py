@@ -8,12 +8,19 @@ import torch
 from torch.fx import GraphModule
 
 from confluir.frontends.torch.watching.memory import name_of_function
+from confluir.runtime.assumptions import Aspect
 
 _RESHAPES = ("reshape", "reshape_as", "flatten", "ravel")
 BY_ADDRESS = ("as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "_reshape_alias")
 BY_ADDRESS_FROM_START = ("resize", "resize_", "resize_as", "resize_as_")
 ASKS_FOR_NUMBERS = {"stride": "strides", "sym_stride": "strides", "dim_order": "strides"}
 ASKS_FOR_NUMBERS |= {"storage_offset": "offset", "sym_storage_offset": "offset"}
+ASKS_FOR_LAYOUT = (*ASKS_FOR_NUMBERS, "is_contiguous", "sym_is_contiguous")
+ASKS_FOR_FLAG: dict[Any, Aspect] = {
+    **{vars(torch._C.TensorBase)[name].__get__: "requires_grad" for name in ("requires_grad", "is_leaf")},
+    **dict.fromkeys((torch.is_conj, torch.Tensor.is_conj), "is_conj"),
+    **dict.fromkeys((torch.is_neg, torch.Tensor.is_neg), "is_neg"),
+}
 ASKS_FOR_STORAGE = ("is_set_to", "_is_view", "storage", "untyped_storage")
 GET_BASE = vars(torch._C.TensorBase)["_base"].__get__
 # Most ops lay out their results like their operands, but these do not.
@@ -44,9 +51,13 @@ def _boundaries(tensor: torch.Tensor) -> set[Any]:
 
 
 def addresses_memory(body: Any) -> bool:
+    return not ops_in(body).isdisjoint(BY_ADDRESS)
+
+
+def ops_in(body: Any) -> set[str]:
     """No mode sees into the body of `torch.cond` or of a loop."""
     if not isinstance(body, GraphModule):
-        return False
+        return set()
     bodies = [module for module in body.modules() if isinstance(module, GraphModule)]
     targets = [node.target for module in bodies for node in module.graph.nodes]
-    return any((target if isinstance(target, str) else name_of_function(target)) in BY_ADDRESS for target in targets)
+    return {target if isinstance(target, str) else name_of_function(target) for target in targets}

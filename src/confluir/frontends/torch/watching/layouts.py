@@ -15,6 +15,8 @@ from confluir.frontends.plain_numbers import is_asked_by_user
 from confluir.frontends.torch.sandbox.modes import CaptureMode
 from confluir.frontends.torch.sandbox.source_lines import current_line
 from confluir.frontends.torch.watching.layout_ops import (
+    ASKS_FOR_FLAG,
+    ASKS_FOR_LAYOUT,
     ASKS_FOR_NUMBERS,
     ASKS_FOR_STORAGE,
     BY_ADDRESS,
@@ -23,6 +25,7 @@ from confluir.frontends.torch.watching.layout_ops import (
     ROW_MAJOR,
     addresses_memory,
     copies_by_layout,
+    ops_in,
 )
 from confluir.frontends.torch.watching.layout_questions import (
     IS_A_COPY,
@@ -40,7 +43,7 @@ from confluir.frontends.torch.watching.memory import (
     storage_of,
     tensors_in,
 )
-from confluir.runtime.assumptions import Placement
+from confluir.runtime.assumptions import Aspect, Placement
 
 
 class LayoutWatch(CaptureMode):
@@ -69,7 +72,9 @@ class LayoutWatch(CaptureMode):
             self._require_own_storage(operands)
         result, updated = call_and_find_updates(function, args, kwargs, operands)
         made = list(tensors_in(result))
-        if name in (*ASKS_FOR_NUMBERS, "is_contiguous", "sym_is_contiguous"):
+        if function in ASKS_FOR_FLAG:
+            return self._answer_flag(ASKS_FOR_FLAG[function], operands[0], result)
+        if name in ASKS_FOR_LAYOUT:
             return self._answer(name, operands[0], result, repr((args[1:], kwargs)))
         if name == "copy_" and len(operands) == 2 and any(operands[0] is each for each in self._inputs):
             return self._overwrite(*operands)
@@ -82,6 +87,10 @@ class LayoutWatch(CaptureMode):
 
         influences = frozenset().union(*map(self._influences_on, operands))
         memory_format = next((x for x in (*args, *kwargs.values()) if isinstance(x, torch.memory_format)), None)
+        for asked in sorted(set().union(*map(ops_in, args)).intersection(ASKS_FOR_LAYOUT)):
+            self._demand(
+                influences if ASKS_FOR_NUMBERS.get(asked) == "offset" else _on_strides(asked, influences), asked
+            )
         if name in (*BY_ADDRESS, *BY_ADDRESS_FROM_START):
             position = 4 if name == "as_strided_scatter" else 3
             has_offset = kwargs.get("storage_offset", args[position] if len(args) > position else None) is not None
@@ -159,15 +168,23 @@ class LayoutWatch(CaptureMode):
         self.questions[question] = None
         return truth != (question in (self._denied or ()))
 
+    def _answer_flag(self, flag: Aspect, tensor: torch.Tensor, truth: bool) -> bool:
+        """Without gradients, only an input and its views have that input's flags, and only they have its offset."""
+        influences = frozenset((position, flag) for position, own in self._influences_on(tensor) if own == "offset")
+        if not influences or not is_asked_by_user(asking_frame()):
+            return truth
+        if self._denied is None:
+            self._demand(influences, flag)
+            return truth
+        return self._ask(Question(_cause(flag), influences, str(truth)), truth)
+
     def _answer(self, name: str, tensor: torch.Tensor, truth: Any, details: str) -> Any:
         aspect, influences = ASKS_FOR_NUMBERS.get(name), self._influences_on(tensor)
         if aspect == "offset":
             if any(tensor is each for each in self._inputs):  # where a view starts follows from the strides too
                 influences -= _without_offsets(influences)
         else:
-            influences = frozenset(
-                (position, "strides" if aspect else own) for position, own in _without_offsets(influences)
-            )
+            influences = _on_strides(name, influences)
         if not influences or is_asked_by_torch():
             return truth
         if self._denied is None:
@@ -188,6 +205,11 @@ class LayoutWatch(CaptureMode):
         if isinstance(truth, tuple | list):
             return tuple(HiddenStride(number, dim, ask, reveal) for dim, number in enumerate(truth))
         return HiddenStride(truth, None, ask, reveal)
+
+
+def _on_strides(question: str, influences: frozenset[Influence]) -> frozenset[Influence]:
+    is_exact = question in ASKS_FOR_NUMBERS
+    return frozenset((position, "strides" if is_exact else own) for position, own in _without_offsets(influences))
 
 
 def _without_offsets(influences: frozenset[Influence]) -> frozenset[Influence]:
