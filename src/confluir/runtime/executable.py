@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -46,7 +46,7 @@ class Executable:
         self._requested_threads, self._threads = threads, host.thread_count(threads)
         self._state = [np.array(tensor, order="C") for tensor in state]
         self._state_addresses = list(map(NUMPY.address, self._state))
-        self._returns_one_value = signature.results == LEAF and not signature.edits
+        self._pack = _packer(signature)
         self._state_lock = fork_safe_lock() if self._state else nullcontext()
         arena_bytes = int(substitute(binary.entries[MAIN].arena_bytes, example_sizes))
         self.report = Report(list(binary.kernels), arena_bytes, binary.prepared_bytes)
@@ -125,8 +125,8 @@ class Executable:
             updates.write_back(signature, leaves + self._state, dense + self._state, results, arrays)
         for number in signature.numbers:
             results[number] = results[number].item()
-        if self._returns_one_value:
-            return results[-1]
+        if self._pack is not None:
+            return self._pack(results)
         return signature.unflatten(iter(results[len(signature.updates) :]), args, kwargs)
 
     @property
@@ -170,6 +170,15 @@ class Executable:
         if chosen is None:
             chosen = TORCH if self._signature.framework == "torch" and "torch" in sys.modules else NUMPY
         return chosen, dense, addresses, tuple(shapes)
+
+
+def _packer(signature: Signature) -> Callable[[list[Any]], Any] | None:
+    """From the results to what the source returns, where that takes no walk of a tree."""
+    tree = signature.results
+    if signature.edits or signature.updates or tree.adapter or any(child != LEAF for child in tree.children):
+        return None
+    packers: dict[str, Callable[[list[Any]], Any]] = {"tuple": tuple, "list": list}
+    return list.pop if tree == LEAF else packers.get(tree.kind)
 
 
 def _unpickled(data: artifact.Pickled, threads: int | None, offload: HandedOver | None) -> Executable:
