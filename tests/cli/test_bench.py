@@ -24,8 +24,7 @@ def test_a_source_without_eager_is_timed_alone(cli):
 
 
 def test_a_difference_from_eager_is_an_error(error_of, factory):
-    # Tracing fixes the counter's first value, and eager goes on to the next.
-    source = factory("lambda x, counter=iter(range(9)): x + next(counter), x")
+    source = factory("lambda x: x + torch.compiler.is_exporting(), x")
     assert "output differs from eager" in error_of(f"bench {source} --seconds 0")
 
 

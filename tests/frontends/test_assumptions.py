@@ -9,6 +9,7 @@ import threading
 import time
 import types
 from collections import OrderedDict, defaultdict, deque, namedtuple
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from torch import nn
 
 import confluir
 from confluir import pi
+from confluir.frontends.torch.tracing.tracer import Tracer
 from tests.helpers import assert_matches_eager, assert_same
 
 A, B, C = (torch.arange(3.0) * scale + 1 for scale in (1, 10, 100))
@@ -363,3 +365,20 @@ def test_the_other_frontends(frontend):
         assert [each.relation for each in assumptions_of(by_identity, *example, frontend=frontend).identities] == [
             relation
         ]
+
+
+def test_the_runs_of_a_source_do_not_grow_with_its_layers(monkeypatch):
+    def source(*layers):
+        total = 0
+        for x in layers:
+            total = total + x.contiguous().sum()
+        return total
+
+    def runs(count):
+        rehearse = Mock(wraps=Tracer.rehearse)
+        with monkeypatch.context() as patch:
+            patch.setattr(Tracer, "rehearse", lambda *args: rehearse(*args))
+            confluir.capture(source, tuple(torch.randn(2, 2 + layer) for layer in range(count)))
+        return rehearse.call_count
+
+    assert 0 < runs(12) <= runs(4)

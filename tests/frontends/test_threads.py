@@ -116,7 +116,9 @@ def test_state_that_another_thread_updates_is_kept(frontend):
 def test_other_threads_keep_their_python_and_their_torch(frontend):
     x = torch.tensor([1.0, 5.0])
     compiled = torch.compile(torch.nn.Linear(2, 2), backend="eager")
-    expected = compiled(x)
+    # Dynamo guards on what a new thread starts with, and compiling again would wait for the capture to end.
+    with ThreadPoolExecutor(1) as pool:
+        expected = pool.submit(compiled, x).result()
 
     def look_around():
         assert repr(x) == "tensor([1., 5.])"

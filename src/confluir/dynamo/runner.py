@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch._prims.rng_prims import run_with_rng_state
 
 from confluir.dynamo import fallback, kinds, layouts
@@ -59,6 +60,7 @@ class Runner:
         graph = self._module.graph
         for node in graph.find_nodes(op="call_function", target=_ATEN._assert_tensor_metadata.default):
             graph.erase_node(node)
+        _describe_repeated_draws(graph)
         sizes = Sizes(graph)
         calls = [node for node in graph.nodes if node.op == "call_function" and node.target is not operator.getitem]
         eager = {node: why for node in calls if not kinds.is_arithmetic(node) and (why := why_eager(node))}
@@ -196,3 +198,11 @@ def _is_fallback(node: Any) -> bool:
     operands = sum(len(kinds.tensors_of(source)) for source in sources)
     is_read = node.target is _ATEN._local_scalar_dense.default
     return not (is_draw(op, operands) or kinds.is_assertion(node) or kinds.is_view(node) or is_read)
+
+
+def _describe_repeated_draws(graph: torch.fx.Graph) -> None:
+    """A checkpoint's backward pass draws the same numbers again, in a node whose result torch does not describe."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.run_with_rng_state):
+        (_, draw, *args), kwargs = torch.fx.map_arg((node.args, node.kwargs), kinds.value_of)
+        with detect_fake_mode([kinds.value_of(other) for other in graph.nodes]):
+            node.meta["val"] = draw(*args, **kwargs)

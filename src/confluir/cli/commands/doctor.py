@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +15,7 @@ import numpy as np
 
 import confluir
 from confluir.errors import Error
-from confluir.frontends.torch_version import require_supported_torch
+from confluir.frontends.torch_version import require_supported_version
 from confluir.runtime import host
 
 _REQUIRED = ("confluir", "torch-mlir", "numpy", "ml_dtypes")
@@ -40,7 +41,7 @@ def execute(options: argparse.Namespace) -> None:
     findings["python"] = lambda: f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     findings |= {f"extra {extra}": partial(_optional, package) for extra, package in _EXTRAS.items()}
     findings |= {"target": _target, "threads": _threads, "settings": _settings, "self-test": _self_test}
-    if find_spec("torch"):  # last, since importing it changes the pool of threads
+    if find_spec("torch"):
         findings["torch"] = _torch
     failed = []
     for label, find in findings.items():
@@ -62,8 +63,9 @@ def _optional(package: str) -> str:
 
 
 def _torch() -> str:
-    require_supported_torch()
-    return "imports, and its version is supported"
+    """Importing it would take seconds, and change the pool of threads."""
+    require_supported_version(sys.modules["torch"].__version__ if "torch" in sys.modules else metadata.version("torch"))
+    return "its version is supported"
 
 
 def _target() -> str:

@@ -7,7 +7,7 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -42,10 +42,12 @@ def clocks_moved_on(steps: int) -> Iterator[None]:
         yield
 
 
-def global_generators() -> bytes:
-    """A state that changes with each draw from `random` or `numpy.random`."""
-    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))
+def state_of_generators(reachable: Iterable[Any]) -> bytes:
+    """It changes with each draw from `random`, from `numpy.random`, or from a generator among these."""
+    own = [value for value in reachable if isinstance(value, _GENERATORS) and not may_draw_unseen(value)]
+    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False), own))
 
 
-def may_draw(value: Any) -> bool:
-    return isinstance(value, _GENERATORS) or is_code_with(value, _NAMES_OF_CHANCE)
+def may_draw_unseen(value: Any) -> bool:
+    """From the system's entropy, or from a generator that it makes anew."""
+    return isinstance(value, random.SystemRandom) or is_code_with(value, _NAMES_OF_CHANCE)

@@ -12,7 +12,7 @@ from confluir.frontends.dynamic import Requests
 from confluir.frontends.probing import chance, questions
 from confluir.frontends.probing.dataflow import RESULT, Dataflow
 from confluir.frontends.probing.reach import is_code_with, python_state, within_reach
-from confluir.frontends.probing.rehearsals import Rehearsals
+from confluir.frontends.probing.rehearsals import MIN_RUNS, Rehearsals
 from confluir.runtime.assumptions import Assumptions, Layout, Placement, dense_strides
 from confluir.runtime.signature import Signature
 from confluir.runtime.tree import Parts, Path, Tree
@@ -28,7 +28,7 @@ class Probe:
         self._roots = source, call.arguments
         self._reachable = list(within_reach(*self._roots))
         self._state = python_state(self._reachable)
-        self._generators = chance.global_generators()
+        self._generators = chance.state_of_generators(self._reachable)
 
     def reaches_code_with(self, name: str) -> bool:
         return any(is_code_with(value, [name]) for value in self._reachable)
@@ -41,8 +41,11 @@ class Probe:
         rehearsals = Rehearsals(call, traced, rehearse)
         if traced.changes_attributes or self._state != python_state(within_reach(*self._roots)):
             rehearsals.require_no_memory()
-        if self._generators != chance.global_generators() or any(map(chance.may_draw, self._reachable)):
-            rehearsals.require_repeatable(rehearsals.affordable_runs)  # a draw may only choose between branches
+        # A draw may only choose between branches. Runs with dynamic sizes are too slow for many on a mere suspicion.
+        if self._generators != chance.state_of_generators(self._reachable):
+            rehearsals.require_repeatable(rehearsals.affordable_runs)
+        elif any(map(chance.may_draw_unseen, self._reachable)):
+            rehearsals.require_repeatable(MIN_RUNS if any(self._requests) else rehearsals.affordable_runs)
         classes = questions.classes(rehearsals)
         orders, identities = questions.key_orders(rehearsals, classes), questions.identities(rehearsals, self._requests)
         assumptions = Assumptions(

@@ -13,7 +13,7 @@ from confluir.runtime.tree import Parts, Path, in_order_of
 
 # The steps that all the runs of one question may take together, so that a small program gets more runs.
 _STEP_BUDGET = 3000
-_MIN_RUNS, _MAX_RUNS = 4, 48
+MIN_RUNS, _MAX_RUNS = 4, 48
 
 _CHANGES = (
     "the source computes something else each time that it runs on the same arguments, as it would if it drew random"
@@ -40,7 +40,7 @@ class Rehearsals:
 
     @property
     def affordable_runs(self) -> int:
-        return min(max(_STEP_BUDGET // max(len(self.reference.steps), 1), _MIN_RUNS), _MAX_RUNS)
+        return min(max(_STEP_BUDGET // max(len(self.reference.steps), 1), MIN_RUNS), _MAX_RUNS)
 
     def judge(self, variation: Variation) -> Verdict:
         run = self._run(variation)

@@ -1,7 +1,7 @@
 """What a trace of torch code assumed of its arguments."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -21,6 +21,7 @@ from confluir.runtime.signature import Signature
 from confluir.runtime.tree import Path
 
 _MAX_RUNS = 16
+_MAX_RUNS_FOR_A_LINE = 3
 
 
 class Watched(Protocol):
@@ -58,7 +59,7 @@ def _confirmed(suspected: Demands, rehearse: Callable[[frozenset[Question]], tup
     expected = outcome_of(reference, spell, {}, {})
     found, tried, runs = watch.demands, set[Question](), 0
 
-    pending = [frozenset({question}) for question in watch.questions]
+    pending = _in_batches(watch.questions)
     for denied in pending:
         at_stake = {influence: question.cause for question in denied for influence in question.influences}
         is_settled = any(question.influences <= found.keys() for question in denied)  # calls are held to the answer
@@ -75,9 +76,20 @@ def _confirmed(suspected: Demands, rehearse: Callable[[frozenset[Question]], tup
             found = at_stake | found
         elif all(question.details != IS_A_COPY for question in denied):  # or else it is the trace's own path
             found = watch.demands | found
-            larger = [denied | {question} for question in watch.questions if runs < _MAX_RUNS or question not in tried]
+            larger = [denied | batch for batch in _in_batches(watch.questions) if runs < _MAX_RUNS or batch - tried]
             pending += [each for each in larger if each not in pending]
     return found
+
+
+def _in_batches(questions: Iterable[Question]) -> list[frozenset[Question]]:
+    """Each alone, unless one line asks many. A run for each layer of a model would take quadratic time."""
+    by_line: dict[tuple[str, str], list[Question]] = {}
+    for question in questions:
+        by_line.setdefault((question.cause, question.details), []).append(question)
+    batches = []
+    for alike in by_line.values():
+        batches += [frozenset(alike)] if len(alike) > _MAX_RUNS_FOR_A_LINE else [frozenset({each}) for each in alike]
+    return batches
 
 
 def of_exported(exported: Any, inputs: Sequence[Any], paths: Sequence[Path]) -> Assumptions | None:
