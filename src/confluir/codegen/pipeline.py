@@ -9,6 +9,7 @@ from confluir import progress
 from confluir.codegen.graph.checks import name_checked_inputs
 from confluir.codegen.graph.fusion import fuse
 from confluir.codegen.graph.nodes import Node, dense_copy, reachable
+from confluir.codegen.graph.producers import NotRepeatable
 from confluir.codegen.isa import Isa, stand_in_for
 from confluir.codegen.kernels.loops.build import add_loops
 from confluir.codegen.kernels.steps import Step
@@ -20,7 +21,9 @@ from confluir.codegen.plan.sharing import Preparation
 from confluir.codegen.program.dump import describe_plan
 from confluir.codegen.program.layout import lay_out_main, lay_out_prepare, measured_sizes
 from confluir.codegen.program.objects import emit_binary
+from confluir.codegen.read.blocks import find_runs
 from confluir.codegen.read.function import Graph, read, read_weights
+from confluir.ir.context import main_function
 from confluir.ir.dumps import dump_text, is_dumping
 from confluir.lowering.unit import Unit
 from confluir.runtime.abi import Binary, entry_name
@@ -40,10 +43,17 @@ class _Scheduled(NamedTuple):
 def generate(units: Sequence[Unit], isa: Isa, *, plain_loops: bool = False) -> Binary:
     """Each unit becomes an entry point. All take the same weights."""
     weights, shared, entries = read_weights(units[0]), Preparation(), list[_Scheduled]()
+    # A dump shows every node, and plain loops are the reference for all the rest.
+    modules = {} if plain_loops or is_dumping() else {id(unit.module): unit.module for unit in units}
+    runs = {number: find_runs(main_function(module)) for number, module in modules.items()}
     for unit in units:
         earlier_arguments = sum(len(each.signature.inputs + each.signature.state) for each in entries)
-        graph = read(unit, weights, plain_loops=plain_loops)
-        entries.append(_schedule(unit.signature, graph, isa, shared, earlier_arguments))
+        try:
+            graph = read(unit, weights, runs.get(id(unit.module), ()), plain_loops=plain_loops)
+            entries.append(_schedule(unit.signature, graph, isa, shared, earlier_arguments))
+        except NotRepeatable:
+            del runs[id(unit.module)]
+            entries.append(_schedule(unit.signature, read(unit, weights), isa, shared, earlier_arguments))
     all_steps = [step for entry in entries for step in entry.steps]
     places, prepared_bytes = pack_prepared(_frozen_buffers(all_steps))
     steps, sites, device_bytes = place_sites(entries[0].steps, places)  # a program with a provider has no others
@@ -99,5 +109,5 @@ def _split_off_preparation(schedule: Schedule) -> tuple[list[Step], list[Step]]:
     for copy in copies.values():
         add_loops(schedule, copy, "copy")
     prepare = schedule.stored(step for step in schedule.steps if step.outputs[0].frozen)
-    run = [replace(step, buffers=tuple(copies.get(node, node) for node in step.buffers)) for step in run]
+    run = [step.on(copies.get(node, node) for node in step.buffers) for step in run]
     return prepare, run

@@ -37,6 +37,24 @@ class ProviderCall(Producer):
     site: int = 0
 
 
+@dataclass(eq=False)
+class EarlierBlocks(Producer):
+    """All but the last of a run of blocks, which take the first input to the output. The last one's nodes follow."""
+
+    # For each block, what it has in place of those of the last.
+    arguments: list[dict[Node, Node]]
+    locations: list[dict[str, str]]
+
+
+@dataclass(eq=False)
+class EndOfBlock(Producer):
+    """Follows the nodes of that last block. Its input is what the block gives."""
+
+
+class NotRepeatable(Exception):
+    """The steps of one block will not do for the others, so each has to be read."""
+
+
 class Operand(NamedTuple):
     """The element of a node that one step of some loops reads."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -48,6 +48,10 @@ class Step:
     def is_call(self) -> bool:
         """Measuring, requiring and calling a provider are done between kernels."""
         return not isinstance(self.kernel, Measure | Require | ProviderCall)
+
+    def on(self, buffers: Iterable[Node]) -> Step:
+        buffers = tuple(buffers)
+        return self if buffers == self.buffers else replace(self, buffers=buffers)
 
     def walk(self) -> Iterator[Step]:
         """This step, and those inside it."""

@@ -6,7 +6,6 @@ check that comes before such a scatter has passed by then (`graph/checks.py`).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from confluir.codegen.graph.expr import Argument, Checked, Expr, Load, Reduce, contains, find, loads
 from confluir.codegen.graph.nodes import Node
@@ -37,7 +36,7 @@ def update_in_place(steps: Sequence[Step], updates: Mapping[Node, Node]) -> tupl
             chosen[result] = argument
             needless |= {first_use[result]} if is_scatter else set()
     steps = [step for number, step in enumerate(steps) if number not in needless]
-    return [replace(step, buffers=tuple(chosen.get(n, n) for n in step.buffers)) for step in steps], set(chosen)
+    return [step.on(chosen.get(node, node) for node in step.buffers) for step in steps], set(chosen)
 
 
 def _can_fail(step: Step) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from confluir.codegen.graph.neighbours import Neighbours
 from confluir.codegen.graph.nodes import Node, Producer
 from confluir.codegen.graph.padding import Padding, borders, frame_padded_tensors
-from confluir.codegen.graph.producers import Body, Measure, ProviderCall
+from confluir.codegen.graph.producers import Body, EarlierBlocks, EndOfBlock, Measure, ProviderCall
 from confluir.codegen.graph.requantizing import shorten_rounding
 from confluir.codegen.isa import Isa
 from confluir.codegen.kernels.contraction.left_storage import store_as_multiplied
@@ -17,6 +17,7 @@ from confluir.codegen.kernels.functions import tile
 from confluir.codegen.kernels.loops.build import add_loops
 from confluir.codegen.kernels.steps import Step, describe
 from confluir.codegen.plan.memory import bounded, plan_arena
+from confluir.codegen.plan.repeats import with_earlier_blocks
 from confluir.codegen.plan.tied_tables import looking_up_in_panels
 from confluir.formula import Symbol, maximum
 
@@ -48,7 +49,8 @@ class Schedule:
         graph = Neighbours(nodes)
         paddings = frame_padded_tensors(nodes, graph)
         own = [node for node in nodes if node.producer is None or node is node.producer.outputs[0]]
-        choices = _choose([node for node in own if node not in paddings], graph, isa)
+        marks = {node for node in own if isinstance(node.producer, EarlierBlocks | EndOfBlock)}
+        choices = _choose([node for node in own if node not in paddings and node not in marks], graph, isa)
         for node in own:
             if node in paddings:
                 self._add_borders(node, paddings[node])
@@ -58,6 +60,8 @@ class Schedule:
             elif node.producer is not None:
                 self._add_between_kernels(node.producer)
         self.steps = [looking_up_in_panels(step, self.packed) for step in self.steps]
+        if marks:
+            self.steps = with_earlier_blocks(self.stored(self.steps), self._owner)
 
     def add(self, step: Step) -> None:
         self.steps.append(replace(step, sizes=self._sizes))
@@ -82,11 +86,10 @@ class Schedule:
 
     def stored(self, steps: Iterable[Step]) -> list[Step]:
         """The steps with every alias replaced by the node whose memory it shares."""
+        return [step.on(map(self._owner, step.buffers)) for step in steps]
 
-        def owner(node: Node) -> Node:
-            return owner(self.aliases[node]) if node in self.aliases else node
-
-        return [replace(step, buffers=tuple(map(owner, step.buffers))) for step in steps]
+    def _owner(self, node: Node) -> Node:
+        return self._owner(self.aliases[node]) if node in self.aliases else node
 
     def _add_borders(self, node: Node, padding: Padding) -> None:
         node.strides, self.aliases[padding.inner] = padding.inner.strides, node
@@ -94,6 +97,8 @@ class Schedule:
             add_loops(self, border, "border")
 
     def _add_between_kernels(self, producer: Producer) -> None:
+        if isinstance(producer, EarlierBlocks):
+            producer.outputs[1].strides = producer.inputs[0].strides
         written = producer.outputs if isinstance(producer, ProviderCall) else []
         info = describe(type(producer).__name__.lower(), producer.outputs[0])
         self.add(Step(producer, (*producer.inputs, *written), tuple(producer.outputs), info))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 from confluir.codegen.graph.nodes import Node
 from confluir.codegen.kernels.steps import Fused, Step
@@ -28,7 +27,7 @@ class Preparation:
             self.steps.append(step)
 
     def reading_shared(self, step: Step) -> Step:
-        return replace(step, buffers=tuple(self._replaced.get(node, node) for node in step.buffers))
+        return step.on(self._replaced.get(node, node) for node in step.buffers)
 
 
 def _written(step: Step) -> tuple[Node, ...]:

@@ -11,12 +11,14 @@ from confluir.codegen.graph import folding
 from confluir.codegen.graph.checks import check_before_updating
 from confluir.codegen.graph.nodes import Node, as_node, define, dense_copy, pinned_copy
 from confluir.codegen.graph.padding import padded_before_widening
+from confluir.codegen.read.blocks import Run
 from confluir.codegen.read.control import ControlReader, is_control_flow
 from confluir.codegen.read.linalg import Generic
 from confluir.codegen.read.memory import MemoryReader, Window
 from confluir.codegen.read.ordered import read_ordered
 from confluir.codegen.read.plain import read_as_plain_loops
 from confluir.codegen.read.provider import read_provider_op
+from confluir.codegen.read.repeats import ops_to_read
 from confluir.codegen.read.scalars import ScalarReader
 from confluir.codegen.read.seeds import read_seed_op
 from confluir.codegen.read.slice_writes import read_slice_write, slice_writes
@@ -49,7 +51,7 @@ def read_weights(unit: Unit) -> list[Node]:
     return [_argument(spec, slot, frozen=True) for slot, spec in enumerate(specs)]
 
 
-def read(unit: Unit, weights: Sequence[Node], *, plain_loops: bool = False) -> Graph:
+def read(unit: Unit, weights: Sequence[Node], runs: Sequence[Run] = (), *, plain_loops: bool = False) -> Graph:
     """With `plain_loops` every op is left to upstream, which gives the reference that the kernels are tested on."""
     reading, function = Reading(), main_function(unit.module)
     arguments = _read_arguments(reading, unit, weights, function)
@@ -57,7 +59,7 @@ def read(unit: Unit, weights: Sequence[Node], *, plain_loops: bool = False) -> G
     updated = [arguments[position] for position in unit.signature.updates]
     writes, stores, refusals = {} if plain_loops else slice_writes(reading, terminator, updated), [], []
     progress.stage("reading ops")
-    for op in (view.operation for view in progress.counted(body)):
+    for op in ops_to_read(reading, body, runs, writes):
         try:
             if op.name == "tensor.insert_slice" and op.result in writes:
                 stores.append(read_slice_write(reading, op))
