@@ -89,7 +89,7 @@ class _Block:
 
             def only(at: Scope, panel: Pointer, column: Value) -> None:
                 prefetch, streams = _ahead_of_only_tile(matmul, panel) if tiling.prefetches else (None, 1)
-                self._multiply(at, matmul, panel, first, count, sums + column, span, prefetch, streams)
+                self._multiply(at, matmul, panel, first, count, sums + column, span, prefetch, streams, is_only=True)
 
             def finish() -> None:
                 emit_epilogue(scope, self._kernel, sums, first, count, self._panel_group, width=self._width)
@@ -163,13 +163,17 @@ class _Block:
         span: _Span | None,
         prefetch: Prefetch | None,
         streams: int,
+        is_only: bool = False,
     ) -> None:
         row, tiling = self._kernel.row, self._tiling
 
         def of_rows(rows: list[Value]) -> None:
             starts, strides = microkernel.row_starts(scope, matmul, row, rows), microkernel.row_strides(matmul)
             places = [{row: number} for number in rows]
-            totals = microkernel.multiply(scope, matmul, starts, strides, panel, span, prefetch, streams, places)
+            is_alone = extent(row) == 1 or (is_only and tiling.prefetches)  # equal rows should round alike
+            totals = microkernel.multiply(
+                scope, matmul, starts, strides, panel, span, prefetch, streams, places, may_reorder=is_alone
+            )
             spill = partial(microkernel.spill, totals, sums, self._width)
             if span is None:
                 spill()

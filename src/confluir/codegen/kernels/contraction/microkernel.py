@@ -1,7 +1,8 @@
 """The innermost loop of every contraction: a tile of accumulators that stays in registers."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from confluir.codegen.graph.contractions import SUM
@@ -16,6 +17,7 @@ from confluir.formula import Size, Symbol, coefficient, estimate, extent
 from confluir.runtime.abi import CACHE_LINE
 
 _STEPS_AHEAD = 16
+_MIN_ACCUMULATORS = 4  # enough to multiply weights as fast as L2 delivers them
 
 
 class Prefetch(NamedTuple):
@@ -52,10 +54,12 @@ def multiply(
     prefetch: Prefetch | None = None,
     streams: int = 1,
     places: Sequence[Mapping[Symbol, Value]] = (),
+    may_reorder: bool = False,
 ) -> list[list[Value]]:
     """For each row, its products with the panel's columns, summed over `span` of the outermost depth loop.
 
     That loop takes turns between `streams` stretches of the panel. `places` say which row each is, for the scales.
+    With `may_reorder`, a tile that is too small to hide the latency of its sums takes turns between copies of them.
     """
     code, panels, dot, depth = scope.code, matmul.panels, matmul.panels.dot, matmul.depth
     bands = [rows[first : first + dot.rows] for first in range(0, len(rows), dot.rows)]
@@ -64,6 +68,7 @@ def multiply(
     accumulators = len(bands) * panels.vectors
     zeros = [code.constant(0, dot.sum, dot.rows * dot.columns)] * accumulators
     steps_per_load = _steps_per_load(matmul, strides, code.isa)
+    copies = max(_MIN_ACCUMULATORS // accumulators, 1) if may_reorder and dot.sum.is_float and not matmul.groups else 1
 
     def step(at: Scope, sums: Sequence[Value], loaded: Iterator[Sequence[Value]] | None = None) -> list[Value]:
         """`loaded` gives the left inputs of each instruction, if they are in registers already."""
@@ -78,7 +83,8 @@ def multiply(
             offset = along_rows + number * dot.depth
             lefts = (dots.load_left(dot, [row + at.size(offset) for row in band]) for band in bands)
             rights, holds_left = right_inputs(at, matmul, panel, number), dot.rows > 1 or loaded is not None
-            sums = _accumulate_all(dot, sums, len(bands), next(loaded) if loaded else lefts, rights, holds_left)
+            inputs = next(loaded) if loaded else lefts, rights
+            sums = [*sums[accumulators:], *_accumulate_all(dot, sums[:accumulators], len(bands), *inputs, holds_left)]
         return list(sums)
 
     def steps_of_one_load(at: Scope, first: Value, *sums: Value) -> list[Value]:
@@ -102,7 +108,28 @@ def multiply(
             first, end = part or (code.word(0), at.size(extent(depth[-1])))
             part = end - (end - first) % steps_per_load, end
             carried = code.loop(first, part[0], steps_per_load, partial(steps_of_one_load, at), carried)
+        elif level + 1 == len(depth) and copies > 1:
+            return in_turns(at, level, *(part or (code.word(0), at.size(extent(depth[-1])))), 1, carried)
         return at.each(depth[level], lambda inner, *so_far: inside(inner, level, so_far), carried, span=part)
+
+    def in_turns(
+        at: Scope, level: int, first: Value, end: Value, by: Value | int, sums: Sequence[Value]
+    ) -> list[Value]:
+        """An innermost loop is unrolled until each copy of the sums is back in its own registers."""
+
+        def visit(times: int, position: Value, *so_far: Value) -> list[Value]:
+            updated = list(so_far)
+            for number in range(times):
+                updated = inside(at.inner({depth[level]: position + by * number}), level, updated)
+            return updated
+
+        if level + 1 == len(depth) and copies > 1:
+
+            def several(position: Value, _: Value, *so_far: Value) -> list[Value]:
+                return [position + by * copies, *visit(copies, position, *so_far)]
+
+            first, *sums = code.loop(first, end - by * (copies - 1), by * copies, several, [first, *sums])
+        return code.loop(first, end, by, partial(visit, 1), sums)
 
     def inside(at: Scope, level: int, carried: Sequence[Value]) -> list[Value]:
         if level + 1 == matmul.groups:
@@ -115,20 +142,15 @@ def multiply(
     def interleave(carried: Sequence[Value]) -> list[Value]:
         first, end = span or (code.word(0), scope.size(extent(depth[0])))
         stretch = (end - first + (streams - 1)) / streams
-
-        def visit(position: Value, *so_far: Value) -> list[Value]:
-            return inside(scope.inner({depth[0]: position}), 0, so_far)
-
-        def turn(start: Value, *so_far: Value) -> list[Value]:
-            return code.loop(start, end, stretch, visit, so_far)
-
-        return code.loop(first, first + stretch, 1, turn, carried)
+        return code.loop(first, first + stretch, 1, lambda n, *sums: in_turns(scope, 0, n, end, stretch, sums), carried)
 
     lanes = code.isa.lanes(matmul.sum_type)
     per_row = panels.width // lanes
-    start = [code.constant(0, matmul.sum_type, lanes)] * (len(rows) * per_row) if matmul.groups else zeros
+    start = [code.constant(0, matmul.sum_type, lanes)] * (len(rows) * per_row) if matmul.groups else zeros * copies
     totals = loop(scope, 0, start) if streams == 1 else interleave(start)
-    return [totals[n : n + per_row] for n in range(0, len(totals), per_row)] if matmul.groups else by_row(totals)
+    if matmul.groups:
+        return [totals[n : n + per_row] for n in range(0, len(totals), per_row)]
+    return by_row([reduce(operator.add, totals[n::accumulators]) for n in range(accumulators)])
 
 
 def _steps_per_load(matmul: Product, strides: Sequence[Size], isa: Isa) -> int:
