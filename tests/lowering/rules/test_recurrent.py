@@ -32,6 +32,16 @@ def test_a_long_sequence_is_not_unrolled():
     assert len(executable.report.kernels) < 10
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"), [(nn.LSTM, {"proj_size": 2}), (nn.GRU, {}), (nn.RNN, {"bias": False, "batch_first": True})]
+)
+def test_both_directions_share_a_loop(kind, options):
+    hidden = sample(2, 6, options.get("proj_size", 5))
+    states = (hidden, sample(2, 6, 5)) if kind is nn.LSTM else hidden
+    executable = assert_matches_eager(kind(3, 5, bidirectional=True, **options), sample(6, 6, 3), states)
+    assert [kernel.kind for kernel in executable.report.kernels].count("for") == 1
+
+
 @pytest.mark.filterwarnings("ignore:The tensor attributes")
 def test_a_program_that_was_exported_elsewhere():
     layer, x = torch.nn.LSTM(3, 5), sample(3, 2, 3)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluir.errors import UnsupportedError
-from confluir.formula import Size
+from confluir.formula import Size, estimate
 from confluir.ir import ops, scans
 from confluir.ir.builder import active_builder
 from confluir.ir.tensor import Tensor, emit
@@ -15,7 +15,9 @@ from confluir.lowering.rules.quantized import rounded_to_levels
 Cell = Callable[[Size, Sequence[Tensor]], list[Tensor]]  # from the number of a step and the states before it
 
 # Unrolled steps fuse with each other, but each adds to the time to compile.
-_MAX_UNROLLED_STEPS = 128
+_MAX_UNROLLED_STEPS = 4
+# Two larger matrices would push each other out of the cache, and their steps are long enough as they are.
+_MAX_PAIRED_WEIGHTS = 1 << 19
 
 
 def _lstm(given: Tensor, recalled: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
@@ -43,12 +45,16 @@ def _row(x: Tensor, position: int) -> Tensor:
     return emit("select.int", x, 0, position)
 
 
-def _stack(rows: Sequence[Tensor]) -> Tensor:
-    return ops.cat([row.unsqueeze(0) for row in rows], 0)
+def _stack(rows: Sequence[Tensor], dim: int = 0) -> Tensor:
+    return ops.cat([row.unsqueeze(dim) for row in rows], dim)
+
+
+def _is_loop(steps: Size) -> bool:
+    return not isinstance(steps, int) or (steps > _MAX_UNROLLED_STEPS and active_builder.get().builtin)
 
 
 def _scan(cell: Cell, steps: Size, states: Sequence[Tensor]) -> list[Tensor]:
-    if not isinstance(steps, int) or (steps > _MAX_UNROLLED_STEPS and active_builder.get().builtin):
+    if _is_loop(steps):
 
         def advance(position: Size, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             following = cell(position, carried)
@@ -63,33 +69,43 @@ def _scan(cell: Cell, steps: Size, states: Sequence[Tensor]) -> list[Tensor]:
     return [_stack(history), *states]
 
 
-def _one_direction(
-    kind: str,
-    x: Tensor,
-    states: Sequence[Tensor],
-    weights: Sequence[Tensor],
-    has_biases: bool,
-    highest_level: int,
-    mask: Tensor | None,
-) -> list[Tensor]:
-    input_weight, state_weight, *rest = weights
+class _Direction(NamedTuple):
+    """What a layer needs to go one way. For two ways at once, each tensor has a dimension for them, after the steps."""
+
+    x: Tensor
+    mask: Tensor | None
+    states: Sequence[Tensor]
+    weights: Sequence[Tensor]
+
+
+def _run(kind: str, has_biases: bool, highest_level: int, direction: _Direction) -> list[Tensor]:
+    """The hidden states of all steps, then the last of each state."""
+    x, mask, initial, weights = direction
+    input_weight, state_weight, *rest = map(ops.widen, weights)
     input_bias, state_bias, *projections = rest if has_biases else [None, None, *rest]
-    recall, *project = (weight.transpose(0, 1) for weight in [state_weight, *projections] if weight is not None)
 
-    def factor(values: Tensor) -> Tensor:
-        return rounded_to_levels(values, highest_level) if highest_level else values
+    def linear(values: Tensor, weight: Any, bias: Tensor | None = None) -> Tensor:
+        sums = (rounded_to_levels(values, highest_level) if highest_level else values) @ weight.transpose(-2, -1)
+        return sums if bias is None else sums + bias.unsqueeze(-2)
 
-    inputs = emit("linear", factor(x), input_weight, input_bias)
+    inputs = linear(x, input_weight, input_bias)
 
     def cell(step: Size, states: Sequence[Tensor]) -> list[Tensor]:
-        given, recalled = scans.row(inputs, step), factor(states[0]) @ recall
-        hidden, *others = _UPDATES[kind](given, recalled if state_bias is None else recalled + state_bias, states)
-        following = [hidden @ project[0] if project else hidden, *others]
+        hidden, *others = _UPDATES[kind](scans.row(inputs, step), linear(states[0], state_weight, state_bias), states)
+        following = [linear(hidden, *projections) if projections else hidden, *others]
         if mask is None:
             return following
-        return [new.where(scans.row(mask, step).unsqueeze(1), old) for new, old in zip(following, states, strict=True)]
+        return [new.where(scans.row(mask, step).unsqueeze(-1), old) for new, old in zip(following, states, strict=True)]
 
-    return _scan(cell, x.shape[0], states)
+    return _scan(cell, x.shape[0], initial)
+
+
+def _in_one_loop(run: Callable[[_Direction], list[Tensor]], directions: Sequence[_Direction]) -> list[list[Tensor]]:
+    """That halves the times that the threads meet, and each reads the weights of one direction only."""
+    xs, masks, states, weights = zip(*directions, strict=True)
+    initial, paired = ([_stack(pair) for pair in zip(*each, strict=True)] for each in (states, weights))
+    output, *finals = run(_Direction(_stack(xs, 1), None if masks[0] is None else _stack(masks, 1), initial, paired))
+    return [[emit("select.int", output, 1, way), *(_row(final, way) for final in finals)] for way in range(len(xs))]
 
 
 @rule("confluir.recurrent_layers")
@@ -114,17 +130,19 @@ def recurrent_layers(
     directions = 1 + bidirectional
     count = len(weights) // (layers * directions)
     sequence, finals = ops.widen(x).transpose(0, int(batch_first)), []
+    run = partial(_run, kind, has_biases, highest_level)
+    is_small = estimate(weights[1].numel) <= _MAX_PAIRED_WEIGHTS
+    is_paired = bidirectional and is_small and _is_loop(sequence.shape[0]) and not highest_level
     for layer in range(layers):
-        outputs = []
+        ways = []
         for direction in range(directions):
             number, flipped = layer * directions + direction, [0] * direction
-            own = [ops.widen(weight) for weight in weights[number * count : (number + 1) * count]]
             initial = [ops.widen(_row(state, number)) for state in states]
             steps, true_steps = emit("flip", sequence, flipped), None if mask is None else emit("flip", mask, flipped)
-            output, *final = _one_direction(kind, steps, initial, own, has_biases, highest_level, true_steps)
-            outputs.append(emit("flip", output, flipped))
-            finals.append(final)
-        sequence = ops.cat(outputs, 2)
+            ways.append(_Direction(steps, true_steps, initial, weights[number * count : (number + 1) * count]))
+        outcomes = _in_one_loop(run, ways) if is_paired else list(map(run, ways))
+        sequence = ops.cat([emit("flip", outcome[0], [0] * way) for way, outcome in enumerate(outcomes)], 2)
+        finals += [outcome[1:] for outcome in outcomes]
     results = [sequence.transpose(0, int(batch_first)), *map(_stack, zip(*finals, strict=True))]
     return [result.to(x.dtype) for result in results]
 
