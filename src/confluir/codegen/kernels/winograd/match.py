@@ -17,7 +17,7 @@ from confluir.dtypes import float32
 from confluir.formula import estimate, extent, product
 
 _WEIGHT_COST = 2  # of reading one from memory, in multiplications of whole vectors
-_TRANSFORM_COST = 40  # of one input or output, in multiplications
+_TRANSFORM_COST = 16  # of one input or output, in multiplications
 _WORTHWHILE = 0.8
 
 
