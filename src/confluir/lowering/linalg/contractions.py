@@ -104,17 +104,20 @@ def _splits_into_phases(windows: Sequence[shapes.Window]) -> bool:
 
 
 def _by_phases(x: Tensor, weight: Tensor, windows: Sequence[shapes.Window], groups: int, shape: Index) -> Tensor:
-    """A strided transposed convolution that multiplies no zeros: each offset within a stride is a channel."""
+    """A strided transposed convolution that multiplies no zeros: each offset within a stride has its own channels.
+
+    They lie side by side, so that weaving the offsets together moves whole vectors.
+    """
     rank, strides = len(windows), [window.stride for window in windows]
     taps = [window.size // window.stride for window in windows]
     split = weight.reshape([*weight.shape[:2], *_interleaved(taps, strides)])
-    phased = split.permute([0, 1, *range(3, split.rank, 2), *range(2, split.rank, 2)])
+    phased = split.permute([0, *range(3, split.rank, 2), 1, *range(2, split.rank, 2)])
     phased = phased.reshape([weight.shape[0], weight.shape[1] * product(strides), *taps])
     phases = emit("convolution", x, phased, None, [1] * rank, [0] * rank, [1] * rank, True, [0] * rank, groups)
 
     lengths = [length * stride for length, stride in zip(phases.shape[2:], strides, strict=True)]
-    phases = phases.reshape([*shape[:2], *strides, *phases.shape[2:]])
-    woven = phases.permute([0, 1, *_interleaved(range(2 + rank, phases.rank), range(2, 2 + rank))])
+    phases = phases.reshape([shape[0], groups, *strides, weight.shape[1], *phases.shape[2:]])
+    woven = phases.permute([0, 1, 2 + rank, *_interleaved(range(3 + rank, phases.rank), range(2, 2 + rank))])
     after = [size + window.padding - n for size, window, n in zip(shape[2:], windows, lengths, strict=True)]
     return ops.pad(woven.reshape([*shape[:2], *lengths]), [-window.padding for window in windows], after)
 
