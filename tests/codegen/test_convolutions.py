@@ -1,4 +1,4 @@
-"""Winograd's filtering, sliding windows, and padding without a copy."""
+"""Winograd's filtering, sliding windows, and padding and concatenation without a copy."""
 
 import pytest
 import torch
@@ -79,6 +79,28 @@ def test_a_tensor_is_computed_inside_its_padding():
         source, torch.randn(2, 5, 9, 7), dynamic_shapes=[{0: "n"}], also=[(torch.randn(5, 5, 9, 7),)]
     )
     assert kernel_kinds(executable)[:7] == ["matmul", "border", "border", "reduction", "border", "border", "reduction"]
+
+
+def test_products_are_computed_inside_their_concatenation():
+    first, second, last = nn.Conv2d(3, 5, 1), nn.Conv2d(3, 19, 3, padding=1), nn.Conv2d(24, 4, 3, padding=1)
+
+    def function(x):
+        skipped = first(x).relu()
+        return last(torch.cat([skipped, second(x).tanh()], 1)), F.avg_pool2d(skipped, 2)
+
+    kinds = kernel_kinds(assert_matches_eager(function, torch.randn(2, 3, 6, 7)))
+    assert kinds.count("elementwise") == 2  # one pads the input, and the other lays a result out
+
+
+def test_a_concatenation_of_products_and_other_tensors():
+    first, second, last = nn.Linear(3, 5), nn.Linear(3, 9), nn.Linear(29, 4)
+
+    def function(x):
+        a, b = first(x).relu(), second(x)
+        return last(torch.cat([x, a, x.exp(), a, b, x, x[:, :1]], 1)), torch.cat([b, a], 1).softmax(1), a
+
+    others = [(torch.randn(rows, 3),) for rows in (0, 1, 20)]
+    assert_matches_eager(function, torch.randn(4, 3), dynamic_shapes=[{0: "n"}], also=others)
 
 
 def depthwise(channels, kernel, **options):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from confluir.codegen.graph.contractions import is_contraction
 from confluir.codegen.graph.expr import Checked, Expr, Load, Opaque, Reduce, When, applies, contains, is_expensive, walk
+from confluir.codegen.graph.joining import parts_of
 from confluir.codegen.graph.nodes import Node, has_too_many_divisions, reachable, source_of
 from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.padding import padding_of
@@ -106,6 +107,8 @@ def _should_inline(node: Node, root: Node, use: _Use, anchor: Node | None) -> bo
         return False
     if anchor is not None and (padding := padding_of(root)) and padding.inner is node:
         return False  # it can be written in place, perhaps by an epilogue
+    if anchor is not None and _is_joined_epilogue(node, root, anchor):
+        return False
     if _is_long_reduction(node) and any(not load.loops <= set(root.variables) for load in use.loads):
         return False  # inside another reduction, that one's lanes would have to gather its terms
     follows_reduction = anchor is not None and not is_contraction(anchor)
@@ -119,6 +122,11 @@ def _should_inline(node: Node, root: Node, use: _Use, anchor: Node | None) -> bo
         return True
     is_parallel = _elements(next(iter(rows))) >= _MIN_PARALLEL_ROWS or estimate(root.numel) <= _SERIAL_ELEMENTS
     return follows_reduction and len(rows) == 1 and is_parallel and frozenset() not in rows
+
+
+def _is_joined_epilogue(node: Node, root: Node, anchor: Node) -> bool:
+    """Whether a product can write `node` straight into the concatenation `root`."""
+    return anchor.shape == node.shape and any(part.tensor is node for part in parts_of(root)) and is_contraction(anchor)
 
 
 def _is_long_reduction(node: Node) -> bool:

@@ -44,7 +44,7 @@ class Node(Buffer):
     slot: int | None = None  # its position among the function's arguments and results
     frozen: bool = False  # whether it depends on weights alone
     strides: tuple[Size, ...] | None = None  # set in advance where the layout is not ours to choose
-    frame: tuple[Node, tuple[Size, ...]] | None = None  # the padded tensor that it lies in, and where it starts
+    frame: tuple[Node, tuple[Size, ...]] | None = None  # the larger tensor that it lies in, and where it starts
     rows: frozenset[Symbol] = frozenset()  # variables that must be the outer loops, for fused reductions
     pinned: bool = False  # it has to be computed at its own place in the order, and only there
     attends: bool = False  # it is one of the two products of attention with a single query

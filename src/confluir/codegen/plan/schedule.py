@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import replace
 from typing import Any
 
+from confluir.codegen.graph.joining import frame_joined_tensors, gaps
 from confluir.codegen.graph.neighbours import Neighbours
 from confluir.codegen.graph.nodes import Node, Producer
 from confluir.codegen.graph.padding import Padding, borders, frame_padded_tensors
@@ -48,12 +49,18 @@ class Schedule:
             shorten_rounding(node)
         graph = Neighbours(nodes)
         paddings = frame_padded_tensors(nodes, graph)
+        joins = frame_joined_tensors(nodes, graph)
+        self.aliases |= {part.tensor: node for node, parts in joins.items() for part in parts}
         own = [node for node in nodes if node.producer is None or node is node.producer.outputs[0]]
         marks = {node for node in own if isinstance(node.producer, EarlierBlocks | EndOfBlock)}
-        choices = _choose([node for node in own if node not in paddings and node not in marks], graph, isa)
+        unmatched = {*paddings, *joins, *marks}
+        choices = _choose([node for node in own if node not in unmatched], graph, isa)
         for node in own:
             if node in paddings:
                 self._add_borders(node, paddings[node])
+            elif node in joins:
+                for gap in gaps(node, joins[node]):
+                    add_loops(self, gap)
             elif node in choices:
                 family, match = choices[node]
                 family.build(match.found, self)
