@@ -33,8 +33,9 @@ def _parts_between(node: Node, dim: int, value: Expr, start: int, end: int) -> I
         if isinstance(middle, int) and start < middle < end:
             yield from _parts_between(node, dim, value.if_false, start, middle)
             yield from _parts_between(node, dim, value.if_true, middle, end)
-    elif isinstance(value, Load) and (tensor := source_of(value)).shape == replaced(node.shape, dim, end - start):
-        if value is tensor.load(replaced(node.index, dim, node.index[dim] - start)):
+    elif isinstance(value, Load):
+        tensor, shifted = source_of(value), replaced(node.index, dim, node.index[dim] - start)
+        if tensor.shape == replaced(node.shape, dim, end - start) and value is tensor.load(shifted):
             yield Part(tensor, dim, start)
 
 
