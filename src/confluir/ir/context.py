@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch_mlir import ir
+from torch_mlir._mlir_libs._torchMlir import register_dialect as register_torch_dialect  # without its op classes
 from torch_mlir.passmanager import PassManager
 
 from confluir.errors import CompileError
@@ -13,11 +14,9 @@ from confluir.errors import CompileError
 
 def new_context() -> ir.Context:
     """A context owns its attributes until it dies, so each program gets its own."""
-    from torch_mlir.dialects import torch as torch_dialect  # slow to import, and `pi` may never need it
-
     context = ir.Context()
     context.enable_multithreading(False)
-    torch_dialect.register_dialect(context)
+    register_torch_dialect(context)
     with context, ir.Location.unknown():
         # Nothing but a pass that depends on it can load the torch_c, the tm_tensor or the StableHLO dialect.
         loaders = "torch-func-backend-type-conversion,func.func(tm-tensor-bufferize,convert-torch-to-stablehlo)"

@@ -10,8 +10,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
+from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,10 @@ class _Worker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def fileno(self) -> int:
+        """It becomes readable with the reply."""
+        return self._process.stdout.fileno()
+
     def send(self, job: str, *arguments: Any) -> None:
         with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
             pickle.dump((job, arguments), self._process.stdin)
@@ -68,34 +74,41 @@ class _Worker:
 _idle: list[_Worker] = []
 
 
-def worker_count() -> int:
+def _worker_count() -> int:
     return min(len(os.sched_getaffinity(0)), host.cpu_quota() or _MAX_WORKERS, _MAX_WORKERS)
 
 
 def start_workers() -> None:
     """Let the workers boot while the caller does something else."""
-    _idle.extend(_Worker() for _ in range(worker_count() - len(_idle)))
+    _idle.extend(_Worker() for _ in range(_worker_count() - len(_idle)))
 
 
 def run_passes(module: ir.Module | bytes, passes: Sequence[str]) -> ir.Module:
     """A transformed copy of `module`, in the current context."""
     source = module if isinstance(module, bytes) else to_bytecode(module)
-    return ir.Module.parse(_run("run_passes", [(source, passes)])[0])
+    return ir.Module.parse(_run("run_passes", source, passes))
 
 
 def read_file(path: Path) -> ir.Module:
     """The module in a text or bytecode file, calls inlined. Upstream's parsers and verifiers can crash on a bad one."""
-    return ir.Module.parse(_run("read_file", [(str(path.absolute()),)])[0])
+    return ir.Module.parse(_run("read_file", str(path.absolute())))
 
 
 def compile_objects(
-    modules: Sequence[tuple[ir.Module, Sequence[str], Sequence[str]]], architecture: str
+    modules: Iterable[tuple[ir.Module, Sequence[str], Sequence[str]]], architecture: str
 ) -> list[bytes]:
-    """An ELF object for each module, given the passes that take it to LLVM and its functions; all at once."""
+    """An ELF object for each module, given the passes that take it to LLVM and its functions.
+
+    The workers start on the first ones while `modules` is still making the others.
+    """
     require_llvm_for(architecture)
-    if architecture == host.architecture():
-        return _run("compile_object", [(to_bytecode(module), passes, names) for module, passes, names in modules])
-    return _run("cross_compile_object", [(to_bytecode(module), passes, architecture) for module, passes, _ in modules])
+    with _Queue(_worker_count()) as queue:
+        for module, passes, names in modules:
+            if architecture == host.architecture():
+                queue.add("compile_object", to_bytecode(module), passes, names)
+            else:
+                queue.add("cross_compile_object", to_bytecode(module), passes, architecture)
+        return queue.results()
 
 
 def require_llvm_for(architecture: str) -> None:
@@ -106,29 +119,49 @@ def require_llvm_for(architecture: str) -> None:
         )
 
 
-def _run(job: str, batches: Sequence[tuple[Any, ...]]) -> list[bytes]:
-    results = []
-    with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(_borrowed()) for _ in batches]
-        for worker, arguments in zip(workers, batches, strict=True):
+def _run(job: str, *arguments: Any) -> bytes:
+    with _Queue(1) as queue:
+        queue.add(job, *arguments)
+        return queue.results()[0]
+
+
+class _Queue(contextlib.AbstractContextManager["_Queue"]):
+    """Jobs that go to the workers in order, to at most `width` at a time."""
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._waiting = deque[tuple[int, str, tuple[Any, ...]]]()
+        self._busy: dict[_Worker, int] = {}
+        self._results: list[bytes] = []
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._busy:
+            worker.stop()  # it may be in the middle of a job
+
+    def add(self, job: str, *arguments: Any) -> None:
+        self._waiting.append((len(self._results), job, arguments))
+        self._results.append(b"")
+        self._advance(self._finished(timeout=0) if self._busy else [])
+
+    def results(self) -> list[bytes]:
+        while self._busy:
+            self._advance(self._finished(timeout=None) if len(self._busy) > 1 else list(self._busy))
+        return self._results
+
+    def _finished(self, timeout: float | None) -> list[Any]:
+        return connection.wait(list[Any](self._busy), timeout)
+
+    def _advance(self, finished: Sequence[_Worker]) -> None:
+        for worker in finished:
+            reply, number = worker.receive(), self._busy.pop(worker)
+            _idle.append(worker)
+            if isinstance(reply, str):
+                raise CompileError(reply)
+            self._results[number] = reply
+        while self._waiting and len(self._busy) < self._width:
+            number, job, arguments = self._waiting.popleft()
+            self._busy[worker := _take()] = number
             worker.send(job, *arguments)
-        replies = [worker.receive() for worker in workers]
-    for reply in replies:
-        if isinstance(reply, str):
-            raise CompileError(reply)
-        results.append(reply)
-    return results
-
-
-@contextlib.contextmanager
-def _borrowed() -> Iterator[_Worker]:
-    worker = _take()
-    try:
-        yield worker
-    except BaseException:
-        worker.stop()  # it may be in the middle of a job
-        raise
-    _idle.append(worker)
 
 
 def _take() -> _Worker:

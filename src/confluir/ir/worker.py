@@ -45,7 +45,7 @@ def _parse_file(path: str) -> ir.Module:
 
 def compile_object(source: bytes, passes: Sequence[str], functions: Sequence[str]) -> bytes:
     ctypes.CDLL("libgcc_s.so.1", os.RTLD_GLOBAL)  # for the engine to find the helpers that LLVM calls
-    module = _transform(source, passes)
+    module = _to_llvm(source, passes)
     engine = ExecutionEngine(module, opt_level=2, enable_pic=True)
     # The engine links what it compiles. That copy never runs, so any address will do for what is defined elsewhere.
     for op in module.body:
@@ -62,13 +62,22 @@ def compile_object(source: bytes, passes: Sequence[str], functions: Sequence[str
 def cross_compile_object(source: bytes, passes: Sequence[str], architecture: str) -> bytes:
     from confluir.ir import cross  # which needs an extra
 
-    return cross.compile_for(architecture, _transform(source, passes))
+    return cross.compile_for(architecture, _to_llvm(source, passes))
 
 
-def _transform(source: bytes, passes: Sequence[str]) -> ir.Module:
+def _to_llvm(source: bytes, passes: Sequence[str]) -> ir.Module:
+    """To verify the module after each of these passes would take as long as they do."""
+    module = _transform(source, passes, verifies=False)
+    module.operation.verify()
+    return module
+
+
+def _transform(source: bytes, passes: Sequence[str], verifies: bool = True) -> ir.Module:
     ir.Context.current.allow_unregistered_dialects = True  # the parent knows, and verifies, those defined in Python
     module = ir.Module.parse(source)
-    PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
+    manager = PassManager.parse(f"builtin.module({','.join(passes)})")
+    manager.enable_verifier(verifies)
+    manager.run(module.operation)
     return module
 
 
@@ -90,11 +99,12 @@ def serve() -> None:
     os.dup2(2, 1)  # some passes print
     jobs = {job.__name__: job for job in (run_passes, read_file, compile_object, cross_compile_object)}
     while True:
+        context = new_context()  # while there is nothing else to do
         try:
             name, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        with working_in(new_context()):
+        with working_in(context):
             try:
                 reply: bytes | str = jobs[name](*arguments)
             except Exception as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from confluir.codegen.graph.nodes import Node
 from confluir.codegen.graph.producers import Measure, ProviderCall, Require
@@ -45,6 +45,7 @@ def emit_steps(
     code, context = scope.code, scope.frame.context
     words = code.stack(1 + max((len(step.buffers) + len(step.sizes) for step in steps), default=0), WORD)
     words.store_pointer(context)
+    word, function = cache(words.__add__), cache(lambda symbol: code.address_of(symbol, [Pointer, Value, Pointer]))
     for step in steps:
         if isinstance(step.kernel, Measure):
             scope.bound[step.kernel.symbol] = address(step.buffers[0]).of(WORD).load()
@@ -53,14 +54,14 @@ def emit_steps(
             code.branch(scope.size(step.kernel.condition) < 0, partial(scope.frame.fail, step.kernel.check, []))
             continue
         for position, node in enumerate(step.buffers, 1):
-            (words + position).store_pointer(address(node))
+            word(position).store_pointer(address(node))
         if isinstance(step.kernel, ProviderCall):
             code.call(RUN_SCRIPT, context, code.word(step.kernel.site), words + 1, code.word(len(step.buffers)))
             continue
         for position, size in enumerate(step.sizes, 1 + len(step.buffers)):
-            (words + position).store(scope.bound[size])
+            word(position).store(scope.bound[size])
         callee = callees[step.kernel, step.sizes]
-        kernel, tasks = code.address_of(callee.symbol, [Pointer, Value, Pointer]), scope.size(callee.tasks)
+        kernel, tasks = function(callee.symbol), scope.size(callee.tasks)
         if step.condition != 0:
             tasks = (scope.size(step.condition) >= 0).select(tasks, 0)
         before_call(step)

@@ -19,6 +19,7 @@ from confluir.runtime.abi import CACHE_LINE
 
 WORD = dtypes.int64
 _DYNAMIC_INDEX = -(1 << 31)
+_EFFORT_OF_FUNCTION = 100
 _NO_UNROLLING = (
     "#llvm.loop_annotation<vectorize = <disable = true>, interleave = <count = 1 : i32>, unroll = <disable = true>>"
 )
@@ -106,6 +107,7 @@ class Pointer:
     def __add__(self, offset: Value | int) -> Pointer:
         """With a vector of offsets the result is a vector of addresses."""
         index = self.code.word(offset)
+        self.code.effort += 1
         type_ = ir.VectorType.get([index.width], self.code.pointer) if index.width else self.code.pointer
         indices, element = ir.DenseI32ArrayAttr.get([_DYNAMIC_INDEX]), ir.TypeAttr.get(self.code.type(self.dtype))
         ssa = create("llvm.getelementptr", type_, [self.ssa, index.ssa], rawConstantIndices=indices, elem_type=element)
@@ -194,6 +196,7 @@ class Code:
         self.module = ir.Module.create()
         self.pointer = llvm.PointerType.get()
         self.functions: list[str] = []
+        self.effort = 0  # roughly what LLVM will have to do, counted in values
         self._types: dict[tuple[DType, int], ir.Type] = {}
         self._declared: dict[str, llvm.LLVMFuncOp] = {}
         self._constants: dict[tuple[str, DType, int], Value] = {}
@@ -207,19 +210,30 @@ class Code:
         return self._types[dtype, width]
 
     def value(self, op: str, dtype: DType, width: int, operands: Sequence[ir.Value], /, **attributes: Any) -> Value:
+        self.effort += 1
         return Value(self, create(op, self.type(dtype, width), operands, **attributes), dtype, width)
 
     @contextmanager
     def function(
-        self, name: str, parameters: Parameters, *, exported: bool = True, has_result: bool = False
+        self,
+        name: str,
+        parameters: Parameters,
+        *,
+        exported: bool = True,
+        has_result: bool = False,
+        is_scalar: bool = False,
     ) -> Iterator[list[Any]]:
-        """One that has a result, which is a word, has to end in `give_result`."""
+        """One that has a result, which is a word, has to end in `give_result`.
+
+        With `is_scalar`, LLVM does not look for vectors in it, which takes long in a long block.
+        """
+        self.effort += _EFFORT_OF_FUNCTION
         if name in self._declared:  # an earlier function refers to it
             self._declared[name].erase()
         op = self._declare(name, self._parameter_types(parameters), self.type(WORD) if has_result else None)
         # The engine adds a wrapper for each function; inlining into it would double the work.
         op.no_inline = op.no_unwind = True
-        op.attributes["passthrough"] = passthrough(self.isa)
+        op.attributes["passthrough"] = passthrough(self.isa, *["noimplicitfloat"] * is_scalar)
         if exported:
             self.functions.append(name)
         else:
@@ -350,10 +364,11 @@ class Code:
         return [Value(self, ssa, model.dtype, model.width) for ssa, model in zip(values, models, strict=True)]
 
 
-def passthrough(isa: Isa) -> ir.Attribute:
+def passthrough(isa: Isa, *flags: str) -> ir.Attribute:
     """Function attributes that override the engine's choice, which is always the host's CPU."""
     width = str(isa.vector_bits)
     features = ",".join(f"+{feature}" for feature in isa.llvm_features)
     pairs = {"target-cpu": isa.cpu, "target-features": features, "tune-cpu": "generic"}
     pairs |= {"prefer-vector-width": width, "min-legal-vector-width": width}
-    return ir.ArrayAttr.get([ir.ArrayAttr.get([ir.StringAttr.get(text) for text in pair]) for pair in pairs.items()])
+    settings = [ir.ArrayAttr.get([ir.StringAttr.get(text) for text in pair]) for pair in pairs.items()]
+    return ir.ArrayAttr.get([*map(ir.StringAttr.get, flags), *settings])

@@ -1,8 +1,9 @@
 """Emits each distinct kernel once, and the entry points that launch them, and has LLVM compile it all."""
 
-from collections.abc import Sequence
-from functools import cache
-from itertools import cycle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from torch_mlir import ir
 
 from confluir import progress
 from confluir.codegen.graph.producers import PlainLoops
@@ -23,14 +24,17 @@ from confluir.codegen.program.team import emit_team
 from confluir.formula import Size, Symbol, maximum
 from confluir.ir.context import verify
 from confluir.ir.dumps import dump
-from confluir.ir.passes import compile_objects, worker_count
+from confluir.ir.passes import compile_objects
 from confluir.runtime.abi import SYMBOL_PREFIX, Binary, Check
 
 TO_LLVM = [
     "arith-expand,convert-scf-to-cf,convert-vector-to-llvm,convert-math-to-llvm",
     "convert-to-llvm,reconcile-unrealized-casts",
 ]
-_KERNELS_PER_WORKER = 4
+_EFFORT_PER_MODULE = 2000  # about a quarter of a second for LLVM
+
+_Job = tuple[ir.Module, Sequence[str], Sequence[str]]  # with its passes and its functions
+_support_objects: dict[Isa, bytes] = {}  # the threads' code, which every executable has
 
 
 def emit_binary(routines: Sequence[Routine], sizes: tuple[Symbol, ...], prepared_bytes: int, isa: Isa) -> Binary:
@@ -45,13 +49,7 @@ def emit_binary(routines: Sequence[Routine], sizes: tuple[Symbol, ...], prepared
     }
     steps = {callees[key].symbol: step for key, step in distinct.items()}
     plain_steps = {name: step for name, step in steps.items() if isinstance(step.kernel, PlainLoops)}
-    checks: list[Check] = []
-
-    shards = [Code(isa) for _ in range(min(worker_count(), 1 + len(steps) // _KERNELS_PER_WORKER))]
-    progress.stage("emitting kernels")
-    for code, name in zip(cycle(shards), progress.counted(sorted(steps.keys() - plain_steps.keys()))):
-        emit_kernel(code, name, steps[name], tilings[steps[name].kernel], callees, sizes, checks)
-    plain_module = plain.emit_plain(plain_steps, sizes, checks, isa) if plain_steps else None
+    checks, messages = list[Check](), list[str]()
 
     def needs_team(steps: Sequence[Step]) -> bool:
         return any(tilings[step.kernel].tasks not in (0, 1) for step in launched(steps))
@@ -60,32 +58,60 @@ def emit_binary(routines: Sequence[Routine], sizes: tuple[Symbol, ...], prepared
         kernels = dict.fromkeys(step.kernel for step in stage.steps if step.is_call)
         return maximum(0, *(aligned(tilings[kernel].scratch_bytes) for kernel in kernels))
 
-    if any(calls_provider(step) for routine in routines for step in routine.steps):
-        emit_run_script(shards[-1])
-    for code, routine in zip(cycle(reversed(shards)), routines):  # a deep model's are LLVM's longest work
-        emit_run(code, routine, sizes, callees, checks, needs_team)
-    arguments = [spec for routine in routines for spec in routine.arguments]
-    messages = [check.as_message(arguments) for check in checks]
-    for routine in routines:
-        emit_plan(shards[0], routine, sizes, list(map(scratch_bytes, routine.stages)), messages)
+    def parts() -> Iterator[Callable[[Code], None]]:
+        """The longest come first, so that the workers finish together."""
+        for routine in routines:
+            yield partial(emit_run, routine=routine, sizes=sizes, callees=callees, checks=checks, needs_team=needs_team)
+        if any(calls_provider(step) for routine in routines for step in routine.steps):
+            yield emit_run_script
+        for name in progress.counted(sorted(steps.keys() - plain_steps.keys())):
+            step, tiling = steps[name], tilings[steps[name].kernel]
+            yield partial(
+                emit_kernel, name=name, step=step, tiles=tiling, callees=callees, symbols=sizes, checks=checks
+            )
+        arguments = [spec for routine in routines for spec in routine.arguments]
+        messages.extend(check.as_message(arguments) for check in checks)
+        for routine in routines:
+            scratch = list(map(scratch_bytes, routine.stages))
+            yield partial(emit_plan, routine=routine, sizes=sizes, scratch_bytes=scratch, messages=messages)
 
-    progress.stage("compiling with LLVM")
-    jobs = [(code.module, TO_LLVM, code.functions) for code in shards if code.functions]
-    if plain_module is not None:
-        jobs.append((plain_module, plain.TO_LLVM, list(plain_steps)))
-    for module, _, _ in jobs:
-        verify(module, "emit")
-        dump("emit", module)
+    def jobs() -> Iterator[_Job]:
+        progress.stage("emitting kernels")
+        if support is None:
+            yield _support_job(isa)
+        if plain_steps:
+            yield _finished(plain.emit_plain(plain_steps, sizes, checks, isa), plain.TO_LLVM, list(plain_steps))
+        yield from _in_modules(parts(), isa)
+        progress.stage("compiling with LLVM")
+
+    support = _support_objects.get(isa)
+    objects = (*filter(None, [support]), *compile_objects(jobs(), isa.architecture))
+    _support_objects[isa] = objects[0]
     entries = {routine.name: routine.as_entry(parallel=needs_team(routine.steps)) for routine in routines}
-    objects = (_support_object(isa), *compile_objects(jobs, isa.architecture))
     return Binary(objects, isa.features, entries, sizes, prepared_bytes, tuple(messages), isa.name, isa.architecture)
 
 
-@cache
-def _support_object(isa: Isa) -> bytes:
+def _in_modules(parts: Iterable[Callable[[Code], None]], isa: Isa) -> Iterator[_Job]:
+    """Each is handed on once it is worth a worker's while."""
+    code = Code(isa)
+    for emit in parts:
+        if code.effort >= _EFFORT_PER_MODULE:
+            yield _finished(code.module, TO_LLVM, code.functions)
+            code = Code(isa)
+        emit(code)
+    yield _finished(code.module, TO_LLVM, code.functions)
+
+
+def _finished(module: ir.Module, passes: Sequence[str], functions: Sequence[str]) -> _Job:
+    verify(module, "emit")
+    dump("emit", module)
+    return module, passes, functions
+
+
+def _support_job(isa: Isa) -> _Job:
     code = Code(isa)
     emit_poll(code)
     emit_team(code)
     emit_pool(code)
     verify(code.module, "emit")
-    return compile_objects([(code.module, TO_LLVM, code.functions)], isa.architecture)[0]
+    return code.module, TO_LLVM, code.functions

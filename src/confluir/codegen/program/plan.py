@@ -28,13 +28,14 @@ def emit_plan(
     """`scratch_bytes` is for each stage. The checks that it emits add to `messages`."""
     if _TOO_LARGE not in messages:
         messages.append(_TOO_LARGE)
-    with code.function(plan_symbol(routine.name), [Pointer], has_result=True) as (context,):
+    with code.function(plan_symbol(routine.name), [Pointer], has_result=True, is_scalar=True) as (context,):
 
         def plan_stage(number: int) -> None:
             emitter = _PlanEmitter(context, routine, sizes, messages)
             if routine.signature is not None:
                 emitter.check_sizes(routine.signature, number)
             emitter.count_memory(number, scratch_bytes[number])
+            emitter.report_first_failure()
 
         current = (context + Slot.STAGE).load()
         for number in range(len(routine.stages)):
@@ -49,6 +50,7 @@ class _PlanEmitter:
 
     def __init__(self, context: Pointer, routine: Routine, sizes: Sequence[Symbol], messages: list[str]) -> None:
         self._code, self._context, self._routine, self._messages = context.code, context, routine, messages
+        self._failures: list[tuple[Value, Value]] = []  # each condition, with the number of its message
         self._size_at = dict(zip(sizes, count(Slot.VALUES)))
         self._values = {symbol: (context + word).load() for symbol, word in self._size_at.items()}
         self._checked = CheckedSizes(self._code, self._values, WORD)
@@ -130,8 +132,15 @@ class _PlanEmitter:
     def _fail_if(self, condition: Value, message: str) -> None:
         if message not in self._messages:
             self._messages.append(message)
-        check, number = self._context + Slot.CHECK, self._messages.index(message) + 1
-        self._code.branch(condition & (check.load() == 0), lambda: check.store(number))
+        number = self._code.word(self._messages.index(message) + 1)
+        self._failures.append((condition, number))
+
+    def report_first_failure(self) -> None:
+        check = self._context + Slot.CHECK
+        first, earlier = self._code.word(0), check.load()
+        for condition, number in reversed(self._failures):
+            first = condition.select(number, first)
+        check.store((earlier == 0).select(first, earlier))
 
 
 def _first_solvable(

@@ -1,7 +1,7 @@
 """An entry point's `run`: launches the steps of one stage, and says how that went."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, pairwise
 
 from confluir import dtypes
@@ -35,20 +35,20 @@ def emit_run(
     def scope_in(context: Pointer) -> Scope:
         return Scope(Frame(code, context, sizes, checks))
 
-    def announce_next(scope: Scope, stage: Stage, step: Step) -> None:
-        if (following := next_streams.get(id(step))) is not None:
-            callee = callees[following.kernel, following.sizes]
-            assert callee.stream is not None
-            weights = _address(scope, stage, following.buffers[callee.stream.buffer])
-            team.announce(scope.frame.context, weights, scope.size(callee.stream.task_bytes), scope.size(callee.tasks))
-
     def emit_piece(name: str, stage: Stage, steps: Sequence[Step]) -> str:
-        with code.function(name, [Pointer], exported=False) as (context,):
+        def announce_next(step: Step) -> None:
+            if (following := next_streams.get(id(step))) is not None:
+                callee = callees[following.kernel, following.sizes]
+                assert callee.stream is not None
+                weights = address(following.buffers[callee.stream.buffer])
+                announcer.announce(weights, scope.size(callee.stream.task_bytes), scope.size(callee.tasks))
+
+        with code.function(name, [Pointer], exported=False, is_scalar=True) as (context,):
             scope = scope_in(context)
+            address, announcer = _addresses(scope, stage), team.Announcer(context)
             if steps[0] is routine.point_of_no_return:
                 (context + Slot.POLL).store(0)
-            address, announce = partial(_address, scope, stage), partial(announce_next, scope, stage)
-            emit_steps(scope, steps, callees, address, before_call=announce)
+            emit_steps(scope, steps, callees, address, before_call=announce_next)
             if stage.measures is not None and steps[-1] is stage.steps[-1]:
                 (context + (Slot.VALUES + sizes.index(stage.measures))).store(scope.bound[stage.measures])
         return name
@@ -107,9 +107,11 @@ def _pieces(steps: Sequence[Step], starts_one: Step | None) -> list[list[Step]]:
     return pieces
 
 
-def _address(scope: Scope, stage: Stage, node: Node) -> Pointer:
-    base, offset = stage.places[node]
-    return (scope.frame.context + base).load_pointer(dtypes.int8) + scope.size(offset)
+def _addresses(scope: Scope, stage: Stage) -> Callable[[Node], Pointer]:
+    """For one block of code. Each is worked out once, since LLVM cannot know that no launch changes the bases."""
+    base = cache(lambda word: (scope.frame.context + word).load_pointer(dtypes.int8))
+    address = cache(lambda place: base(place.base) + scope.size(place.offset))
+    return lambda node: address(stage.places[node])
 
 
 def _divide_workspace(context: Pointer, stage: Stage) -> None:
@@ -132,7 +134,7 @@ def _replace_null_addresses(context: Pointer, routine: Routine) -> None:
 
 
 def _commit_state(scope: Scope, routine: Routine) -> None:
-    address = partial(_address, scope, routine.stages[-1])
+    address = _addresses(scope, routine.stages[-1])
     for state, value in routine.new_state.items():
         scope.code.call("memcpy", address(state), address(value), scope.size(state.nbytes), result=WORD)
 

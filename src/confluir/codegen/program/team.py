@@ -41,12 +41,19 @@ def emit_team(code: Code) -> None:
     _emit_launch(code)
 
 
-def announce(context: Pointer, weights: Pointer, task_bytes: Value, tasks: Value) -> None:
+class Announcer:
     """Names what the threads should fetch while they wait, from the next launch on."""
-    team, _ = _team_of(context)
-    (team + _NEXT_WEIGHTS).store_pointer(weights)
-    (team + _NEXT_TASK_BYTES).store(task_bytes)
-    (team + _NEXT_TASKS).store(tasks)
+
+    def __init__(self, context: Pointer) -> None:
+        team, _ = _team_of(context)
+        self._weights, self._task_bytes, self._tasks = (
+            team + n for n in (_NEXT_WEIGHTS, _NEXT_TASK_BYTES, _NEXT_TASKS)
+        )
+
+    def announce(self, weights: Pointer, task_bytes: Value, tasks: Value) -> None:
+        self._weights.store_pointer(weights)
+        self._task_bytes.store(task_bytes)
+        self._tasks.store(tasks)
 
 
 def wait_while(code: Code, condition: Callable[[], Value], meanwhile: Callable[[], None] = lambda: None) -> None:
