@@ -245,3 +245,9 @@ def test_gathers():
     cases = [case(max(rows, 2), count) for rows, count in awkward(2)]
     shapes = [{0: rows, 1: rows + 3}, {0: "count"}]
     assert_matches_plain_loops(function, *case(4, 5), dynamic_shapes=shapes, also=cases)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(7, 24), (1031, 67), (515, 16)])
+def test_few_rows_and_panels_of_three_vectors(depth, columns):
+    layer, others = nn.Linear(depth, columns), [(randn(rows, depth),) for rows in (1, 2, 3, 4, 11)]
+    assert_matches_plain_loops(layer, randn(5, depth), dynamic_shapes=[{0: "n"}], also=others)

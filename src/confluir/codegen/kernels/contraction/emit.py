@@ -113,6 +113,8 @@ class _Block:
 
                 self._each_panel(multiply)
 
+            if tiling.prefetches_results:
+                self._code.loop(first, first + count, 1, self._prefetch_results)
             self._by_unit(in_tile_registers, in_vectors)
             if span is None:
                 finish()
@@ -120,6 +122,12 @@ class _Block:
                 self._code.branch(span[1] == scope.size(extent(matmul.depth[0])), finish)
 
         self._code.loop(self._start, self._end, height, tile)
+
+    def _prefetch_results(self, row: Value) -> None:
+        at = self._scope.inner({self._kernel.row: row, self._matmul.column: self._panel_group * self._width})
+        start = at.address(self._kernel.destination)
+        for column in range(0, self._width, CACHE_LINE // self._kernel.destination.dtype.itemsize):
+            (start + column).prefetch(level=2)
 
     def _by_tiles(self, if_many: Callable[[], None], if_one: Callable[[], None] = lambda: None) -> None:
         self._by_rows(self._tiling.tile_rows + 1, if_many, if_one)

@@ -91,7 +91,8 @@ def arrange(
     if neighbours:
         loops, (left, packed) = _in_groups(loops, neighbours[0], left, packed)
 
-    panel_count = ceildiv(extent(column), panel_vectors(extent(column), dot, planner.isa) * dot.columns)
+    vectors = panel_vectors(extent(column), dot, planner.isa, of_weights=reads_only_weights(packed))
+    panel_count = ceildiv(extent(column), vectors * dot.columns)
     if not isinstance(left, Load) or not _reads_in_place(left, [*outer, *loops], neighbours, panel_count):
         rows = sorted(left.loops.difference(outer, loops, neighbours))
         left = copied(planner, left, [*rows, *(v for v in (*outer, *loops) if v in left.free), *neighbours], location)

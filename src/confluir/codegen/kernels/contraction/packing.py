@@ -8,7 +8,7 @@ from confluir.codegen.graph import iteration
 from confluir.codegen.graph.expr import Expr, Load, loads
 from confluir.codegen.graph.folding import apply, constant, holds, when
 from confluir.codegen.graph.layout import flatten, place_of
-from confluir.codegen.graph.nodes import Node, define_dense, source_of
+from confluir.codegen.graph.nodes import Node, define_dense, reads_only_weights, source_of
 from confluir.codegen.graph.ops import Op
 from confluir.codegen.graph.rewriting import bound_variables, instantiate, moved, rewrite
 from confluir.codegen.graph.widening import Narrow
@@ -31,7 +31,8 @@ def pack(
     per_byte: int = 1,
 ) -> Panels:
     """With `per_byte`, the values are small enough for so many to share one, and `neighbours` counts them all."""
-    value, vectors = operand.expr, panel_vectors(extent(column), dot, planner.isa)
+    value = operand.expr
+    vectors = panel_vectors(extent(column), dot, planner.isa, of_weights=reads_only_weights(value))
     if per_byte > 1:
         value, neighbours = _in_shared_bytes(value, neighbours[0], per_byte)
     place = _panel_and_lane(column, vectors * dot.columns)

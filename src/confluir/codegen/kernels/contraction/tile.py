@@ -25,10 +25,12 @@ TASK_MULTIPLIES = 1 << 18
 MIN_TASKS = 4
 
 _MAX_TILE_ROWS = 8  # each may need a register for its address
+_FEW_REGISTERS = 16
 _SHARED_MULTIPLIES = 1 << 15  # fewer take less time than waking the other threads
 _MIN_BLOCK_ROWS = 48  # fewer would not hide the time to fetch a panel
 _MAX_BLOCK_ROWS, _MAX_BLOCK_COLUMNS = 256, 256
 _TILES_PER_EXPANSION = 16
+_SHORT_SUM = 128  # steps
 _MIN_MATRIX_ROWS = 12  # fewer are as fast in vectors, since their weights take longer to arrive
 _MIN_MATRIX_STEPS = 4  # an instruction on tiles takes as long for few steps as for many
 
@@ -57,6 +59,7 @@ class ContractionTiling(Tiling):
     block_panels: int
     chunk: Size | None
     prefetches: bool  # whether the panels come from beyond the cache, and are worth prefetching
+    prefetches_results: bool  # whether a tile would otherwise wait for the lines that it writes
     grid: tuple[Size, Size, Size]  # batches, and blocks of rows and of panels
     is_shared: bool  # whether each block is a task; or else one task goes through the whole grid
     expanded_at: Size | None  # where in the scratch memory several tiles share the expansion of a narrow panel
@@ -68,17 +71,21 @@ def tile_rows(panels: Panels, isa: Isa) -> int:
     """As many rows of accumulators as fit beside one step of either operand, and one input from the other."""
     available = isa.registers - (1 if panels.dot.is_fused else 2) - (panels.dot.widens_pairs is not None)
     left_inputs = max((available - panels.vectors) // panels.vectors, available // (panels.vectors + 1))
+    if isa.registers == _FEW_REGISTERS and panels.vectors == 3:
+        left_inputs = 3  # a fourth would fit, but LLVM spills
     return min(left_inputs * panels.dot.rows, _MAX_TILE_ROWS)
 
 
-def panel_vectors(columns: Size, dot: Dot, isa: Isa) -> int:
+def panel_vectors(columns: Size, dot: Dot, isa: Isa, *, of_weights: bool) -> int:
     """The panel width that wastes least on padding; narrow panels load more for each multiply."""
     needed = ceildiv(estimate(columns), dot.columns)
     unit = ceildiv(isa.lanes(dot.sum), dot.columns)  # the epilogue takes whole registers of a row
-    # With 16 registers, three vectors by four rows make LLVM spill. A left input of several rows takes an instruction
-    # to join them, which a wider panel shares among more products.
+    # A left input of several rows takes an instruction to join them, which a wider panel shares among more products.
     widest = max(isa.registers // 8 * dot.rows // unit, 1) * unit
-    return min(range(widest, 0, -unit), key=lambda width: ceildiv(needed, width) * (width + 0.1 + 0.3 * (width == 1)))
+    costs = {width: width + 0.1 + 0.3 * (width == 1) for width in range(widest, 0, -unit)}
+    if isa.registers == _FEW_REGISTERS and dot.is_fused and dot.sum.is_float and of_weights:
+        costs[3] = 3.2  # not for attention, whose other product would have to make do with as few rows
+    return min(costs, key=lambda width: ceildiv(needed, width) * costs[width])
 
 
 def tile(kernel: ContractionKernel, isa: Isa) -> ContractionTiling:
@@ -132,6 +139,7 @@ def tile(kernel: ContractionKernel, isa: Isa) -> ContractionTiling:
         together,
         chunk,
         prefetches or matrix is not None,
+        matrix is None and _writes_faster_than_memory(kernel, isa),
         grid,
         is_shared,
         expanded_at,
@@ -141,6 +149,13 @@ def tile(kernel: ContractionKernel, isa: Isa) -> ContractionTiling:
         scratch_bytes=scratch,
         stream=_stream(matmul, together, grid) if is_shared else None,
     )
+
+
+def _writes_faster_than_memory(kernel: ContractionKernel, isa: Isa) -> bool:
+    matmul, destination = kernel.product, kernel.destination
+    results = extent(kernel.batch) * extent(kernel.row) * extent(matmul.column)
+    is_large = estimate(results) * destination.dtype.itemsize > 4 * isa.l2_bytes
+    return is_large and estimate(matmul.steps) <= _SHORT_SUM and coefficient(destination.offset, matmul.column) == 1
 
 
 def _matrix_tiling(kernel: ContractionKernel, isa: Isa) -> MatrixTiling | None:
