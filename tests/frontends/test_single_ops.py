@@ -18,12 +18,14 @@ class Blocks(nn.Module):
     def __init__(self):
         super().__init__()
         self.norm, self.dropout = nn.BatchNorm2d(3), nn.Dropout()
+        self.head = nn.Sequential(nn.Dropout(inplace=True), nn.ZeroPad2d(1), nn.Conv2d(3, 3, 2, padding="same"))
 
     def forward(self, x):
         y = self.dropout(self.norm(x)).relu_()
         y += x
         # The same call, on layouts that make it a view and a copy.
         views = y.reshape(2, -1), y.transpose(2, 3).reshape(2, -1), y.flatten(1).to(torch.float32)
+        y = self.head(y)
         return torch.stack(views), torch.stack(views, 1).contiguous().to(torch.float64), x.to(torch.float32), y, y
 
 
@@ -48,12 +50,15 @@ def skipped(monkeypatch):
     return answers
 
 
-def test_both_ways_give_the_same_ops(skipped, monkeypatch):
+@pytest.mark.filterwarnings("ignore:Using padding")
+@pytest.mark.parametrize("shapes", [None, [{2: "height", 3: "width"}]])
+def test_both_ways_give_the_same_ops(shapes, skipped, monkeypatch):
     def ops_and_types():
-        module = confluir.capture(Blocks().eval(), (X,))._captured.unit.module
+        module = confluir.capture(Blocks().eval(), (X,), dynamic_shapes=shapes)._captured.unit.module
         return set(re.findall(r"(torch\.aten\.\S+) .* -> (.*)", str(module)))  # torch makes views again after an update
 
-    assert_matches_eager(Blocks().eval(), X)
+    others = [(torch.randn(2, 3, *sizes),) for sizes in ([(5, 7), (2, 3)] if shapes else [])]
+    assert_matches_eager(Blocks().eval(), X, dynamic_shapes=shapes, also=others)
     short = ops_and_types()
     monkeypatch.setattr(single_ops, "_LEAST_CALLS", 1000)
     assert len(short) > 6 and ops_and_types() == short

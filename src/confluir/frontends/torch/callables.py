@@ -155,7 +155,10 @@ def _examples(call: ExampleCall, requests: Requests) -> list[Example]:
     examples = []
     for leaf, dims in zip(call.leaves, requests, strict=True):
         shape = [grown(size, dims[dim]) if dim in dims else size for dim, size in enumerate(sizes_of(leaf))]
-        examples.append(Example.like(leaf, shape, dims))
+        meanings = {
+            dim: request.name and (request.name, request.slope, request.offset) for dim, request in dims.items()
+        }
+        examples.append(Example.like(leaf, shape, meanings))
     return examples
 
 

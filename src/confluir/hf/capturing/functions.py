@@ -49,11 +49,6 @@ class Functions:
         # What torch is told it need not work out, which takes it long.
         for count in past, *seen:
             torch._check(count >= 0)
-        for tensor in (position_ids, mask, *cache, *source):
-            torch._check(tensor is None or tensor.shape[0] == input_ids.shape[0])
-        for tensor in cache:
-            torch._check(tensor.shape[2] == mask.shape[1])
-        torch._check(position_ids is None or position_ids.shape[1] == fresh)
         torch._check(past + fresh <= mask.shape[1])
         last = torch.arange(kept) + (fresh - kept)
         growing = growing_cache(self.layers, cache, past, seen)

@@ -8,8 +8,9 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch.fx import Graph, Node, map_arg
+from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.types import py_sym_types
 from torch.utils._pytree import tree_leaves
 
@@ -18,7 +19,9 @@ from confluir.lowering.registry import ops_to_leave_whole
 
 _ATEN = torch.ops.aten
 _LEAST_CALLS = 100  # below which torch's own pass takes no time worth saving
-_TRAINING_ARGUMENT = {_ATEN.dropout.default: 2, _ATEN.batch_norm.default: 5}
+_TRAINING_ARGUMENT = {_ATEN.dropout.default: 2, _ATEN.dropout_.default: 2, _ATEN.batch_norm.default: 5}
+# Composites that are not made of other composites with rules.
+_SHALLOW = {_ATEN.sym_size.int, _ATEN.pad.default, _ATEN.conv1d.padding, _ATEN.conv2d.padding, _ATEN.conv3d.padding}
 _SUSPECT = {torch.Tag.maybe_aliasing_or_mutating, torch.Tag.nondeterministic_seeded}
 
 
@@ -32,8 +35,9 @@ def decompose_singly(exported: Any, *, is_own_call: bool) -> bool:
     if any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in calls):
         return False
     calls = [node for node in calls if isinstance(node.target, torch._ops.OpOverload)]
-    is_static = not any(has_free_symbols(x) for node in graph.nodes for x in _traced_values(node))
-    if not is_own_call and not (is_static and len(calls) >= _LEAST_CALLS and all(_is_plain(x, ruled) for x in calls)):
+    has_measured_sizes = has_free_unbacked_symbols([x for node in graph.nodes for x in _traced_values(node)])
+    is_large_and_plain = len(calls) >= _LEAST_CALLS and all(_is_plain(x, ruled) for x in calls)
+    if not is_own_call and (has_measured_sizes or not is_large_and_plain):
         return False
     updates = [node for node in calls if node.target._schema.is_mutable]
     sharers = _nodes_by_memory(graph) if updates else {}
@@ -44,10 +48,12 @@ def decompose_singly(exported: Any, *, is_own_call: bool) -> bool:
         node.target = target
     table, bodies = table_for(exported), dict[str, Graph | None]()
     for node in calls:
-        if not node.users or (name_of(node.target) in ruled and (is_own_call or not _may_alias(node.target))):
+        if not node.users or node.target is _ATEN.sym_size.int:
+            continue
+        if name_of(node.target) in ruled and (is_own_call or not _may_alias(node.target)):
             continue
         # Repeated blocks ask for the same ones. A size that depends on data has to be a new symbol each time.
-        key = _described(node) if is_static else node.name
+        key = node.name if has_measured_sizes else _described(node)
         if key not in bodies:
             bodies[key] = _decomposition(node, table)
         if (body := bodies[key]) is None:
@@ -78,7 +84,8 @@ def _is_plain(node: Node, ruled: set[str]) -> bool:
     if op is _ATEN.scaled_dot_product_attention.default:
         return name_of(op) in ruled
     # Traced alone, a composite would lose the ops inside it that have rules.
-    return _SUSPECT.isdisjoint(op.tags) and (name_of(op) in ruled or _may_alias(op) or not op._can_decompose())
+    is_shallow = op in _SHALLOW or _may_alias(op) or not op._can_decompose()
+    return _SUSPECT.isdisjoint(op.tags) and (name_of(op) in ruled or is_shallow)
 
 
 def _described(node: Node) -> str:
@@ -102,6 +109,8 @@ def _nodes_by_memory(graph: Graph) -> dict[Any, list[Node]]:
 
 def _pure_equivalent(update: Node, sharers: dict[Any, list[Node]]) -> Any:
     """The op that returns what `update` writes, if only its own result shows the change."""
+    if update.target is _ATEN.dropout_.default and update.args[2] is False:
+        return _ATEN.dropout.default
     name, overload = update.target.__name__.split(".")
     pure = getattr(getattr(torch.ops.aten, name[:-1], None), overload, None) if name.endswith("_") else None
     values = [source.meta.get("val") for source in update.all_input_nodes]
@@ -126,7 +135,7 @@ def _decomposition(node: Node, table: dict[Any, Any]) -> Graph | None:
     if (mode := detect_fake_mode(tree_leaves([values, node.meta.get("val")]))) is None:
         return None
     try:
-        with mode, enable_python_dispatcher(), torch.no_grad():
+        with mode, enable_python_dispatcher(), torch.no_grad(), shape_config.patch(backed_size_oblivious=True):
             body = make_fx(call, decomposition_table=table)(*values).graph
     except Exception:  # torch's own pass has more ways, and words its failures
         return None

@@ -90,7 +90,7 @@ def require_same_when_static(tracer: Tracer, run: Run, examples: Sequence[Exampl
         return are_comparable and first.surely_differs(second)
 
     try:
-        static = tracer.rehearse([Example.like(example.value, sizes_of(example.value), ()) for example in examples])
+        static = tracer.rehearse([Example.like(example.value, sizes_of(example.value), {}) for example in examples])
         # The second rules out that the trace differs only by being the first run.
         is_unlike = differ(run, static) and differ(tracer.rehearse(examples), static)
     except Error:
@@ -171,7 +171,7 @@ def _difference(traced: Sequence[Any], rehearsed: Sequence[Any]) -> _Difference 
 def _example(traced: Any, sizes: SizeTable, values: Mapping[str, int], case: Case) -> Example:
     formulas = [sizes.convert(size) for size in sizes_of(traced)]
     shape = [int(substitute(size, {sizes.symbol(label): n for label, n in values.items()})) for size in formulas]
-    dynamic = [dim for dim, size in enumerate(formulas) if {symbol.name for symbol in symbols(size)} - case.keys()]
+    dynamic = {dim: size for dim, size in enumerate(formulas) if {each.name for each in symbols(size)} - case.keys()}
     return Example.like(traced, shape, dynamic)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from confluir.frontends.torch.sandbox.isolation import CountOperations, ProtectR
 from confluir.frontends.torch.sandbox.number_classes import symbols_as_numbers
 from confluir.frontends.torch.sandbox.source_lines import RecordSourceLines, line_of
 from confluir.frontends.torch.sizes.empty_sizes import sizes_from_zero
+from confluir.frontends.torch.sizes.shared_symbols import symbols_shared
 from confluir.frontends.torch.substitutes.detection import detectors_without_branches
 from confluir.frontends.torch.substitutes.sequences import accept_packed_sequences, padding_without_branches
 from confluir.frontends.torch.substitutes.table import UseSubstitutes
@@ -42,13 +43,13 @@ class Example:
     """A tensor or an integer to trace with, and those of its sizes that are to stay symbolic."""
 
     value: Any
-    dynamic: frozenset[int]
+    dynamic: Mapping[int, Hashable]  # by dimension; sizes with the same entry are equal, unless that is None
 
     @staticmethod
-    def like(value: Any, shape: Sequence[int], dynamic: Iterable[int]) -> "Example":
+    def like(value: Any, shape: Sequence[int], dynamic: Mapping[int, Hashable]) -> "Example":
         """Export reads no data, and would merge two inputs that are one object."""
         blank = torch.empty(shape, dtype=value.dtype, device="cpu") if isinstance(value, torch.Tensor) else shape[0]
-        return Example(blank, frozenset(dynamic))
+        return Example(blank, dynamic)
 
     def placed(self, placement: Placement | None) -> Any:
         """The value, laid out like that. With dynamic sizes only the order of a dense tensor can be kept."""
@@ -153,6 +154,7 @@ class Tracer:
                 torch.no_grad(),
                 questions_kept_in_bodies(),
                 shape_config.patch(backed_size_oblivious=self._oblivious),
+                symbols_shared([example.dynamic for example in examples]),
                 sizes_from_zero() if self._is_from_zero else contextlib.nullcontext(),
             ):
                 return torch.export.export(_Flat(self._owner, forward), values, dynamic_shapes=shapes, strict=False)
