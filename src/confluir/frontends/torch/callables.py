@@ -102,8 +102,10 @@ def _trace(
             error.args = (f"{error}\nDynamic sizes of 0 and 1 were made 2 for tracing; {_SMALL_EXAMPLE_ADVICE}",)
         raise
     _require_dynamic(run, call.names, requests)
-    is_functional = not run.reassigned and decompose_singly(exported, is_own_call=is_own_call)
-    program = exported if is_functional else functional(exported, run.reassigned)
+    program = exported
+    if run.reassigned or not decompose_singly(exported, is_own_call=is_own_call):
+        exported.graph_module.recompile()
+        program = functional(exported, run.reassigned)
 
     sizes = SizeTable(program, call.names, requests)
     assume_guards(sizes, exported, {"leaves": [node.meta["val"] for node in sizes.inputs]})

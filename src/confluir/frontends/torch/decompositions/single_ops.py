@@ -57,7 +57,6 @@ def decompose_singly(exported: Any, *, is_own_call: bool) -> bool:
         if key not in bodies:
             bodies[key] = _decomposition(node, table)
         if (body := bodies[key]) is None:
-            exported.graph_module.recompile()
             return False
         _inline(graph, node, body)
     return True

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from torch.export import Dim
+from torch.fx import GraphModule
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental import symbolic_shapes
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true, sym_eq
 
 from confluir import progress
@@ -18,6 +19,7 @@ from confluir.errors import Error, UnsupportedError
 from confluir.frontends.call import ExampleCall
 from confluir.frontends.edits import ArgumentWatch, Outputs
 from confluir.frontends.torch.sandbox import owners
+from confluir.frontends.torch.sandbox.confinement import replaced_here
 from confluir.frontends.torch.sandbox.failures import class_for
 from confluir.frontends.torch.sandbox.isolation import CountOperations, ProtectRealTensors
 from confluir.frontends.torch.sandbox.number_classes import symbols_as_numbers
@@ -113,16 +115,20 @@ class Tracer:
         return other
 
     def trace(self, examples: Sequence[Example]) -> tuple[Any, Run]:
-        """The exported program, and the run that it records."""
-        runs = []
+        """The exported program, which cannot be called until it is recompiled, and the run that it records."""
+        runs, graphs, recompile = [], [], GraphModule.recompile
 
         def forward(leaves: Sequence[Any]) -> tuple[Any, ...]:
+            mode: Any = get_proxy_mode()
+            graphs.append(mode.tracer.graph)
             runs.append(self._run(leaves, self._call, None, lines=True))
             return tuple(map(_without_views_by_data, runs[0].outputs.leaves))
 
         progress.stage("tracing")
-        exported = self._export(forward, examples)
-        keep_unused_lookups(exported.graph_module)
+        # After each of its passes, export would write the whole graph out as Python and compile that.
+        with replaced_here(GraphModule, "recompile", lambda each: None if each.graph in graphs else recompile(each)):
+            exported = self._export(forward, examples)
+        keep_unused_lookups(exported.graph)
         return exported, runs[0]
 
     def rehearse(

@@ -1,7 +1,7 @@
 """Keeps the lookups whose results nothing uses, which torch would drop although a bad index makes them fail."""
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, Node
 
 _ATEN = torch.ops.aten
 _LOOKUPS = (_ATEN.embedding, _ATEN.gather, _ATEN.index, _ATEN.index_select, _ATEN.take, _ATEN.take_along_dim)
@@ -14,15 +14,14 @@ _READ_WHOLE = (
 )
 
 
-def keep_unused_lookups(module: GraphModule) -> None:
+def keep_unused_lookups(graph: Graph) -> None:
     used: set[Node] = set()
-    for node in list(reversed(module.graph.nodes)):
+    for node in list(reversed(graph.nodes)):
         if node not in used and not node.is_impure():
             if not _is_lookup(node):
                 continue
             _read_whole(node)
         used.update(node.all_input_nodes)
-    module.recompile()
 
 
 def _is_lookup(node: Node) -> bool:
