@@ -72,7 +72,7 @@ def _settings(mode: FakeTensorMode) -> Hashable:
     return mode, reasoning, torch.get_default_dtype(), torch.is_inference_mode_enabled()
 
 
-def _described(value: Any, mode: FakeTensorMode, operands: list[FakeTensor]) -> Hashable:
+def _described(value: Any, mode: FakeTensorMode, operands: list[FakeTensor]) -> Any:
     """Adds the tensors to `operands`."""
     if (kind := type(value)) in _CONSTANTS:
         return kind, value
