@@ -20,7 +20,8 @@ MOST_SHARE_OF_BASELINE, MOST_COLD_SECONDS, MOST_REPEATED_SECONDS = 0.5, 20, 3
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BY_NAME = {"smollm2": None, "smollm2-int8": "int8", "smollm2-int4": "int4"}
 FILE, DETR = "minilm.pt2", "detr"
-CASES = [*ROWS, DETR, *BY_NAME, FILE]
+LOADING = "smollm2-loading"  # by Transformers alone, which is part of every compile by name
+CASES = [*ROWS, DETR, *BY_NAME, LOADING, FILE]
 
 
 def detr():
@@ -45,6 +46,10 @@ def compile_call(case, folder):
 
     if case in BY_NAME:
         return lambda: confluir.hf.compile(DECODER, precision=BY_NAME[case])
+    if case == LOADING:
+        import transformers
+
+        return lambda: transformers.AutoModelForCausalLM.from_pretrained(DECODER)
     if case == "export":
         return lambda: torch.export.save(torch.export.export(*models.load(ROWS["minilm-128"])), folder / FILE)
     module, args = detr() if case == DETR else models.load(ALL_ROWS[case])

@@ -52,7 +52,13 @@ def test_help_ends_with_examples_that_parse(cli, command):
 
 @pytest.mark.parametrize(
     ("words", "offer"),
-    [("ins", "inspect"), ("run --sha", "--shape"), ("run --precision b", "bf16"), ("run ad", "add.mlir")],
+    [
+        ("ins", "inspect"),
+        ("run --sha", "--shape"),
+        ("run --precision b", "bf16"),
+        ("run ad", "add.mlir"),
+        ("compile --target armv8.6", "armv8.6-a"),
+    ],
 )
 def test_bash_completes(cli, words, offer):
     typed = f"COMP_WORDS=(confluir {words}); COMP_CWORD={len(words.split())}"

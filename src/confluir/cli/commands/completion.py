@@ -12,10 +12,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     import shtab
 
+    from confluir.codegen.isa import TARGETS
+
     parser = make_parser()
     (commands,) = (action for action in parser._actions if action.dest == "command")
     for command in dict(commands.choices or {}).values():
         for action in command._actions:
-            if action.nargs != 0 and action.choices is None and action.type is not int:
+            if action.metavar == "CPU":
+                action.choices = sorted(TARGETS)
+            elif action.nargs != 0 and action.choices is None and action.type is not int:
                 action.complete = shtab.FILE
     print(shtab.complete(parser, options.shell))
