@@ -27,6 +27,7 @@ OUR_OWN = [
     f"confluir::integer_matmul({_INTEGER_OPERANDS}) -> Tensor",
     "confluir::rescale(Tensor self, float[] factors, Tensor bias, int zero, int low, int high, int dtype) -> Tensor",
     "confluir::fourier(Tensor[] parts, Tensor[] roots, int dim, int length, int sign, int kept, bool real) -> Tensor",
+    "confluir::eliminate(Tensor[] matrices, str method) -> Tensor",
     "confluir::segments(Tensor self, Tensor borders, str kind) -> Tensor",
     "confluir::peak(Tensor self, int[] dim, bool keepdim) -> Tensor",
     "confluir::seeded(str kind, int[] size, int dtype, float first, float second, int seed) -> Tensor",

@@ -170,6 +170,12 @@ def _fourier(parts: Sequence[Tensor], _: Any, dim: int, __: Size, ___: int, kept
     return TensorType((*shapes.replaced(parts[0].shape, dim, kept), 1 if is_real else 2), parts[0].dtype)
 
 
+@infers("confluir.eliminate")
+def _eliminate(matrices: Sequence[Tensor], method: str) -> TensorType:
+    *others, columns = matrices[0].shape
+    return TensorType((*others, columns + (1 if method == "lu" else 0)), matrices[0].dtype)
+
+
 @infers("cumsum", "cumprod")
 def _scan(x: Tensor, _: int, dtype: DType | int | None) -> TensorType:
     return TensorType(x.shape, _accumulated(x, dtype))

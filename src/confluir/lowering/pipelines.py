@@ -10,6 +10,7 @@ from confluir.lowering import custom_ops
 from confluir.lowering.complex.splitting import has_complex, split_complex
 from confluir.lowering.foreign import drop_broadcast_branches, expand_softmax, prepare_stablehlo
 from confluir.lowering.integer_layers.finding import Consumer
+from confluir.lowering.own_kernels import for_own_kernels
 from confluir.lowering.steps import (
     UPSTREAM_DECOMPOSE,
     Refusals,
@@ -33,7 +34,6 @@ from confluir.lowering.steps import (
     refuse_unsigned,
     split_alone,
     split_for_export,
-    split_for_kernels,
     upstream,
     upstream_to_linalg,
     with_passes,
@@ -68,15 +68,13 @@ def _custom_ops_to_calls(output_type: str) -> Step:
     )
 
 
-_SPLIT_COMPLEX = Step("split-complex", split_complex, has_complex)
-_SPLIT_FOR_KERNELS = Step("split-complex", split_for_kernels, has_complex)
 _NORMALIZE = [
     Step("aten-rules", our_rules(to_linalg=False), has_ops_without_rule),
     Step("upstream-decompositions", decompose, has_ops_without_rule),
 ]
 _TO_PRIMITIVES = [
     Step("refuse-draws", refuse_draws(to_linalg=True), has_ops_without_rule),
-    _SPLIT_COMPLEX,
+    Step("split-complex", split_complex, has_complex),
     *_NORMALIZE,
 ]
 _LINALG_RULES = Step("linalg-rules", our_rules(to_linalg=True), has_torch_ops)
@@ -139,11 +137,11 @@ _TO_LINALG_FROM = {
 def pipeline_to_codegen(dialect: str, *, plain_loops: bool = False) -> list[Step]:
     """Ends with linalg.generic for every linalg op, so that the code generator need read only maps and iterators.
 
-    Fourier transforms are left whole for their kernels, except for `plain_loops`.
+    Fourier transforms and eliminations are left whole for their kernels, except for `plain_loops`.
     """
-    steps = [
-        _SPLIT_FOR_KERNELS if step is _SPLIT_COMPLEX and not plain_loops else step for step in _TO_LINALG_FROM[dialect]
-    ]
+    steps = _TO_LINALG_FROM[dialect]
+    if not plain_loops:
+        steps = [Step(step.name, for_own_kernels()(step.run), step.needed) for step in steps]
     generalize = with_passes("func.func(linalg-morph-ops{named-to-generic category-to-generic})")
     return [*steps, Step("generalize", generalize, has_named_linalg_ops)]
 

@@ -20,7 +20,6 @@ from confluir.lowering.linalg.naming import with_named_ops
 from confluir.lowering.precision.rules import PrecisionRules
 from confluir.lowering.registry import RuleSet, ops_with_native_rules, ops_with_overriding_rules, ops_with_rules
 from confluir.lowering.rewrite import apply_rules
-from confluir.lowering.rules.fourier import transforming_by_kernel
 from confluir.lowering.unit import Unit
 from confluir.lowering.unsupported import (
     CONTROL_OPS,
@@ -224,11 +223,6 @@ def export_rules(output_type: str, *, is_last: bool) -> Callable[[Unit, Refusals
         return unit
 
     return run
-
-
-def split_for_kernels(unit: Unit, refusals: Refusals) -> Unit:
-    with transforming_by_kernel():
-        return split_complex(unit, refusals)
 
 
 def split_for_export(output_type: str) -> Callable[[Unit, Refusals], Unit]:

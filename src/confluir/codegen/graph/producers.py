@@ -95,11 +95,18 @@ class Segments(Ordered):
 
 @dataclass(eq=False)
 class Fourier(Ordered):
-    """`confluir.fourier`, which `lowering/linalg/fourier.py` defines. The inputs are its parts, then its two tables."""
+    """`confluir.fourier`, which `lowering/linalg/kernel_calls.py` defines. The inputs are its parts, then its two tables."""
 
     dim: int
     length: Size
     sign: int
+
+
+@dataclass(eq=False)
+class Elimination(Ordered):
+    """`confluir.eliminate`, which the same file defines."""
+
+    method: str
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ from typing import Any
 from confluir.codegen.kernels import (
     attention,
     contraction,
+    elimination,
     fourier,
     loops,
     plain,
@@ -23,6 +24,7 @@ FAMILIES: list[Family[Any, Any, Any]] = [
     sort.FAMILY,
     segments.FAMILY,
     fourier.FAMILY,
+    elimination.FAMILY,
     attention.FAMILY,
     winograd.FAMILY,
     contraction.FAMILY,

@@ -23,6 +23,7 @@ _EFFORT_OF_FUNCTION = 100
 _NO_UNROLLING = (
     "#llvm.loop_annotation<vectorize = <disable = true>, interleave = <count = 1 : i32>, unroll = <disable = true>>"
 )
+_FULL_UNROLLING = _NO_UNROLLING.replace("unroll = <disable", "unroll = <full")
 
 
 class Value(Arithmetic):
@@ -278,11 +279,13 @@ class Code:
         step: Value | int,
         body: Callable[..., Sequence[Value] | None],
         carried: Sequence[Value] = (),
+        *,
+        unrolled: bool = False,
     ) -> list[Value]:
         """`body` takes the counter and the carried values, and returns their next ones."""
         op = scf.ForOp(*(self.word(bound).ssa for bound in (start, end, step)), [value.ssa for value in carried])
         # Loops come out of the emitters as they are meant to run; LLVM's attempts on them only cost compile time.
-        op.attributes["loop_annotation"] = ir.Attribute.parse(_NO_UNROLLING)
+        op.attributes["loop_annotation"] = ir.Attribute.parse(_FULL_UNROLLING if unrolled else _NO_UNROLLING)
         with ir.InsertionPoint(op.body):
             results = body(Value(self, op.induction_variable, WORD), *self._retyped(op.inner_iter_args, carried))
             scf.YieldOp([value.ssa for value in results or ()])

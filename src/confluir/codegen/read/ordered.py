@@ -13,14 +13,14 @@ from confluir.codegen.graph import folding
 from confluir.codegen.graph.expr import Apply, Constant, Expr, Given, Indirect, loads, walk
 from confluir.codegen.graph.nodes import Node, define, dense_copy, fresh_index
 from confluir.codegen.graph.ops import Op
-from confluir.codegen.graph.producers import Fourier, Operand, Ordered, Scan, Scatter, Segments, Sort
+from confluir.codegen.graph.producers import Elimination, Fourier, Operand, Ordered, Scan, Scatter, Segments, Sort
 from confluir.codegen.graph.rewriting import instantiate, rewrite, variables_of
 from confluir.codegen.read.scalars import ScalarReader
 from confluir.codegen.read.state import Reading, Unreadable
 from confluir.formula import Formula, Size, extent, row_major_strides, symbols
 from confluir.ir.context import captured_values
 from confluir.ir.types import is_tensor
-from confluir.lowering.linalg.fourier import FOURIER
+from confluir.lowering.linalg.kernel_calls import ELIMINATE, FOURIER
 from confluir.lowering.linalg.segments import SEGMENTS
 from confluir.lowering.linalg.sorting import SORT
 
@@ -39,12 +39,15 @@ class _Nest:
 
 
 def read_ordered(reading: Reading, op: ir.Operation) -> bool:
-    """Whether `op` is one of the three, a Fourier transform or a reduction of segments."""
+    """Whether `op` is one of the three, a Fourier transform, an elimination or a reduction of segments."""
     if op.name == "linalg.generic" and SEGMENTS in op.attributes and (totals := _segments(reading, op)):
         reading.values[op.result] = totals
         return True
     if op.name == "func.call" and FOURIER in op.attributes:
         reading.values[op.result] = _fourier(reading, op)
+        return True
+    if op.name == "func.call" and ELIMINATE in op.attributes:
+        reading.values[op.result] = _elimination(reading, op)
         return True
     if op.name != "scf.for" or not len(op.results) or not is_tensor(op.results[0].type):
         return False
@@ -184,6 +187,16 @@ def _fourier(reading: Reading, op: ir.Operation) -> Node:
     output = _output(fourier, Node(model.shape, model.dtype, reading.where, fresh_index(model.shape)), [fourier.length])
     fourier.inputs += tables  # which are prepared once, even if the terms are not
     return output
+
+
+def _elimination(reading: Reading, op: ir.Operation) -> Node:
+    *matrices, model = reading.operands(op)
+    if matrices[0].numel == 0:
+        return model
+    elimination = Elimination(
+        [define(x.shape, reading.where, x.at) for x in matrices], [], op.attributes[ELIMINATE].value
+    )
+    return _output(elimination, Node(model.shape, model.dtype, reading.where, fresh_index(model.shape)))
 
 
 def _is_data(position: Formula) -> bool:

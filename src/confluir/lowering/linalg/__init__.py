@@ -7,8 +7,8 @@ track of which dynamic sizes are equal. Importing a module registers its rules.
 from confluir.lowering.linalg import (
     contractions,
     elementwise,
-    fourier,
     indexing,
+    kernel_calls,
     movement,
     pooling,
     reductions,
@@ -20,8 +20,8 @@ from confluir.lowering.linalg import (
 __all__ = [
     "contractions",
     "elementwise",
-    "fourier",
     "indexing",
+    "kernel_calls",
     "movement",
     "pooling",
     "reductions",

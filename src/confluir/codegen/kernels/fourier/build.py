@@ -39,7 +39,7 @@ from confluir.formula import (
     minimum,
     product,
 )
-from confluir.lowering.linalg.fourier import PRIMES
+from confluir.lowering.linalg.kernel_calls import PRIMES
 
 _SHORT = 256
 _LONGEST_IN_LANES = 4096  # beyond that the planes outgrow the second cache

@@ -1,27 +1,15 @@
 """Fourier transforms, one dimension at a time: by our kernels in native code, and as matrix products elsewhere."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 
 from confluir import dtypes
 from confluir.formula import Size, product
 from confluir.ir import ops, shapes
 from confluir.ir.tensor import Tensor, as_tensor
 from confluir.lowering.complex.value import Complex, imag, real
+from confluir.lowering.own_kernels import has_own_kernels
 from confluir.lowering.registry import complex_rule
 from confluir.lowering.rules.fourier import by_kernel, products
-
-_has_kernel = ContextVar("has_kernel", default=False)
-
-
-@contextmanager
-def transforming_by_kernel() -> Iterator[None]:
-    token = _has_kernel.set(True)
-    try:
-        yield
-    finally:
-        _has_kernel.reset(token)
 
 
 def _transform(x: Tensor, dim: int, length: Size, sign: int, kept: Size, is_real: bool = False) -> Tensor:
@@ -30,7 +18,7 @@ def _transform(x: Tensor, dim: int, length: Size, sign: int, kept: Size, is_real
     With `is_real`, only their real parts, and `x` ends at `length // 2`.
     """
     shapes.require(length - 1, f"a transform over {length} elements to have at least one")
-    return (by_kernel if _has_kernel.get() else products).transform(x, x.axis(dim), length, sign, kept, is_real)
+    return (by_kernel if has_own_kernels() else products).transform(x, x.axis(dim), length, sign, kept, is_real)
 
 
 def _normalized(x: Tensor, lengths: Sequence[Size], mode: int) -> Tensor:

@@ -8,7 +8,7 @@ from confluir.formula import Size, ceildiv
 from confluir.ir import control, ops
 from confluir.ir.tensor import Tensor, as_tensor, emit
 from confluir.lowering.complex.value import Complex, conj, flattened, from_pairs, to_pairs
-from confluir.lowering.linalg.fourier import PRIMES
+from confluir.lowering.linalg.kernel_calls import PRIMES
 from confluir.lowering.rules.fourier.roots import chirp_of, response_to, roots_of_unity
 from confluir.lowering.rules.fourier.rows import along_rows
 

@@ -8,14 +8,15 @@ from confluir.lowering.registry import complex_rule
 from confluir.lowering.rules.matrices import parts
 from confluir.lowering.rules.matrices.parts import (
     adjoint,
-    block_for,
     cut,
     diagonal,
     entry,
     grid,
     half_of,
+    has_kernel,
     precise,
     sweep,
+    triangular_block,
 )
 from confluir.lowering.rules.matrices.triangular import substitute
 
@@ -33,7 +34,7 @@ def _step(k: Size, a: Tensor) -> list[Tensor]:
 def _factor(a: Tensor, block: int | None) -> Tensor:
     """What lies above the diagonal has no meaning, before or after."""
     if not (half := half_of(a.shape[-1], block)):
-        return sweep(a.shape[-1], _step, a)[0]
+        return emit("confluir.eliminate", [a], "cholesky") if has_kernel(a) else sweep(a.shape[-1], _step, a)[0]
     (corner, unused), (side, rest) = (cut(rows, -1, half) for rows in cut(a, -2, half))
     corner = _factor(corner, block)
     side = adjoint(substitute(corner, adjoint(side), upper=False))
@@ -43,7 +44,7 @@ def _factor(a: Tensor, block: int | None) -> Tensor:
 
 @complex_rule("aten.linalg_cholesky_ex")
 def cholesky(a: Tensor, upper: bool, checked: bool) -> list[Tensor]:
-    factored = _factor(precise(adjoint(a) if upper else a), block_for(a.shape[-1]))
+    factored = _factor(precise(adjoint(a) if upper else a), triangular_block(a))
     info = parts.first_failure(~(real(diagonal(factored)) > 0))
     if checked:
         parts.require_success(info, "the matrix is not positive-definite")

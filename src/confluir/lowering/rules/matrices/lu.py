@@ -8,6 +8,7 @@ from confluir.formula import Size, minimum
 from confluir.ir import ops
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.complex.value import Complex, imag, phase, real
+from confluir.lowering.linalg.kernel_calls import ROUNDING
 from confluir.lowering.registry import complex_rule, rule
 from confluir.lowering.rules.matrices import parts
 from confluir.lowering.rules.matrices.parts import (
@@ -19,13 +20,13 @@ from confluir.lowering.rules.matrices.parts import (
     entry,
     grid,
     half_of,
+    has_kernel,
     precise,
     sweep,
 )
 from confluir.lowering.rules.matrices.triangular import substitute
 
 _SINGULAR = "the matrix is singular"
-_ROUNDING = 2.0**-52
 
 
 def pivot_size(x: Tensor) -> Tensor:
@@ -64,11 +65,14 @@ def _in_halves(a: Tensor, block: int | None) -> list[Tensor]:
 def _difference(a: Tensor, b: Tensor) -> Tensor:
     """What is left of a full cancellation is rounding error, which would hide that the matrix is singular."""
     rest = a - b
-    return ops.where(pivot_size(rest) < pivot_size(a) * _ROUNDING, 0, rest)
+    return ops.where(pivot_size(rest) < pivot_size(a) * ROUNDING, 0, rest)
 
 
 def _column_by_column(a: Tensor) -> list[Tensor]:
     count = minimum(*a.shape[-2:])
+    if has_kernel(a):
+        lu, pivots = cut(emit("confluir.eliminate", [a], "lu"), -1, a.shape[-1])
+        return [lu, pivots.reshape(a.shape[:-1]).narrow(-1, 0, count).to(dtypes.int64)]
 
     def step(k: Size, lu: Tensor, pivots: Tensor) -> list[Tensor]:
         rows, columns = grid(lu)

@@ -7,17 +7,28 @@ from confluir.dtypes import DType
 from confluir.formula import Size
 from confluir.ir import control, ops, shapes
 from confluir.ir.tensor import Tensor, emit
-from confluir.lowering.complex.value import conj, flattened, regrouped, square_of_abs
+from confluir.lowering.complex.value import Complex, conj, flattened, regrouped, square_of_abs
+from confluir.lowering.own_kernels import has_own_kernels
 
 _LEAST_BLOCK = 32
+_LEAST_KERNEL_BLOCK = 512  # a kernel without pivots is as fast as a product while its matrix stays in the caches
 _MOST_BLOCKS = 16  # each adds loops to compile
 
 
-def block_for(count: Size) -> int | None:
+def has_kernel(*matrices: Tensor) -> bool:
+    """Whether `confluir.eliminate` can take the place of a sweep."""
+    return has_own_kernels() and not any(isinstance(x, Complex) or x.numel == 0 for x in matrices)
+
+
+def block_for(count: Size, least: int = _LEAST_BLOCK) -> int | None:
     """The size down to which a matrix is halved, so that products do most of the work; None if it is left whole."""
-    if not isinstance(count, int) or count <= 2 * _LEAST_BLOCK:
+    if not isinstance(count, int) or count <= 2 * least:
         return None
-    return max(_LEAST_BLOCK, -(-count // _MOST_BLOCKS))
+    return max(least, -(-count // _MOST_BLOCKS))
+
+
+def triangular_block(a: Tensor, *others: Tensor) -> int | None:
+    return block_for(a.shape[-1], _LEAST_KERNEL_BLOCK if has_kernel(a, *others) else _LEAST_BLOCK)
 
 
 def half_of(count: Size, block: int | None) -> int:

@@ -2,14 +2,23 @@
 
 from confluir.formula import Size
 from confluir.ir import ops
-from confluir.ir.tensor import Tensor
+from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import complex_rule
-from confluir.lowering.rules.matrices.parts import batched_like, block_for, cut, entry, half_of, precise, sweep
+from confluir.lowering.rules.matrices.parts import (
+    batched_like,
+    cut,
+    entry,
+    half_of,
+    has_kernel,
+    precise,
+    sweep,
+    triangular_block,
+)
 
 
 def substitute(a: Tensor, b: Tensor, *, upper: bool, unit: bool = False) -> Tensor:
     """`x` such that `a @ x == b`. The other triangle is not read, nor is the diagonal if it is `unit`."""
-    return _in_halves(a, batched_like(b, a), upper, unit, block_for(a.shape[-1]))
+    return _in_halves(a, batched_like(b, a), upper, unit, triangular_block(a, b))
 
 
 def _in_halves(a: Tensor, b: Tensor, upper: bool, unit: bool, block: int | None) -> Tensor:
@@ -24,6 +33,8 @@ def _in_halves(a: Tensor, b: Tensor, upper: bool, unit: bool, block: int | None)
 
 
 def _row_by_row(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
+    if has_kernel(a, b):
+        return emit("confluir.eliminate", [b, batched_like(a, b)], "unit " * unit + ("upper" if upper else "lower"))
     count = a.shape[-1]
 
     def step(number: Size, x: Tensor) -> list[Tensor]:
