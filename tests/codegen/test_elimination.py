@@ -31,8 +31,8 @@ def eliminations(a, definite, b):
 @pytest.mark.parametrize(
     ("batch", "side", "columns"),
     [
-        ((), 1, 1),
-        pytest.param((300,), 4, 4, marks=slow),
+        pytest.param((), 1, 1, marks=slow),
+        ((300,), 4, 4),
         pytest.param((2, 3), 7, 1, marks=slow),
         pytest.param((), 9, 75, marks=slow),
         pytest.param((2,), 45, 3, marks=slow),

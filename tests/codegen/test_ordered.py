@@ -66,6 +66,19 @@ def test_every_dtype_sorts():
     assert_matches_eager(lambda xs: [x.sort(stable=True, descending=True).indices for x in xs], tensors)
 
 
+def test_digits_follow_the_bits_in_which_keys_differ():
+    def keys(count):
+        small = torch.randint(-3, 300, (count,))
+        rows = [small, small << 55, small + 2**62, (small << 40) + small.flip(0), small * 0, small.sign() * (2**63 - 1)]
+        return torch.stack([*rows, torch.randint(-(2**63), 2**63 - 1, (count,))])
+
+    def orders(x):
+        return x.argsort(stable=True), (x >> 32).int().argsort(stable=True, descending=True)
+
+    others = [(keys(count),) for count in (161, 4095, 4096, 9001)]
+    assert_matches_eager(orders, keys(200), dynamic_shapes=[{1: WIDTH}], also=others)
+
+
 def test_topk_is_one_pass_that_computes_its_keys():
     executable = assert_matches_eager(lambda x: (x * 2).topk(10).indices, sample(3, 10_000))
     assert kernel_kinds(executable) == ["selection"] and executable.report.arena_bytes < 1000

@@ -95,7 +95,7 @@ class Segments(Ordered):
 
 @dataclass(eq=False)
 class Fourier(Ordered):
-    """`confluir.fourier`, which `lowering/linalg/kernel_calls.py` defines. The inputs are its parts, then its two tables."""
+    """`confluir.fourier`, of `lowering/linalg/kernel_calls.py`. The inputs are its parts, then its two tables."""
 
     dim: int
     length: Size
@@ -104,7 +104,7 @@ class Fourier(Ordered):
 
 @dataclass(eq=False)
 class Elimination(Ordered):
-    """`confluir.eliminate`, which the same file defines."""
+    """`confluir.eliminate`, of the same file."""
 
     method: str
 

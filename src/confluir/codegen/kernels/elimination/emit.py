@@ -56,7 +56,7 @@ class _Rows:
         kernel, destination = self._kernel, self._kernel.destination
 
         def factor_group(first: Value, done: Value) -> list[Value]:
-            columns = {"width": self._width, "span": (first & -max(self._width, 1), self._height)}
+            width, span = self._width, (first & -max(self._width, 1), self._height)
 
             def factor_row(row: Scope, done: Value) -> list[Value]:
                 number = row.bound[kernel.row]
@@ -65,12 +65,15 @@ class _Rows:
                 root, succeeds = pivot.apply("math.sqrt"), (done == number) & (pivot > 0)
                 divisor = succeeds.select(root, 1)
                 row.each(
-                    kernel.column, lambda at: at.store(destination, self._finish(first, done, at) / divisor), **columns
+                    kernel.column,
+                    lambda at: at.store(destination, self._finish(first, done, at) / divisor),
+                    width=width,
+                    span=span,
                 )
                 diagonal.store(destination, succeeds.select(root, pivot))
                 return [done + succeeds.convert("extui", WORD)]
 
-            scope.each(kernel.column, partial(self._start, first, done), **columns)
+            scope.each(kernel.column, partial(self._start, first, done), width=width, span=span)
             return scope.each(kernel.row, factor_row, [done], span=self._span(first))
 
         scope.code.loop(0, self._height, self._group, factor_group, [scope.code.word(0)])

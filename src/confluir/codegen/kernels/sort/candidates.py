@@ -1,6 +1,8 @@
 """Sorts keys, with the places that they came from, in a task's scratch memory. Both ways are stable."""
 
+import operator
 from collections.abc import Callable
+from functools import partial
 
 from confluir.codegen.kernels.sort.kernel import COUNTERS, DIGIT_BITS
 from confluir.codegen.llvm.builder import WORD, Pointer, Value
@@ -8,6 +10,8 @@ from confluir.dtypes import DType
 from confluir.formula import Size, interval
 
 _MOST_COUNTED = 160  # up to here comparing all pairs, a vector at a time, beats the passes of a radix sort
+_MOVED_AT_ONCE = 4
+_NARROW_DIGIT_BITS, _LEAST_FOR_WIDE_DIGITS = 8, 4096  # a shorter row would spend its time on the counters
 
 
 class Candidates:
@@ -58,23 +62,44 @@ class Candidates:
         return self._move(plane, count, lambda position, _: self._as_word((ranks + position).load()))
 
     def _by_digits(self, plane: Value, count: Value) -> Value:
-        """From the lowest digit up, passing over those in which all keys agree."""
-        code, keys = self._code, self.keys(plane)
-        first = keys.load()
-        (differences,) = code.loop(0, count, 1, lambda at, bits: [bits | ((keys + at).load() ^ first)], [first.like(0)])
+        """Of each key's distance from the least, from the lowest digit up. Bits that all have in common are skipped."""
+        code = self._code
+        least = self._fold(plane, count, lambda key: key, Value.minimum)
+        used = self._as_unsigned(self._fold(plane, count, lambda key: key - least, operator.or_))
+        span = (WORD.bits - _zeros("leading", used) - _zeros("trailing", used)).maximum(1)
+        most_bits = (count < _LEAST_FOR_WIDE_DIGITS).select(code.word(_NARROW_DIGIT_BITS), DIGIT_BITS)
+        passes = (span + most_bits - 1) / most_bits
+        buckets = code.word(1) << ((span + passes - 1) / passes)
 
-        def next_digit(shift: Value, current: Value) -> list[Value]:
-            differs = ((self._as_word(differences) >> shift) & (COUNTERS - 1)) != 0
-            return code.branch(differs, lambda: [self._by_digit(current, count, shift)], lambda: [current], [(WORD, 0)])
+        def next_digit(current: Value, left: Value) -> list[Value]:
+            shift = _zeros("trailing", left)
 
-        return code.loop(0, self._dtype.bits, DIGIT_BITS, next_digit, [plane])[0]
+            def digit_of(key: Value) -> Value:
+                return self._as_unsigned(key - least).apply("arith.shrui", shift) & (buckets - 1)
 
-    def _by_digit(self, plane: Value, count: Value, shift: Value) -> Value:
+            left &= ~((buckets - 1) << shift)
+            return [left != 0, self._by_digit(current, count, buckets, digit_of), left]
+
+        return code.branch(used != 0, lambda: code.repeat(next_digit, [plane, used])[:1], lambda: [plane], [(WORD, 0)])[
+            0
+        ]
+
+    def _fold(
+        self, plane: Value, count: Value, term: Callable[[Value], Value], combine: Callable[[Value, Value], Value]
+    ) -> Value:
+        """Some keys count twice, since the last vector overlaps the one before it."""
+        keys, width = self.keys(plane), self._width
+        last = term((keys + (count - width)).load(width))
+        (lanes,) = self._code.loop(
+            0, count - width, width, lambda at, so_far: [combine(so_far, term((keys + at).load(width)))], [last]
+        )
+        return lanes.fold(combine)
+
+    def _by_digit(self, plane: Value, count: Value, buckets: Value, digit_of: Callable[[Value], Value]) -> Value:
         code, keys = self._code, self.keys(plane)
 
         def take_ticket(key: Value) -> Value:
-            unsigned = self._as_word(key ^ int(self._dtype.lowest))
-            counter = self._counters + ((unsigned >> shift) & (COUNTERS - 1))
+            counter = self._counters + digit_of(key)
             counter.store((ticket := counter.load()) + 1)
             return ticket
 
@@ -86,9 +111,9 @@ class Candidates:
             (self._counters + digit).store(start)
             return [start + size]
 
-        code.loop(0, COUNTERS, self._width, lambda at: (self._counters + at).store(code.constant(0, WORD, self._width)))
+        code.loop(0, buckets, self._width, lambda at: (self._counters + at).store(code.constant(0, WORD, self._width)))
         code.loop(0, count, 1, count_key)
-        code.loop(0, COUNTERS, 1, start_bucket, [code.word(0)])
+        code.loop(0, buckets, 1, start_bucket, [code.word(0)])
         return self._move(plane, count, lambda _, key: take_ticket(key))
 
     def _move(self, plane: Value, count: Value, target_of: Callable[[Value, Value], Value]) -> Value:
@@ -96,17 +121,28 @@ class Candidates:
         other = plane ^ 1
         keys, places, new_keys, new_places = self.keys(plane), self.places(plane), self.keys(other), self.places(other)
 
-        def move(position: Value) -> None:
-            key, place = (keys + position).load(), (places + position).load()
-            target = target_of(position, key)
-            (new_keys + target).store(key)
-            (new_places + target).store(place)
+        def move(step: int, first: Value) -> None:
+            # Targets come first: a counter's load would otherwise wait for the address of each store before it.
+            positions = [first + offset for offset in range(step)]
+            moved = [(keys + position).load() for position in positions]
+            for position, key, target in zip(positions, moved, list(map(target_of, positions, moved)), strict=True):
+                (new_keys + target).store(key)
+                (new_places + target).store((places + position).load())
 
-        self._code.loop(0, count, 1, move)
+        whole = count & -_MOVED_AT_ONCE
+        self._code.loop(0, whole, _MOVED_AT_ONCE, partial(move, _MOVED_AT_ONCE))
+        self._code.loop(whole, count, 1, partial(move, 1))
         return other
 
     def _as_word(self, value: Value) -> Value:
         return value if value.dtype is WORD else value.convert("extsi", WORD)
 
+    def _as_unsigned(self, value: Value) -> Value:
+        return value if value.dtype is WORD else value.convert("extui", WORD)
+
     def _as_key(self, value: Value) -> Value:
         return value if self._dtype is WORD else value.convert("trunci", self._dtype)
+
+
+def _zeros(end: str, bits: Value) -> Value:
+    return bits.apply("math.ctlz" if end == "leading" else "math.cttz")

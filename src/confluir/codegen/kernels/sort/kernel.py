@@ -8,7 +8,7 @@ from confluir.codegen.kernels.ordered import RowTiling, divide_rows
 from confluir.codegen.kernels.steps import Fused
 from confluir.formula import Size, Symbol, ceildiv, extent, maximum, minimum
 
-DIGIT_BITS = 8
+DIGIT_BITS = 11  # at most
 COUNTERS = 1 << DIGIT_BITS
 _LEAST_CAPACITY = 64
 _COST_OF_A_KEY = 4  # in elements of a scan
