@@ -29,6 +29,50 @@ def test_counting_ops():
     assert_matches_eager(count, torch.randint(0, 3, (12,)), also=[(torch.zeros(12, dtype=torch.int64),)])
 
 
+def test_a_long_row_is_counted_in_pieces():
+    def counts(x):
+        return torch.bincount(x, minlength=3), torch.histc(x.float(), 7, 0, 7)
+
+    executable = assert_matches_eager(
+        counts, torch.randint(9, (100_003,)), also=[(torch.randint(top, (100_003,)),) for top in (1, 900, 10**6)]
+    )
+    for place in (5, -1):
+        with pytest.raises(confluir.InputError, match="out of range"):
+            executable(torch.ones(100_003, dtype=torch.int64).index_fill(0, torch.tensor(place), -1))
+
+
+def test_unique_needs_memory_in_proportion_to_its_input():
+    x = torch.randint(50, (70_001,))
+    assert assert_matches_eager(lambda x: x.unique(), x).report.arena_bytes < 8 * x.nbytes
+
+
+def test_an_empty_bincount_ignores_its_weights():
+    assert_matches_eager(lambda x, weights: x.bincount(weights, minlength=3), torch.arange(0), torch.ones(0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int8, torch.uint8])
+def test_integers_of_a_narrow_range_are_counted_and_others_sorted(dtype):
+    def distinct(x):
+        values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True)
+        return values * counts, inverse, torch.unique(x), torch.unique(x, return_counts=True)
+
+    low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    ranges = [(low, low + 50), (high - 50, high), (low, high), (7, 8)]
+    example, *others = [(torch.randint(*bounds, (3, 1667), dtype=dtype),) for bounds in ranges]
+    others.append((torch.tensor([[low], [high], [high]], dtype=dtype).repeat(1, 1667),))
+    assert_matches_eager(distinct, *example, also=others)
+
+
+@pytest.mark.slow
+def test_counts_of_a_dynamic_number_of_integers():
+    def counts(x):
+        return torch.unique(x, return_inverse=True, return_counts=True), torch.bincount(x)
+
+    others = [(torch.randint(top, (count,)),) for top, count in [(5, 0), (5, 1), (1, 1), (10**6, 70), (40, 200_001)]]
+    assert_matches_eager(counts, torch.randint(99, (70_000,)), dynamic_shapes=[{0: "n"}], also=others)
+
+
 def test_an_item_can_be_a_size():
     def ramp(x, count):
         n = count.item()

@@ -6,7 +6,7 @@ from typing import Any
 
 from confluir import dtypes
 from confluir.dtypes import DType
-from confluir.formula import Size, estimate, interval, maximum, row_major_strides
+from confluir.formula import Size, estimate, interval, maximum, minimum, row_major_strides
 from confluir.ir import control, ops, shapes
 from confluir.ir.builder import active_builder
 from confluir.ir.tensor import Operand, Tensor, as_tensor, emit, result_type
@@ -15,6 +15,8 @@ from confluir.lowering.registry import rule
 
 _LONGEST_LINEAR_SEARCH = 64
 _LONGEST_SORTED_FOR_ONE = 48  # a longer row is searched for one rank, and not sorted
+_LEAST_SHARED_TALLY, _MOST_TALLIES, _PLACES_PER_COUNTER = 1 << 16, 16, 16
+_SPACING = 16  # unused counters, so that no two threads write to one cache line
 
 
 def _extreme_with_index(name: str, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
@@ -157,8 +159,7 @@ def starts_up_to(starts: Tensor, length: Size) -> Tensor:
     if not _is_long_in_native_code(starts.shape[-1]):
         return searchsorted(starts, ops.arange(length).expand(shape), right=True)
     places, blank = ops.clamp(starts.to(dtypes.int64), 0, length), ops.full([*shape[:-1], length + 1], 0, dtypes.int64)
-    counts = emit("scatter_add", blank, -1, places, ops.full(places.shape, 1, dtypes.int64))
-    return emit("cumsum", counts.narrow(-1, 0, length), -1)
+    return emit("cumsum", counted(blank, places).narrow(-1, 0, length), -1)
 
 
 def require_rising(offsets: Tensor, length: Size) -> None:
@@ -214,5 +215,21 @@ def histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
     first, last = first.where(first != last, first - 1), last.where(first != last, last + 1)
     chosen = ops.minimum(((values - first) * bins / (last - first)).to(dtypes.int64), bins - 1)
     chosen = chosen.where((values >= first) & (values <= last), bins)  # a spare bin for the rest
-    counts = emit("scatter_add", ops.full([bins + 1], 0, dtypes.int64), 0, chosen, ops.full([x.numel], 1, dtypes.int64))
-    return counts.narrow(0, 0, bins).to(x.dtype)
+    return tally(chosen, bins + 1).narrow(0, 0, bins).to(x.dtype)
+
+
+def counted(counts: Tensor, places: Tensor) -> Tensor:
+    """`counts` with one more for each of the places, along the last dimension."""
+    return emit("scatter_add", counts, -1, places, ops.full(places.shape, 1, dtypes.int64))
+
+
+def tally(places: Tensor, count: Size) -> Tensor:
+    """How often a row holds each number below `count`. Pieces of a long one get counters, and threads, of their own."""
+    length = places.numel
+    if not active_builder.get().builtin or interval(length)[1] < _LEAST_SHARED_TALLY:
+        return counted(ops.full([count], 0, dtypes.int64), places)
+    pieces = minimum(length // (_PLACES_PER_COUNTER * count + _LEAST_SHARED_TALLY // 2) + 1, _MOST_TALLIES)
+    each = length // pieces
+    rows = places.narrow(0, 0, pieces * each).reshape([pieces, each])
+    counts = counted(ops.full([pieces, count + _SPACING], 0, dtypes.int64), rows).narrow(1, 0, count).sum(0)
+    return counted(counts, places.narrow(0, pieces * each, length - pieces * each))

@@ -1,17 +1,21 @@
 """Ops whose results have a size that depends on data."""
 
+from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from confluir import dtypes
 from confluir.errors import UnsupportedError
-from confluir.formula import Size, maximum, minimum, product
+from confluir.formula import Size, interval, maximum, minimum, product
 from confluir.ir import control, ops, shapes
+from confluir.ir.builder import active_builder
 from confluir.ir.tensor import Tensor, emit
 from confluir.lowering.registry import rule
-from confluir.lowering.rules.searching import counter_up_to
+from confluir.lowering.rules.searching import counted, counter_up_to, tally
 
 _WIDEST_SORTED_ROW = 64
+_LEAST_COUNTED = 4096  # fewer integers are not worth compiling a second way to their distinct values
 
 
 def selected(mask: Tensor) -> Tensor:
@@ -52,9 +56,10 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 def bincount(x: Tensor, weights: Tensor | None, least: Size) -> Tensor:
     values = x.to(dtypes.int64)
     count = maximum(control.measure(ops.maximum(ops.peak(values), -1) + 1, 0), least)
-    wide = dtypes.int64 if weights is None else dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
-    amounts = ops.full(x.shape, 1, wide) if weights is None else weights.to(wide)
-    return emit("scatter_add", ops.full([count], 0, wide), 0, values, amounts)
+    if weights is None:
+        return tally(values, count)
+    wide = dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
+    return emit("scatter_add", ops.full([count], 0, wide), 0, values, weights.to(wide))
 
 
 def distinct_rows(rows: Tensor, *, consecutive: bool = False) -> list[Tensor]:
@@ -81,17 +86,43 @@ def distinct_rows(rows: Tensor, *, consecutive: bool = False) -> list[Tensor]:
     return [emit("index_select", order, 0, starts), numbers, counts]
 
 
+def _unique_slices(x: Tensor, axis: int, consecutive: bool) -> list[Tensor]:
+    others = [other for other in range(x.rank) if other != axis]
+    rows = x.permute([axis, *others]).reshape([x.shape[axis], product(x.shape[n] for n in others)])
+    firsts, numbers, counts = distinct_rows(rows, consecutive=consecutive)
+    return [emit("index_select", x, axis, firsts), numbers, counts]
+
+
+def _unique_integers(x: Tensor, wanted: Sequence[bool]) -> list[Tensor]:
+    """Those of the three results that are wanted. If the values span less than their number, nothing is sorted."""
+    values = x.to(dtypes.int64)
+    least = ~ops.peak(~values)
+    span = ops.peak(values) - least  # negative if it overflows
+
+    def by_counting() -> list[Tensor]:
+        # Not `tally`: a branch reserves memory for its worst case, here a full set of counters for each piece.
+        counts = counted(ops.full([control.measure(span + 1, 0, x.numel)], 0, dtypes.int64), values - least)
+        present, numbers = selected(counts), emit("index_select", emit("cumsum", counts != 0, 0) - 1, 0, values - least)
+        return [*compress([(present + least).to(x.dtype), numbers, emit("index_select", counts, 0, present)], wanted)]
+
+    is_dense = (span >= 0) & (span < x.numel)
+    return control.cond(is_dense, by_counting, lambda: [*compress(_unique_slices(x, 0, False), wanted)])
+
+
 def _unique(x: Tensor, dim: int | None, inverse: bool, counts: bool, consecutive: bool) -> list[Tensor]:
-    source, axis = (x.reshape([x.numel]), 0) if dim is None else (x, x.axis(dim))
-    others = [other for other in range(source.rank) if other != axis]
-    rows = source.permute([axis, *others]).reshape([source.shape[axis], product(source.shape[n] for n in others)])
-    firsts, numbers, amounts = distinct_rows(rows, consecutive=consecutive)
-    # PyTorch returns what was not asked for as an empty tensor, except along a dimension.
-    numbers = numbers if dim is not None else numbers.reshape(x.shape) if inverse else ops.arange(0)
+    if dim is not None:
+        return _unique_slices(x, x.axis(dim), consecutive)
+    flat, wanted = x.reshape([x.numel]), (True, inverse, counts)
+    is_countable = x.dtype.is_integer and x.dtype is not dtypes.uint64 and interval(x.numel)[1] >= _LEAST_COUNTED
+    if is_countable and not consecutive and active_builder.get().builtin:
+        values, *others = _unique_integers(flat, wanted)
+    else:
+        values, *others = compress(_unique_slices(flat, 0, consecutive), wanted)
+    # PyTorch returns what was not asked for as an empty tensor.
     return [
-        emit("index_select", source, axis, firsts),
-        numbers,
-        amounts if counts or dim is not None else ops.arange(0),
+        values,
+        others[0].reshape(x.shape) if inverse else ops.arange(0),
+        others[-1].narrow(0, 0, values.numel) if counts else ops.arange(0),
     ]
 
 

@@ -113,6 +113,12 @@ def _masked_select(input: Any, mask: Any, **options: Any) -> Any:
     return NotImplemented if options else torch.ops.aten.masked_select.default(*torch.broadcast_tensors(input, mask))
 
 
+def _bincount(input: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    """Given no elements, eager ignores the weights, and so gives integers."""
+    is_empty = isinstance(input.numel(), int) and input.numel() == 0
+    return torch.ops.aten.bincount.default(input, None, minlength) if is_empty else NotImplemented
+
+
 def _linear_cross_entropy(*args: Any, options: Any = None, **kwargs: Any) -> Any:
     """The options choose a kernel that saves memory in training, and which is opaque to a trace."""
     return functional.linear_cross_entropy(*args, **kwargs)
@@ -178,6 +184,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     functional.linear_cross_entropy: _linear_cross_entropy,
     **dict.fromkeys((torch.masked_select, torch.Tensor.masked_select), _masked_select),
     **dict.fromkeys(_and_packet(torch.ops.aten.masked_select), _masked_select),
+    **dict.fromkeys((torch.bincount, torch.Tensor.bincount), _bincount),
     functional.affine_grid: _affine_grid,
     torch.take_along_dim: _take_along_dim,
     torch.Tensor.take_along_dim: _take_along_dim,
