@@ -66,12 +66,16 @@ def test_the_other_families_of_kernels(tmp_path):
 
     def source(x, places, image, keys):
         ordered = x.topk(3).values, x.sort(1).values, x.cumsum(1), x.scatter_add(1, places, x)
+        square = x[:, :11].T @ x[:, :11] + torch.eye(11)
+        ordered += torch.linalg.inv(square), torch.linalg.cholesky(square)
         return *ordered, convolution(image), F.scaled_dot_product_attention(keys, keys, keys, is_causal=True)
 
     given = torch.randn(5, 301), torch.randint(301, (5, 301)), torch.randn(1, 64, 23, 18), torch.randn(1, 2, 37, 32)
     executable = confluir.compile(source, given, target="armv8-a")
     kernels = executable.report.kernels
-    assert {"selection", "sort", "scan", "scatter", "attention"} <= {kernel.kind for kernel in kernels}
+    assert {"selection", "sort", "scan", "scatter", "attention", "lu", "cholesky"} <= {
+        kernel.kind for kernel in kernels
+    }
     assert any("Winograd" in kernel.shape for kernel in kernels)
     assert_same(emulated(executable, tmp_path)(*given), source(*given))
 

@@ -16,7 +16,7 @@ from confluir.lowering.registry import rule
 _LONGEST_LINEAR_SEARCH = 64
 _LONGEST_SORTED_FOR_ONE = 48  # a longer row is searched for one rank, and not sorted
 _LEAST_SHARED_TALLY, _MOST_TALLIES, _PLACES_PER_COUNTER = 1 << 16, 16, 16
-_SPACING = 16  # unused counters, so that no two threads write to one cache line
+_SHORTEST_TALLY = 256  # counters, so that two threads seldom write to one cache line
 
 
 def _extreme_with_index(name: str, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
@@ -231,5 +231,6 @@ def tally(places: Tensor, count: Size) -> Tensor:
     pieces = minimum(length // (_PLACES_PER_COUNTER * count + _LEAST_SHARED_TALLY // 2) + 1, _MOST_TALLIES)
     each = length // pieces
     rows = places.narrow(0, 0, pieces * each).reshape([pieces, each])
-    counts = counted(ops.full([pieces, count + _SPACING], 0, dtypes.int64), rows).narrow(1, 0, count).sum(0)
+    blank = ops.full([pieces, maximum(count, _SHORTEST_TALLY)], 0, dtypes.int64)
+    counts = counted(blank, rows).narrow(1, 0, count).sum(0)
     return counted(counts, places.narrow(0, pieces * each, length - pieces * each))
