@@ -125,7 +125,7 @@ class Operation(Atom):
 class Formula:
     """A sum of products of atoms that is not a constant: arithmetic returns those as plain `int`."""
 
-    __slots__ = ("_hash", "atom", "atoms", "free", "terms")
+    __slots__ = ("_hash", "_key", "atom", "atoms", "free", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         found: tuple[Atom, ...] = ()
@@ -135,6 +135,7 @@ class Formula:
                 found += (atom, *atom.inner)
                 free = free | atom.free if free else atom.free
         self.terms, self.atoms, self.free, self._hash = terms, found, free, hash(terms)
+        self._key = ""  # until `key_of` is asked
         # The atom that this formula consists of, if it is nothing more.
         self.atom = found[0] if len(terms) == 1 and terms[0][1] == 1 and len(terms[0][0]) == 1 else None
 
@@ -183,12 +184,7 @@ class Formula:
             return Formula(tuple([(factors, scale * other) for factors, scale in self.terms]))
         if not isinstance(other, Formula):
             return NotImplemented
-        total: dict[Monomial, int] = {}
-        for factors, scale in self.terms:
-            for other_factors, other_scale in other.terms:
-                merged = tuple(sorted(factors + other_factors))
-                total[merged] = total.get(merged, 0) + scale * other_scale
-        return _collect(total)
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -305,7 +301,7 @@ def interval(size: Size) -> tuple[float, float]:
 
 def forget_results() -> None:
     """Most concern the loop variables of one compile, which no other will meet."""
-    for remembering in (interval, _prove, _divide):
+    for remembering in (interval, _prove, _multiply, _divide):
         remembering.cache_clear()
 
 
@@ -352,6 +348,16 @@ def _extreme(size: Size, upper: bool) -> Size | None:
             fixed *= bound
         total += fixed * scale
     return total
+
+
+@lru_cache(maxsize=1 << 14)
+def _multiply(a: Formula, b: Formula) -> Size:
+    total: dict[Monomial, int] = {}
+    for factors, scale in a.terms:
+        for other_factors, other_scale in b.terms:
+            merged = tuple(sorted(factors + other_factors))
+            total[merged] = total.get(merged, 0) + scale * other_scale
+    return _collect(total)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -444,7 +450,10 @@ def key_of(size: Size | None) -> str:
     """Unlike its text, this tells apart symbols that have one name and different ranges."""
     if not isinstance(size, Formula):
         return str(size)
-    return "+".join("*".join([str(scale), *(atom.key for atom in factors)]) for factors, scale in size.terms)
+    if not size._key:
+        products = ["*".join([str(scale), *[atom.key for atom in factors]]) for factors, scale in size.terms]
+        size._key = "+".join(products)
+    return size._key
 
 
 def _grouped(size: Size) -> str:

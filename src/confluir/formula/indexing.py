@@ -15,12 +15,23 @@ _serial = itertools.count()
 
 def loop_variable(extent: Size, name: str | None = None) -> Symbol:
     """A variable that runs from 0 up to `extent`; a fresh one unless it is named."""
-    return Symbol(name or f"i{next(_serial):09}", 0, extent - 1, varies=True)
+    return _named_variable(extent, name) if name else Symbol(f"i{next(_serial):09}", 0, _plus(extent, -1), varies=True)
+
+
+@lru_cache(maxsize=1 << 10)
+def _named_variable(extent: Size, name: str) -> Symbol:
+    return Symbol(name, 0, extent - 1, varies=True)
+
+
+@lru_cache(maxsize=1 << 10, typed=True)
+def _plus(size: Size, step: int) -> Size:
+    """A program has many loops, but few extents."""
+    return size + step
 
 
 def extent(variable: Symbol) -> Size:
     assert variable.high is not None
-    return variable.high + 1
+    return _plus(variable.high, 1)
 
 
 def loop_symbols(size: Size) -> frozenset[Symbol]:

@@ -31,9 +31,10 @@ class Interpreter(Generic[T]):
             return self.constant(size)
         if len(size.terms) > 1:
             # Halves keep the recursion shallow; the constant goes last, where it can become a displacement.
-            has_constant = not size.terms[0][0]
-            last = size.terms[0][1] if has_constant else Formula(size.terms[len(size.terms) // 2 :])
-            return self.apply("+", size - last, last)
+            (factors, constant), half = size.terms[0], len(size.terms) // 2
+            if not factors:
+                return self.apply("+", Formula(size.terms[1:]), constant)
+            return self.apply("+", Formula(size.terms[:half]), Formula(size.terms[half:]))
         ((factors, scale),) = size.terms
         if scale != 1:
             return self.apply("*", Formula(((factors, 1),)), scale)

@@ -1,6 +1,6 @@
 """Builds one function out of typed ops, inferring each result's shape and dtype as it goes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, cast
@@ -43,6 +43,7 @@ class Builder:
         self.size_sources: SizeSources = {}
         self.integer = TorchIntegers(self.size_sources, self.at_function_level, self.as_torch)
         self.index = Indices(self.size_sources, self.at_function_level, self.as_builtin)
+        self.attributes: dict[Hashable, ir.Attribute] = {}  # those that are slow to make, by what they are made from
         self.measured: dict[ir.Value, Size] = {}  # the tensors whose one element has become a size
         # What keeps draws of random numbers apart: the call, their count so far, and the loops around the next one.
         self.seed_and_call: tuple[Tensor, Tensor] | None = None

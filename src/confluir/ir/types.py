@@ -10,6 +10,7 @@ from confluir.errors import UnsupportedError
 from confluir.formula import Size
 
 _VALUE_TENSOR = "!torch.vtensor"
+_FLOAT_TYPES = {"f16": ir.F16Type, "bf16": ir.BF16Type, "f32": ir.F32Type, "f64": ir.F64Type}
 
 
 def torch_type(name: str) -> ir.Type:
@@ -30,7 +31,7 @@ def _real(dtype: DType) -> DType:
 
 def element_type(dtype: DType) -> ir.Type:
     if _real(dtype).is_float:
-        return {"f16": ir.F16Type, "bf16": ir.BF16Type, "f32": ir.F32Type, "f64": ir.F64Type}[dtype.mlir].get()
+        return _FLOAT_TYPES[dtype.mlir].get()
     return ir.IntegerType.get_signless(dtype.bits)
 
 

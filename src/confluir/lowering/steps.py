@@ -56,7 +56,14 @@ class Step:
 
 
 def op_names(unit: Unit) -> set[str]:
-    return {op.name for op in nested_ops(main_function(unit.module))}
+    names = set()
+
+    def note(op: ir.Operation) -> ir.WalkResult:
+        names.add(op.name)
+        return ir.WalkResult.ADVANCE
+
+    main_function(unit.module).operation.walk(note)  # several times faster than `nested_ops`
+    return names
 
 
 def has_torch_ops(unit: Unit) -> bool:

@@ -92,7 +92,7 @@ class Node(Buffer):
 
     def at(self, index: Sequence[Size]) -> Expr:
         """One element. Views, constants, masks and widenings dissolve into their reader here, and are no kernels."""
-        if self.numel == 0:
+        if 0 in self.shape:
             return constant(0, self.dtype)
         if self.expr is not None and self.strides is None and not self.pinned and _is_free(self.expr):
             return self.computed_at(index)
@@ -184,6 +184,13 @@ def has_too_many_divisions(load: Load) -> bool:
 
 
 def _is_free(root: Expr) -> bool:
+    known = vars(root)  # each reader asks
+    if "is_free" not in known:
+        known["is_free"] = _costs_nothing(root)
+    return known["is_free"]
+
+
+def _costs_nothing(root: Expr) -> bool:
     if isinstance(stored := narrowest(root).expr, Load):
         return not stored.is_gather and not has_too_many_divisions(stored)
     parts = list(itertools.islice(walk(root), _MAX_INLINED_OPS + 1))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from torch_mlir import ir
-from torch_mlir.dialects import tensor as tensor_dialect
 
 from confluir import dtypes
 from confluir.dtypes import DType
@@ -94,6 +93,12 @@ class _GenericBody(Elements):
         return self.operands[x, affine]
 
     def map(self, index: Index) -> ir.Attribute:
+        known, key = self._builder.attributes, (*self.variables, index)
+        if key not in known:
+            known[key] = self._new_map(index)
+        return known[key]
+
+    def _new_map(self, index: Index) -> ir.Attribute:
         results = []
         for position in index:
             result = ir.AffineExpr.get_constant(0)
@@ -119,7 +124,8 @@ def _fits(position: Size, size: Size) -> bool:
 
 
 def empty(shape: Sequence[Size], dtype: DType) -> Tensor:
-    return Tensor(tensor_dialect.EmptyOp(mixed(shape), element_type(dtype)).result, shape, dtype)
+    dynamic = [size for size in mixed(shape) if not isinstance(size, int)]
+    return Tensor(create("tensor.empty", builtin_tensor_type(shape, dtype), dynamic), shape, dtype)
 
 
 def mixed(sizes: Sequence[Size | ir.Value]) -> list[int | ir.Value]:
@@ -171,7 +177,8 @@ def _generic(
     combine: Callable[[Scalar, Scalar], Scalar] | None,
 ) -> Tensor:
     builder = active_builder.get()
-    variables = [loop_variable(size) for size in (*start.shape, *extents)]
+    # Ops of one shape share their variables, and so the results of the algebra on them.
+    variables = [loop_variable(size, f"d{dim:03}") for dim, size in enumerate((*start.shape, *extents))]
     index = tuple(variable.formula for variable in variables)
     outer, inner = index[: start.rank], index[start.rank :]
 
@@ -188,10 +195,14 @@ def _generic(
             previous = Scalar(body.block.add_argument(value.value.type, ir.Location.current), start.dtype)
             create("linalg.yield", None, [(combine(previous, value) if combine else value).value])
 
-        kinds = ["parallel"] * len(outer) + ["reduction"] * len(inner)
+        kinds = ("parallel",) * len(outer) + ("reduction",) * len(inner)
+        if kinds not in builder.attributes:
+            builder.attributes[kinds] = ir.Attribute.parse(
+                f"[{', '.join(f'#linalg.iterator_type<{k}>' for k in kinds)}]"
+            )
         attributes = {
             "indexing_maps": ir.ArrayAttr.get([*(body.map(read) for _, read in body.operands), body.map(outer)]),
-            "iterator_types": ir.ArrayAttr.get([ir.Attribute.parse(f"#linalg.iterator_type<{k}>") for k in kinds]),
+            "iterator_types": builder.attributes[kinds],
             "operandSegmentSizes": ir.DenseI32ArrayAttr.get([len(body.operands), 1]),
         }
         operands = [*(builder.as_builtin(x) for x, _ in body.operands), start.value]
