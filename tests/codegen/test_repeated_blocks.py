@@ -62,6 +62,12 @@ def test_blocks_that_share_different_tensors_differ(copied):
     assert copied
 
 
+def test_blocks_that_take_turns_repeat_in_pairs(copied):
+    model = Stack(lambda number, change, x, a, b: x + change * (b if number % 2 else a))
+    assert_matches_eager(model, randn(5, WIDTH), randn(WIDTH), randn(WIDTH))
+    assert copied
+
+
 def test_a_value_that_leaves_a_block_is_kept(copied):
     layers = Stack().layers
 

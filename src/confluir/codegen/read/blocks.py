@@ -33,7 +33,8 @@ def find_runs(function: ir.OpView) -> list[Run]:
     body, runs = _Body(function.regions[0].blocks[0]), list[Run]()
     for start, end, length in _periodic_stretches(body.kinds):
         if all(end <= run[0].start or run[-1].end <= start for run in runs):
-            runs += [run for run in body.runs(start, end, length) if (len(run) - 1) * length >= _MIN_SPARED_OPS]
+            # Layers may take turns at what they share, such as two masks.
+            runs += list(body.runs(start, end, length)) or body.runs(start, end, 2 * length)
     return sorted(runs, key=lambda run: run[0].start)
 
 
@@ -56,13 +57,14 @@ class _Body:
     def runs(self, start: int, end: int, length: int) -> Iterator[Run]:
         """Within a periodic stretch. Some of it is left on both sides, so that the blocks have like neighbours."""
         middle = (start + end - length) // 2
-        if (carrier := self._carrier(middle, length)) is None:
+        if end - start < 3 * length or (carrier := self._carrier(middle, length)) is None:
             return
         first = start + length // 2 + (carrier + 1 - start - length // 2) % length
         cuts = range(first, end - (self._last_use(carrier) - carrier) + 1, length)
         for form, group in groupby((self._block(*ends) for ends in pairwise(cuts)), lambda pair: pair[0]):
-            if form is not None:
-                yield [block for _, block in group]
+            run = [block for _, block in group]
+            if form is not None and (len(run) - 1) * length >= _MIN_SPARED_OPS:
+                yield run
 
     def _carrier(self, start: int, length: int) -> int | None:
         """The op whose result alone lives on, and does so longest. In a residual network that is in memory anyway."""
@@ -79,7 +81,7 @@ class _Body:
     def _last_use(self, position: int) -> int:
         return max((user for value in self._results[position] for user in self._users[value][-1:]), default=position)
 
-    def _block(self, start: int, end: int) -> tuple[Hashable, Block]:
+    def _block(self, start: int, end: int) -> tuple[object, Block]:
         """With a form that equals another's if they compute alike, and is None if more than one value leaves it."""
         made = [value for results in self._results[start:end] for value in results]
         used = [value for values in self._used[start:end] for value in values]

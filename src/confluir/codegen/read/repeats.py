@@ -22,12 +22,12 @@ def ops_to_read(
     for run in runs:
         yield from islice(ops, run[0].start - position)
         position, last = run[0].start, run[-1]
-        if not _is_worth_cutting_at(first := reading.values.get(run[0].taken)) or not _are_alike(reading, run, writes):
+        if not _is_worth_cutting_at(reading.values.get(run[0].taken)) or not _are_alike(reading, run, writes):
             continue
         _skip_earlier_blocks(reading, body, run)
         yield from islice(ops, last.start - position, last.end - position)
         position, given = last.end, reading.values.get(last.given)
-        if given is None or given.shape != first.shape:
+        if given is None or given.shape != reading.values[last.taken].shape:
             raise NotRepeatable
         reading.add(EndOfBlock([given], []))
     yield from ops
