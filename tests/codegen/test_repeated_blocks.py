@@ -58,13 +58,13 @@ def test_a_block_with_another_constant_ends_a_run(copied):
 
 def test_blocks_that_share_different_tensors_differ(copied):
     model = Stack(lambda number, change, x, a, b: x + change * (b if number == 5 else a))
-    assert_matches_eager(model, randn(5, WIDTH), randn(WIDTH), randn(WIDTH))
+    assert_matches_eager(model, randn(5, WIDTH), randn(1, WIDTH), randn(1, WIDTH))
     assert copied
 
 
 def test_blocks_that_take_turns_repeat_in_pairs(copied):
     model = Stack(lambda number, change, x, a, b: x + change * (b if number % 2 else a))
-    assert_matches_eager(model, randn(5, WIDTH), randn(WIDTH), randn(WIDTH))
+    assert_matches_eager(model, randn(5, WIDTH), randn(1, WIDTH), randn(1, WIDTH))
     assert copied
 
 
@@ -104,6 +104,6 @@ def test_blocks_with_checks_are_each_read(copied):
 
 def test_arguments_of_one_type_may_differ_in_size(copied):
     model = Stack(lambda number, change, x, *biases: x + change * biases[number].mean())
-    biases = [randn(3 + number) for number in range(DEPTH)]
+    biases = [randn(3 + number, 1, 1) for number in range(DEPTH)]
     sizes = [None, *({0: f"n{number}"} for number in range(DEPTH))]
     assert_matches_eager(model, randn(5, WIDTH), *biases, dynamic_shapes=sizes)
