@@ -102,6 +102,7 @@ def test_blocks_with_checks_are_each_read(copied):
     assert not copied
 
 
+@pytest.mark.slow
 def test_arguments_of_one_type_may_differ_in_size(copied):
     model = Stack(lambda number, change, x, *biases: x + change * biases[number].mean())
     biases = [randn(3 + number, 1, 1) for number in range(DEPTH)]
