@@ -13,6 +13,7 @@ from confluir.formula import span_of
 from confluir.frontends.torch.decompositions import margin_loss
 from confluir.frontends.torch.decompositions.table import name_of
 from confluir.frontends.torch.substitutes.boolean_power import boolean_power, is_boolean_power
+from confluir.frontends.torch.substitutes.idle_dropout import is_idle_dropout, unchanged
 from confluir.lowering.registry import ops_with_users_rules
 
 
@@ -55,11 +56,15 @@ _WITH_GAPS = {torch.empty_strided: _empty_strided, "new_empty_strided": _new_emp
 _FAITHFUL = {**margin_loss.SPELLINGS, functional.interpolate: _interpolate}
 
 
-def _faithful_target(node: torch.fx.Node) -> Any:
+def _faithful_target(node: torch.fx.Node, *, is_nested: bool) -> Any:
     if node.op not in ("call_function", "call_method"):
         return None
     if node.target in _WITH_GAPS and not node.kwargs.get("requires_grad"):
         return _WITH_GAPS[node.target] if layouts.has_gaps(node.meta["example_value"]) else None
+    if is_idle_dropout(node):
+        # The body of a `torch.cond` may not return its argument, so there a copy stays unless an update would show.
+        ends = node, node.all_input_nodes[0]
+        return unchanged if not is_nested or any(end.meta["example_value"]._version for end in ends) else None
     examples: Any = torch.fx.map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("example_value"))
     return boolean_power if is_boolean_power(node.target, *examples) else _FAITHFUL.get(node.target)
 
@@ -70,7 +75,8 @@ def prepared(module: torch.fx.GraphModule) -> Iterator[None]:
     for part in (part for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
         calls = [node for node in part.graph.nodes if node.op == "call_function"]
         has_users_rule |= any(name_of(node.target) in ruled for node in calls)
-        if replaced := {node: target for node in part.graph.nodes if (target := _faithful_target(node))}:
+        targets = {node: _faithful_target(node, is_nested=part is not module) for node in part.graph.nodes}
+        if replaced := {node: target for node, target in targets.items() if target}:
             for node, target in replaced.items():
                 node.op, node.target = "call_function", target
             part.recompile()

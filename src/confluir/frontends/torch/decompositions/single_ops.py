@@ -19,7 +19,6 @@ from confluir.lowering.registry import ops_to_leave_whole
 
 _ATEN = torch.ops.aten
 _LEAST_CALLS = 100  # below which torch's own pass takes no time worth saving
-_TRAINING_ARGUMENT = {_ATEN.dropout.default: 2, _ATEN.dropout_.default: 2, _ATEN.batch_norm.default: 5}
 # Composites that are not made of other composites with rules.
 _SHALLOW = {_ATEN.sym_size.int, _ATEN.pad.default, _ATEN.conv1d.padding, _ATEN.conv2d.padding, _ATEN.conv3d.padding}
 _SUSPECT = {torch.Tag.maybe_aliasing_or_mutating, torch.Tag.nondeterministic_seeded}
@@ -68,14 +67,14 @@ def _traced_values(node: Node) -> list[Any]:
 
 def _may_alias(op: Any) -> bool:
     """torch's pass takes such an op apart even if it has a rule, to see whether it is a view or a copy."""
-    return op in _TRAINING_ARGUMENT or (op._can_decompose() and any(x.alias_info for x in op._schema.returns))
+    return op is _ATEN.batch_norm.default or (op._can_decompose() and any(x.alias_info for x in op._schema.returns))
 
 
 def _is_plain(node: Node, ruled: set[str]) -> bool:
     op = node.target
     assert isinstance(op, torch._ops.OpOverload)
-    if op in _TRAINING_ARGUMENT:
-        return node.args[_TRAINING_ARGUMENT[op]] is False
+    if op is _ATEN.batch_norm.default:
+        return node.args[5] is False  # not in training
     if op.namespace != "aten" or "as_strided" in op.__name__:
         return False
     if any(isinstance(x, torch.Tensor) and (x.is_complex() or x.layout != torch.strided) for x in _traced_values(node)):
@@ -108,8 +107,6 @@ def _nodes_by_memory(graph: Graph) -> dict[Any, list[Node]]:
 
 def _pure_equivalent(update: Node, sharers: dict[Any, list[Node]]) -> Any:
     """The op that returns what `update` writes, if only its own result shows the change."""
-    if update.target is _ATEN.dropout_.default and update.args[2] is False:
-        return _ATEN.dropout.default
     name, overload = update.target.__name__.split(".")
     pure = getattr(getattr(torch.ops.aten, name[:-1], None), overload, None) if name.endswith("_") else None
     values = [source.meta.get("val") for source in update.all_input_nodes]

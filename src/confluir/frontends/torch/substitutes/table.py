@@ -14,7 +14,7 @@ from confluir.errors import UnsupportedError
 from confluir.frontends.torch.decompositions import margin_loss
 from confluir.frontends.torch.sandbox.modes import CaptureMode
 from confluir.frontends.torch.sizes import empty_sizes
-from confluir.frontends.torch.substitutes import packed_ops, positions, sequences
+from confluir.frontends.torch.substitutes import idle_dropout, packed_ops, positions, sequences
 from confluir.frontends.torch.substitutes.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.substitutes.least_squares import lstsq
 from confluir.lowering.composites.affine_grid import affine_grid
@@ -162,6 +162,7 @@ _PRIMITIVE_VIEWS: dict[str, Callable[..., Any]] = {
 
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **empty_sizes.SUBSTITUTES,
+    **idle_dropout.SUBSTITUTES,
     **packed_ops.SUBSTITUTES,
     **sequences.SUBSTITUTES,
     functional.multi_margin_loss: margin_loss.multi_margin,

@@ -16,6 +16,7 @@ from confluir.errors import CompileError, UnsupportedError
 from confluir.frontends.torch.decompositions.table import decompose
 from confluir.frontends.torch.importing.program import stored_tensor
 from confluir.frontends.torch.sandbox.isolation import STATE_ADVICE
+from confluir.frontends.torch.substitutes.idle_dropout import without_idle_dropouts
 from confluir.frontends.torch.tracing.tracer import WEIGHT_PREFIX
 from confluir.frontends.torch.training_mode import check_training_mode
 from confluir.runtime.arrays import TORCH
@@ -44,8 +45,10 @@ def functional(exported: Any, reassigned: Collection[str] = ()) -> Any:
 
 def _decomposed(exported: Any) -> Any:
     """torch writes the names of weights into Python source, where a quote or a newline breaks it."""
+    program = _renamed(exported, partial(quote, safe=""))
+    program._graph_module = without_idle_dropouts(program.graph_module)
     with shape_config.patch(backed_size_oblivious=True):
-        return _renamed(decompose(_renamed(exported, partial(quote, safe=""))), unquote)
+        return _renamed(decompose(program), unquote)
 
 
 def _renamed(program: Any, rename: Callable[[str], str]) -> Any:
