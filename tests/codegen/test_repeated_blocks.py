@@ -68,6 +68,24 @@ def test_blocks_that_take_turns_repeat_in_pairs(copied):
     assert copied
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("use", [torch.mul, lambda change, shared: change @ shared.t()], ids=["fused", "packed"])
+def test_what_only_a_run_shares_is_computed_once(copied, monkeypatch, use):
+    layers = Stack().layers
+
+    def forward(x, a, b):
+        b = b.softmax(-1).sin()
+        for number, layer in enumerate(layers):
+            x = x + use(layer(x).tanh(), b if 2 <= number <= 5 else a)
+        return x
+
+    inputs = randn(WIDTH, WIDTH), randn(WIDTH, WIDTH), randn(WIDTH, WIDTH)
+    quick = assert_matches_eager(forward, *inputs)
+    assert copied
+    monkeypatch.setattr(pipeline, "find_runs", lambda function: [])
+    assert quick._binary.kernels == confluir.compile(forward, inputs)._binary.kernels
+
+
 def test_a_value_that_leaves_a_block_is_kept(copied):
     layers = Stack().layers
 

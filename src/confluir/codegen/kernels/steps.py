@@ -49,6 +49,11 @@ class Step:
         """Measuring, requiring and calling a provider are done between kernels."""
         return not isinstance(self.kernel, Measure | Require | ProviderCall)
 
+    @property
+    def written(self) -> tuple[Node, ...]:
+        """Any of its buffers, if its output has no memory of its own."""
+        return self.outputs if set(self.outputs) <= set(self.buffers) else self.buffers
+
     def on(self, buffers: Iterable[Node]) -> Step:
         buffers = tuple(buffers)
         return self if buffers == self.buffers else replace(self, buffers=buffers)

@@ -1,5 +1,6 @@
 """Gives the blocks that were not read the steps of the one that was, on their own tensors."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -47,12 +48,26 @@ def _repeated(
         raise NotRepeatable  # these kernels name their own tensors, or places in the source
 
     own.update(node for step in block for node in step.outputs)
+    common = _same_in_all_blocks(block, {taken, *own, *earlier.arguments[0]}, owner(given))
+    own -= common
     steps, carried = list[Step](), owner(first)
     for arguments, locations in zip(earlier.arguments, earlier.locations, strict=True):
         nodes = {node: _twin(node, locations) for node in own} | arguments | {taken: carried}
         steps += [_moved(step, nodes, locations) for step in block]
-        carried = nodes[owner(given)]
+        carried, block = nodes[owner(given)], [step for step in block if step.outputs[0] not in common]
     return steps + [_moved(step, {taken: carried}, {}) for step in block]
+
+
+def _same_in_all_blocks(block: Sequence[Step], own: set[Node], given: Node) -> set[Node]:
+    """What it computes from shared tensors alone, such as their panels. Only the first block has to."""
+    writers, found = Counter(node for step in block for node in step.written), set[Node]()
+    changing = own | writers.keys()
+    for step in block:
+        output = step.outputs[0]
+        is_sole_writer = step.written == (output,) and writers[output] == 1
+        if is_sole_writer and output is not given and changing.intersection(step.buffers) <= found | {output}:
+            found.add(output)
+    return found
 
 
 def _twin(node: Node, locations: dict[str, str]) -> Node:

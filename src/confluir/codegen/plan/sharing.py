@@ -16,10 +16,10 @@ class Preparation:
         self._replaced: dict[Node, Node] = {}
 
     def add(self, steps: Sequence[Step]) -> None:
-        writers = Counter(node for step in steps for node in _written(step))
+        writers = Counter(node for step in steps for node in step.written)
         for step in map(self.reading_shared, steps):
             output = step.outputs[0]
-            if isinstance(step.kernel, Fused) and _written(step) == (output,) and writers[output] == 1:
+            if isinstance(step.kernel, Fused) and step.written == (output,) and writers[output] == 1:
                 key = step.kernel, output.dtype, output.nbytes, *(n if n is not output else None for n in step.buffers)
                 if (first := self._computed.setdefault(key, output)) is not output:
                     self._replaced[output] = first
@@ -28,8 +28,3 @@ class Preparation:
 
     def reading_shared(self, step: Step) -> Step:
         return step.on(self._replaced.get(node, node) for node in step.buffers)
-
-
-def _written(step: Step) -> tuple[Node, ...]:
-    """Any of its buffers, if its output has no memory of its own."""
-    return step.outputs if set(step.outputs) <= set(step.buffers) else step.buffers

@@ -7,7 +7,7 @@ from torch_mlir import ir
 
 from confluir import progress
 from confluir.codegen.graph.expr import Load
-from confluir.codegen.graph.nodes import Node
+from confluir.codegen.graph.nodes import Node, Producer, fresh_index, reachable
 from confluir.codegen.graph.producers import EarlierBlocks, EndOfBlock, NotRepeatable
 from confluir.codegen.read.blocks import Block, Run
 from confluir.codegen.read.state import Reading
@@ -24,18 +24,19 @@ def ops_to_read(
         position, last = run[0].start, run[-1]
         if not _is_worth_cutting_at(reading.values.get(run[0].taken)) or not _are_alike(reading, run, writes):
             continue
-        _skip_earlier_blocks(reading, body, run)
+        earlier = _skip_earlier_blocks(reading, body, run)
         yield from islice(ops, last.start - position, last.end - position)
         position, given = last.end, reading.values.get(last.given)
         if given is None or given.shape != reading.values[last.taken].shape:
             raise NotRepeatable
         reading.add(EndOfBlock([given], []))
+        earlier.inputs += _shared_tensors(reading, earlier)
     yield from ops
 
 
 def _is_worth_cutting_at(node: Node | None) -> bool:
     """Not if its readers would see through it, to a view's source or to the integers behind a quantized tensor."""
-    if node is None or node.frozen or not isinstance(element := node.at(node.index), Load):
+    if node is None or node.frozen or not isinstance(element := node.at(fresh_index(node.shape)), Load):
         return False
     return element.buffer is node and all(each.dtype.is_float for each in [node, *node.sources])
 
@@ -49,7 +50,7 @@ def _are_alike(reading: Reading, run: Run, writes: Collection[ir.Value]) -> bool
     return len(layouts) == 1 and all(value in writes for block in run for value in block.returned)
 
 
-def _skip_earlier_blocks(reading: Reading, body: Sequence[ir.OpView], run: Run) -> None:
+def _skip_earlier_blocks(reading: Reading, body: Sequence[ir.OpView], run: Run) -> Producer:
     """The last block gets a tensor of which nothing is known, so its steps are right for what any other one gets."""
     *earlier, last = run
     first, offsets = reading.values[run[0].taken], dict[str, int]()
@@ -66,6 +67,18 @@ def _skip_earlier_blocks(reading: Reading, body: Sequence[ir.OpView], run: Run) 
     replacements = list(map(arguments, earlier))
     inputs = [first, *(node for own in replacements for node in own.values() if not node.frozen)]
     reading.values[last.taken] = taken = Node(first.shape, first.dtype, first.location)
-    reading.add(EarlierBlocks(inputs, [], replacements, list(map(places, earlier))), [taken])
+    reading.add(producer := EarlierBlocks(inputs, [], replacements, list(map(places, earlier))), [taken])
     for value in (value for block in earlier for value in block.returned):
         reading.values[value] = reading.values[value.owner.operands[1]]
+    return producer
+
+
+def _shared_tensors(reading: Reading, earlier: Producer) -> list[Node]:
+    """Those that the last block reads. With it as their only reader they would be fused, and computed by each block.
+
+    Integers are left out, since a product may want them stored in another type.
+    """
+    floor = earlier.outputs[1].serial
+    block = [node for node in reachable(reading.effects, floor) if node.producer is not earlier]
+    older = dict.fromkeys(source for node in block for source in node.sources if source.serial < floor)
+    return [node for node in older if node.expr is not None and node.dtype.is_float and not node.frozen]
