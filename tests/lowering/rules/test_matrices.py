@@ -38,6 +38,32 @@ def test_singular_and_indefinite_matrices_fail_the_call():
 
 
 @slow
+def test_only_the_branch_that_is_taken_checks_its_matrix():
+    def either(flag, a):
+        return torch.cond(flag, lambda a: linalg.solve(a, a) @ a, lambda a: linalg.cholesky(a) @ a, (a,))
+
+    yes, no, definite = torch.tensor(True), torch.tensor(False), torch.eye(3) * 2
+    executable = assert_matches_eager(either, no, definite, also=[(yes, -definite)])
+    with pytest.raises(confluir.InputError, match="singular"):
+        executable(yes, definite * 0)
+    with pytest.raises(confluir.InputError, match="not positive-definite"):
+        executable(no, -definite)
+
+
+@slow
+def test_each_step_of_a_loop_checks_its_matrix():
+    def inverses(a):
+        def step(count, x):
+            return count + 1, linalg.inv(x) @ a - a
+
+        return torch.while_loop(lambda count, x: count < 2, step, (torch.tensor(0), a.clone()))
+
+    executable = assert_matches_eager(inverses, torch.eye(3) * 3)
+    with pytest.raises(confluir.InputError, match="singular"):
+        executable(torch.eye(3))
+
+
+@slow
 def test_info_says_where_it_failed():
     a = torch.diag_embed(torch.tensor([[1.0, 2, 3], [1, 0, 0], [4, 1, -1]]))
     assert_matches_eager(lambda a: (linalg.lu_factor_ex(a), linalg.cholesky_ex(a).info, linalg.det(a)), a)

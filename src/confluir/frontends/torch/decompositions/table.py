@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch._export import config as export_config
-from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+from torch._higher_order_ops import effects
 from torch.utils._pytree import tree_map
 
 from confluir.errors import CompileError
 from confluir.frontends.torch.decompositions import bags, margin_loss, narrow_products
 from confluir.frontends.torch.decompositions.attention_gradients import attention_backward
+from confluir.frontends.torch.sandbox.confinement import replaced_here
 from confluir.lowering.registry import ops_to_leave_whole, ops_with_native_rules, ops_with_rules
 
 # Of torch's other decompositions, many only rename an op to a prim that we lack too, or are not functional.
@@ -53,12 +54,11 @@ def decompose(exported: Any) -> Any:
     try:
         # The newer wrapper of an op that updates tensors hands it the storages behind them, which a rule cannot take.
         older_wrapper = export_config.patch(enable_auto_functionalized_v2_for_export=False)
-        with warnings.catch_warnings(), torch.no_grad(), older_wrapper:
+        # The check that follows a factorization keeps its place without a token, which cannot pass through a branch.
+        without_tokens = replaced_here(effects, "has_effects", lambda op: False)
+        with warnings.catch_warnings(), torch.no_grad(), older_wrapper, without_tokens:
             warnings.simplefilter("ignore", FutureWarning)  # torch trips over its own deprecations
-            program = exported.run_decompositions(table)
-        # The check that follows a factorization comes wrapped in a token, which only serves to keep it in order.
-        has_tokens = any(node.target is torch.ops.higher_order.with_effects for node in program.graph.nodes)
-        return _remove_effect_tokens(program) if has_tokens else program
+            return exported.run_decompositions(table)
     except Exception as error:
         raise CompileError(f"torch could not make the program functional: {error}") from error
 
