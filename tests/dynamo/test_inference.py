@@ -3,6 +3,7 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import confluir
 from confluir.dynamo import segment
@@ -136,6 +137,27 @@ def test_control_flow_and_sizes_from_data():
     ours = compiled(function, fullgraph=True)
     for x in (torch.tensor([1.0, -1, 3]), torch.tensor([-1.0, -1, 1])):
         assert_same(ours(x), function(x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("needs_gradients", [False, True])
+def test_factorizations_in_and_beside_a_branch_check_their_matrices(needs_gradients):
+    def function(a, b):
+        return torch.cond(a.sum() >= 0, lambda a: a.inverse() @ a, lambda a: a + 1, (a,)) + torch.linalg.cholesky(b)
+
+    ours = compiled(function, fullgraph=True)
+    good, other, singular = (torch.eye(3).mul(scale).requires_grad_(needs_gradients) for scale in (2, 3, 0))
+    assert_same(ours(good, other), function(good, other))
+    for given in ((singular, good), (good, singular)):
+        with pytest.raises(torch.linalg.LinAlgError):
+            ours(*given)
+
+
+@pytest.mark.slow
+def test_a_factorization_in_a_checkpoint_checks_its_matrix():
+    ours = compiled(lambda a: checkpoint(lambda a: a.inverse().sin(), a, use_reentrant=False), fullgraph=True)
+    with pytest.raises(torch.linalg.LinAlgError):
+        ours(torch.zeros(3, 3, requires_grad=True))
 
 
 @torch.no_grad()

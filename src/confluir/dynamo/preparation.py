@@ -1,10 +1,12 @@
 """What has to be settled before AOTAutograd traces Dynamo's graph."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch._higher_order_ops import effects
 from torch._inductor import config
 from torch.nn import functional
 
@@ -15,6 +17,8 @@ from confluir.frontends.torch.decompositions.table import name_of
 from confluir.frontends.torch.substitutes.boolean_power import boolean_power, is_boolean_power
 from confluir.frontends.torch.substitutes.idle_dropout import is_idle_dropout, unchanged
 from confluir.lowering.registry import ops_with_users_rules
+
+_CONTROL_FLOW = ("cond", "while_loop", "scan", "map_impl")
 
 
 def _interpolate(
@@ -69,10 +73,23 @@ def _faithful_target(node: torch.fx.Node, *, is_nested: bool) -> Any:
     return boolean_power if is_boolean_power(node.target, *examples) else _FAITHFUL.get(node.target)
 
 
+def _checks_without_tokens(parts: Sequence[torch.fx.GraphModule]) -> Any:
+    """The check that follows a factorization is ordered by a token, which cannot pass through a branch or a loop.
+
+    Beside a checkpoint, torch refuses a check that has none.
+    """
+    calls = {getattr(node.target, "__name__", None) for part in parts for node in part.graph.nodes}
+    if calls.isdisjoint(_CONTROL_FLOW) or "tag_activation_checkpoint" in calls:
+        return nullcontext()
+    usual, check = effects.has_effects, torch.ops.aten._linalg_check_errors.default
+    return patch.object(effects, "has_effects", lambda op: op is not check and usual(op))
+
+
 @contextmanager
 def prepared(module: torch.fx.GraphModule) -> Iterator[None]:
     ruled, has_users_rule = ops_with_users_rules(), False
-    for part in (part for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
+    parts = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    for part in parts:
         calls = [node for node in part.graph.nodes if node.op == "call_function"]
         has_users_rule |= any(name_of(node.target) in ruled for node in calls)
         targets = {node: _faithful_target(node, is_nested=part is not module) for node in part.graph.nodes}
@@ -81,5 +98,6 @@ def prepared(module: torch.fx.GraphModule) -> Iterator[None]:
                 node.op, node.target = "call_function", target
             part.recompile()
     # As in `decompose`, a rule for an op that updates tensors needs torch's older wrapper.
-    with config.patch({"enable_auto_functionalized_v2": False} if has_users_rule else {}):
+    wrapper = config.patch({"enable_auto_functionalized_v2": False} if has_users_rule else {})
+    with wrapper, _checks_without_tokens(parts):
         yield
