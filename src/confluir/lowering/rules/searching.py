@@ -228,8 +228,9 @@ def tally(places: Tensor, count: Size) -> Tensor:
     length = places.numel
     if not active_builder.get().builtin or interval(length)[1] < _LEAST_SHARED_TALLY:
         return counted(ops.full([count], 0, dtypes.int64), places)
-    pieces = minimum(length // (_PLACES_PER_COUNTER * count + _LEAST_SHARED_TALLY // 2) + 1, _MOST_TALLIES)
-    each = length // pieces
+    further = length // (_PLACES_PER_COUNTER * count + _LEAST_SHARED_TALLY // 2)
+    pieces = minimum(minimum(further + 1, _MOST_TALLIES), 2 * further)  # none rather than one, which would be copied
+    each = length // maximum(pieces, 1)
     rows = places.narrow(0, 0, pieces * each).reshape([pieces, each])
     blank = ops.full([pieces, maximum(count, _SHORTEST_TALLY)], 0, dtypes.int64)
     counts = counted(blank, rows).narrow(1, 0, count).sum(0)
