@@ -66,13 +66,13 @@ class Candidates:
         code = self._code
         least = self._fold(plane, count, lambda key: key, Value.minimum)
         used = self._as_unsigned(self._fold(plane, count, lambda key: key - least, operator.or_))
-        span = (WORD.bits - _zeros("leading", used) - _zeros("trailing", used)).maximum(1)
+        span = (WORD.bits - used.apply("math.ctlz") - used.apply("math.cttz")).maximum(1)
         most_bits = (count < _LEAST_FOR_WIDE_DIGITS).select(code.word(_NARROW_DIGIT_BITS), DIGIT_BITS)
         passes = (span + most_bits - 1) / most_bits
         buckets = code.word(1) << ((span + passes - 1) / passes)
 
         def next_digit(current: Value, left: Value) -> list[Value]:
-            shift = _zeros("trailing", left)
+            shift = left.apply("math.cttz")
 
             def digit_of(key: Value) -> Value:
                 return self._as_unsigned(key - least).apply("arith.shrui", shift) & (buckets - 1)
@@ -80,9 +80,10 @@ class Candidates:
             left &= ~((buckets - 1) << shift)
             return [left != 0, self._by_digit(current, count, buckets, digit_of), left]
 
-        return code.branch(used != 0, lambda: code.repeat(next_digit, [plane, used])[:1], lambda: [plane], [(WORD, 0)])[
-            0
-        ]
+        def all_digits() -> list[Value]:
+            return code.repeat(next_digit, [plane, used])[:1]
+
+        return code.branch(used != 0, all_digits, lambda: [plane], [(WORD, 0)])[0]
 
     def _fold(
         self, plane: Value, count: Value, term: Callable[[Value], Value], combine: Callable[[Value, Value], Value]
@@ -142,7 +143,3 @@ class Candidates:
 
     def _as_key(self, value: Value) -> Value:
         return value if self._dtype is WORD else value.convert("trunci", self._dtype)
-
-
-def _zeros(end: str, bits: Value) -> Value:
-    return bits.apply("math.ctlz" if end == "leading" else "math.cttz")
