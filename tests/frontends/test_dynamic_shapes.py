@@ -201,3 +201,8 @@ def test_an_example_whose_size_overflows_is_not_called_too_small():
         confluir.compile(
             lambda x: x + x.shape[0] * 6364136223846793005 % 1000, (torch.ones(4),), dynamic_shapes=[{0: "n"}]
         )
+
+
+def test_a_first_row_is_broadcast_at_every_size():
+    others = [(torch.randn(rows, 3),) for rows in (1, 5)]
+    assert_matches_eager(lambda x: x[:1].expand_as(x), torch.randn(2, 3), dynamic_shapes=[{0: "n"}], also=others)

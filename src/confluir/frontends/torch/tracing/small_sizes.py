@@ -64,6 +64,8 @@ def admit_small_sizes(tracer: Tracer, run: Run, sizes: SizeTable, *, together: b
             continue
         if runs_left == 0 or not _is_possible(sizes, case) or any(known.items() <= case.items() for known in failed):
             continue
+        if not _keeps_ones(run, sizes, case):
+            continue
         runs_left -= 1
         result = _try(tracer, run, sizes, case)
         if isinstance(result, _Admitted):
@@ -129,6 +131,16 @@ def _is_possible(sizes: SizeTable, case: Case) -> bool:
     conditions += [sizes.convert(size) for node in sizes.inputs for size in sizes_of(node.meta["val"])]
     try:
         return all(int(substitute(condition, values)) >= 0 for condition in conditions)
+    except ZeroDivisionError:
+        return False
+
+
+def _keeps_ones(run: Run, sizes: SizeTable, case: Case) -> bool:
+    """The trace may have broadcast a size such as `min(n, 1)`, which only lowers while that is provably 1."""
+    values = {symbol: sympy.Integer(n) for symbol, n in sizes.variables({**sizes.examples, **case}).items()}
+    ones = [each for each in run.log.known_conditions() if each.is_Equality and each.rhs == 1]
+    try:
+        return not any(each.xreplace(values) == sympy.false for each in ones)
     except ZeroDivisionError:
         return False
 
