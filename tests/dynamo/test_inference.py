@@ -160,6 +160,19 @@ def test_a_factorization_in_a_checkpoint_checks_its_matrix():
         ours(torch.zeros(3, 3, requires_grad=True))
 
 
+@pytest.mark.slow
+def test_a_factorization_in_a_branch_beside_a_checkpoint_runs_in_eager():
+    def function(a):
+        b = checkpoint(torch.sin, a, use_reentrant=False)
+        return torch.cond(b.sum() >= 0, lambda b: torch.linalg.inv(b) @ b, lambda b: b + 1, (b,))
+
+    ours, good = torch.compile(function, backend="confluir", fullgraph=True), torch.eye(3, requires_grad=True)
+    with pytest.warns(UserWarning, match="has a checkpoint"):
+        assert_same(ours(good), function(good))
+    with pytest.raises(torch.linalg.LinAlgError):
+        ours(torch.zeros(3, 3, requires_grad=True))
+
+
 @torch.no_grad()
 @pytest.mark.slow
 def test_offload_follows_a_change_of_weights(built):

@@ -11,7 +11,7 @@ from torch._guards import TracingContext
 from confluir.dynamo import aliasing, fallback
 from confluir.dynamo.dropout import RANDOM_DECOMPOSITIONS
 from confluir.dynamo.options import Options
-from confluir.dynamo.preparation import prepared
+from confluir.dynamo.preparation import losing_their_checks, prepared
 from confluir.dynamo.runner import Runner
 from confluir.frontends.torch.decompositions.table import below_autograd
 from confluir.ir.passes import start_workers
@@ -26,6 +26,10 @@ def backend(
 ) -> Callable[..., Any]:
     """`mode` names one of Inductor's presets, and changes nothing here."""
     chosen = Options.read(options or {})
+    if unchecked := losing_their_checks(module):
+        reason = "it is in a branch or a loop, and the graph has a checkpoint; all of the graph runs in eager"
+        fallback.report([fallback.refusal_of(node, reason) for node in unchecked], allowed=chosen.fallback)
+        return module.forward
     start_workers()
     updates: list[bool] = []
 

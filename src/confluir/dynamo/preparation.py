@@ -1,5 +1,6 @@
 """What has to be settled before AOTAutograd traces Dynamo's graph."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -19,6 +20,8 @@ from confluir.frontends.torch.substitutes.idle_dropout import is_idle_dropout, u
 from confluir.lowering.registry import ops_with_users_rules
 
 _CONTROL_FLOW = ("cond", "while_loop", "scan", "map_impl")
+_CHECKPOINT = "tag_activation_checkpoint"
+_MAY_FACTORIZE = re.compile(r"linalg_(?!.*norm)\w+|inverse|cholesky|lu|matrix_power")
 
 
 def _interpolate(
@@ -73,13 +76,32 @@ def _faithful_target(node: torch.fx.Node, *, is_nested: bool) -> Any:
     return boolean_power if is_boolean_power(node.target, *examples) else _FAITHFUL.get(node.target)
 
 
+def _name_called(node: torch.fx.Node) -> str:
+    return str(node.target) if node.op == "call_method" else getattr(node.target, "__name__", "")
+
+
+def _nodes_within(module: torch.nn.Module) -> list[torch.fx.Node]:
+    return [node for part in module.modules() if isinstance(part, torch.fx.GraphModule) for node in part.graph.nodes]
+
+
+def losing_their_checks(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
+    """The factorizations that `_checks_without_tokens` cannot help, which would give NaN for a bad matrix."""
+    nodes = _nodes_within(module)
+    if _CHECKPOINT not in map(_name_called, nodes):
+        return []
+    operands = [each for node in nodes if _name_called(node) in _CONTROL_FLOW for each in node.all_input_nodes]
+    held = [getattr(each.graph.owning_module, str(each.target)) for each in operands if each.op == "get_attr"]
+    inside = [node for body in held if isinstance(body, torch.nn.Module) for node in _nodes_within(body)]
+    return [node for node in inside if _MAY_FACTORIZE.fullmatch(_name_called(node))]
+
+
 def _checks_without_tokens(parts: Sequence[torch.fx.GraphModule]) -> Any:
     """The check that follows a factorization is ordered by a token, which cannot pass through a branch or a loop.
 
     Beside a checkpoint, torch refuses a check that has none.
     """
-    calls = {getattr(node.target, "__name__", None) for part in parts for node in part.graph.nodes}
-    if calls.isdisjoint(_CONTROL_FLOW) or "tag_activation_checkpoint" in calls:
+    calls = {_name_called(node) for part in parts for node in part.graph.nodes}
+    if calls.isdisjoint(_CONTROL_FLOW) or _CHECKPOINT in calls:
         return nullcontext()
     usual, check = effects.has_effects, torch.ops.aten._linalg_check_errors.default
     return patch.object(effects, "has_effects", lambda op: op is not check and usual(op))
