@@ -1,7 +1,7 @@
 """What has to be settled before AOTAutograd traces Dynamo's graph."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
@@ -95,12 +95,12 @@ def losing_their_checks(module: torch.fx.GraphModule) -> list[torch.fx.Node]:
     return [node for node in inside if _MAY_FACTORIZE.fullmatch(_name_called(node))]
 
 
-def _checks_without_tokens(parts: Sequence[torch.fx.GraphModule]) -> Any:
+def _checks_without_tokens(module: torch.fx.GraphModule) -> Any:
     """The check that follows a factorization is ordered by a token, which cannot pass through a branch or a loop.
 
     Beside a checkpoint, torch refuses a check that has none.
     """
-    calls = {_name_called(node) for part in parts for node in part.graph.nodes}
+    calls = set(map(_name_called, _nodes_within(module)))
     if calls.isdisjoint(_CONTROL_FLOW) or _CHECKPOINT in calls:
         return nullcontext()
     usual, check = effects.has_effects, torch.ops.aten._linalg_check_errors.default
@@ -110,8 +110,7 @@ def _checks_without_tokens(parts: Sequence[torch.fx.GraphModule]) -> Any:
 @contextmanager
 def prepared(module: torch.fx.GraphModule) -> Iterator[None]:
     ruled, has_users_rule = ops_with_users_rules(), False
-    parts = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
-    for part in parts:
+    for part in (part for part in module.modules() if isinstance(part, torch.fx.GraphModule)):
         calls = [node for node in part.graph.nodes if node.op == "call_function"]
         has_users_rule |= any(name_of(node.target) in ruled for node in calls)
         targets = {node: _faithful_target(node, is_nested=part is not module) for node in part.graph.nodes}
@@ -121,5 +120,5 @@ def prepared(module: torch.fx.GraphModule) -> Iterator[None]:
             part.recompile()
     # As in `decompose`, a rule for an op that updates tensors needs torch's older wrapper.
     wrapper = config.patch({"enable_auto_functionalized_v2": False} if has_users_rule else {})
-    with wrapper, _checks_without_tokens(parts):
+    with wrapper, _checks_without_tokens(module):
         yield

@@ -35,8 +35,8 @@ def decompose_singly(exported: Any, *, is_own_call: bool) -> bool:
         return False
     calls = [node for node in calls if isinstance(node.target, torch._ops.OpOverload)]
     has_measured_sizes = has_free_unbacked_symbols([x for node in graph.nodes for x in _traced_values(node)])
-    is_large_and_plain = len(calls) >= _LEAST_CALLS and all(_is_plain(x, ruled) for x in calls)
-    if not is_own_call and (has_measured_sizes or not is_large_and_plain):
+    is_large_and_known = len(calls) >= _LEAST_CALLS and not has_measured_sizes
+    if not is_own_call and not (is_large_and_known and all(_is_plain(x, ruled) for x in calls)):
         return False
     updates = [node for node in calls if node.target._schema.is_mutable]
     sharers = _nodes_by_memory(graph) if updates else {}
